@@ -1,0 +1,1 @@
+//! A kdelay shard as a deterministic state machine.

@@ -1,0 +1,1 @@
+//! Drives kdelay's shards with Kafka's consumer groups and transactions.

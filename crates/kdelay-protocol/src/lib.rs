@@ -1,0 +1,1 @@
+//! The record headers that kdelay reads and writes.

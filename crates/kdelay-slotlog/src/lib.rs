@@ -1,0 +1,1 @@
+//! Frames of kdelay's state log and the local slot files.

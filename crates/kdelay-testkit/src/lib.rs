@@ -1,0 +1,1 @@
+//! Real Kafka brokers, a fault proxy and checkers for kdelay's tests.

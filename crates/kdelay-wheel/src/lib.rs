@@ -1,0 +1,1 @@
+//! A hierarchical timing wheel with bounded work per step.

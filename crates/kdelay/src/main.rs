@@ -1,0 +1,2 @@
+//! Delayed delivery for Apache Kafka.
+fn main() {}
