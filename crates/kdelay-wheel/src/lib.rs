@@ -1,68 +1,68 @@
 //! A hierarchical timing wheel with bounded work per step.
+//!
+//! It is made for timers that mostly fire, and may do so by the million. [`Wheel`] counts integer
+//! ticks and has no clock; [`DelayQueue`] wraps it in [`Instant`](std::time::Instant)s.
+//!
+//! # A toy wheel
+//!
+//! A *ring* is a row of equally wide slots. Real rings have 64, which are 1 tick wide at level 0,
+//! 64 at level 1, 4096 at level 2, and so on until level 10 spans every `u64`. Take rings of ten
+//! slots instead, and timers at 7, 31, 34, 34 and 38. Inserting one appends it to its slot:
+//!
+//! ```text
+//! tick 0    level 1   0..9: [7]   30..39: [34 31 38 34]
+//! ```
+//!
+//! A slot with few timers is sorted when its first one is due, so the wheel sleeps until 7 and
+//! expires that. Say that four are too many to sort in one step. Then the slot is *split* into a
+//! ring of the level below. That starts one slot's width ahead, at 20, and with a budget of two
+//! it takes two steps:
+//!
+//! ```text
+//! tick 20   level 1   30..39: [34 31]
+//!           level 0           └ 34: [34]   38: [38]
+//!
+//! tick 20   level 1   30..39: []
+//!           level 0           └ 31: [31]   34: [34 34]   38: [38]
+//! ```
+//!
+//! The wheel sleeps until 31, and finds that timer ready rather than behind three others. A bitmap
+//! in each ring tells which slot is next, so empty ticks cost nothing. To the caller:
+//!
+//! ```
+//! use kdelay_wheel::{Progress, Wheel};
+//!
+//! let mut wheel = Wheel::new(0);
+//! for deadline in [7, 34, 31, 38, 34] {
+//!     wheel.insert(deadline, ());
+//! }
+//!
+//! let mut fired = Vec::new();
+//! while let Some(now) = wheel.next_wake() {
+//!     // A real caller sleeps until `now` here, and does its other work between steps.
+//!     while wheel.advance(now, 2, |_, ()| fired.push(now)) == Progress::More {}
+//! }
+//! assert_eq!(fired, [7, 31, 34, 34, 38]);
+//! ```
+//!
+//! Slots stand for absolute ticks and no hand moves over them, which is why the clock may jump
+//! either way and a past deadline is no special case.
 
-use std::collections::BTreeMap;
+#![forbid(unsafe_code)]
+#![warn(missing_docs)]
 
-/// Names one timer. A stale key cancels nothing.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
-pub struct Key(u64, u64);
+mod bucket;
+mod delay_queue;
+mod ring;
+mod values;
+mod wheel;
+#[cfg(test)]
+mod work;
 
-/// Whether [`Wheel::advance`] reached `now`.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum Progress {
-    /// Nothing with a deadline at or before `now` remains.
-    CaughtUp,
-    /// The budget ran out first.
-    More,
-}
+pub use delay_queue::DelayQueue;
+pub use values::Key;
+pub use wheel::{Progress, Wheel};
 
-/// Timers by deadline. Equal deadlines expire in no particular order.
-#[derive(Debug)]
-pub struct Wheel<T> {
-    timers: BTreeMap<(u64, u64), T>,
-    serial: u64,
-}
-
-impl<T> Wheel<T> {
-    pub fn new(_now: u64) -> Self {
-        Self { timers: BTreeMap::new(), serial: 0 }
-    }
-
-    pub fn insert(&mut self, deadline: u64, value: T) -> Key {
-        self.serial += 1;
-        self.timers.insert((deadline, self.serial), value);
-        Key(deadline, self.serial)
-    }
-
-    pub fn cancel(&mut self, key: Key) -> Option<T> {
-        self.timers.remove(&(key.0, key.1))
-    }
-
-    pub fn advance(
-        &mut self,
-        now: u64,
-        budget: usize,
-        mut expired: impl FnMut(u64, T),
-    ) -> Progress {
-        for _ in 0..budget {
-            let Some(first) = self.timers.first_entry().filter(|e| e.key().0 <= now) else { break };
-            expired(first.key().0, first.remove());
-        }
-        if self.next_wake().is_some_and(|at| at <= now) {
-            Progress::More
-        } else {
-            Progress::CaughtUp
-        }
-    }
-
-    pub fn next_wake(&self) -> Option<u64> {
-        self.timers.keys().next().map(|key| key.0)
-    }
-
-    pub fn len(&self) -> usize {
-        self.timers.len()
-    }
-
-    pub fn is_empty(&self) -> bool {
-        self.timers.is_empty()
-    }
-}
+#[cfg(doctest)]
+#[doc = include_str!("../README.md")]
+struct Readme;
