@@ -1,1 +1,54 @@
 //! The record headers that kdelay reads and writes.
+//!
+//! Producers build a request's headers with [`RequestBuilder`]. The service turns them into a
+//! [`Request`] or a [`Refusal`] with [`Rules::read`].
+//!
+//! Invariant: nothing here does I/O or reads a clock, so a record means the same on every
+//! instance and at every replay. No record causes a panic.
+//!
+//! ```
+//! use std::time::Duration;
+//! use kdelay_protocol::RequestBuilder;
+//!
+//! let headers =
+//!     RequestBuilder::schedule("orders", Duration::from_secs(900)).id("order-42").headers();
+//! assert_eq!(headers[1], ("delay-for", b"15m".to_vec()));
+//! ```
+
+#![warn(missing_docs)]
+
+mod builder;
+mod controls;
+mod cron;
+mod dead_letter;
+mod delivery;
+mod duration;
+mod etf1;
+mod event;
+pub mod header;
+mod instant;
+mod millis;
+mod read;
+mod record;
+mod refusal;
+mod request;
+mod rules;
+mod series;
+mod text;
+mod timing;
+mod zone;
+
+pub use builder::{Cancelling, OneShot, Recurring, RequestBuilder, Rescheduling, When};
+pub use dead_letter::{Resend, ResendError, dead_letter_headers};
+pub use delivery::Stamp;
+pub use duration::parse_duration;
+pub use event::{Event, EventKind};
+pub use instant::parse_instant;
+pub use millis::UnixMillis;
+pub use record::{Header, Record, Source};
+pub use refusal::{Reason, Refusal};
+pub use request::{MAX_ID_BYTES, Request, Schedule};
+pub use rules::{Dialect, Rules};
+pub use series::{Cadence, Misfire, Series};
+pub use text::ParseError;
+pub use zone::Zone;

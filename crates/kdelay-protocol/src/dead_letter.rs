@@ -1,0 +1,113 @@
+//! Turns a request into a dead letter, and a dead letter back into a request.
+//!
+//! Invariant: a resent request shares no id with any other, so it replaces nothing.
+
+use crate::builder::format_instant;
+use crate::controls::Controls;
+use crate::delivery::emit_text;
+use crate::header::{self, DELAYED_DUE, DELAYED_ERROR, DELAYED_ERROR_DETAIL, DELAYED_SOURCE};
+use crate::read::Op;
+use crate::refusal::shortened;
+use crate::{Dialect, Reason, Record, Source, UnixMillis};
+
+/// Calls `emit` with each header of the dead letter for `request`: the request's, then the four
+/// that explain it, which replace any from an earlier trip. A long `detail` is cut.
+pub fn dead_letter_headers(
+    request: Record<'_>,
+    source: Source<'_>,
+    due: Option<UnixMillis>,
+    reason: Reason,
+    detail: &str,
+    mut emit: impl FnMut(&[u8], Option<&[u8]>),
+) {
+    for &(name, value) in request.headers {
+        if !header::is_any(
+            name,
+            &[DELAYED_SOURCE, DELAYED_DUE, DELAYED_ERROR, DELAYED_ERROR_DETAIL],
+        ) {
+            emit(name, value);
+        }
+    }
+    emit_text(&mut emit, DELAYED_SOURCE, source);
+    if let Some(due) = due {
+        emit_text(&mut emit, DELAYED_DUE, due);
+    }
+    emit(DELAYED_ERROR.as_bytes(), Some(reason.as_str().as_bytes()));
+    emit(DELAYED_ERROR_DETAIL.as_bytes(), Some(shortened(detail).as_bytes()));
+}
+
+/// A request that sends a dead letter again. Its value is the dead letter's.
+#[derive(Clone, Debug, PartialEq, Eq)]
+#[non_exhaustive]
+pub struct Resend {
+    /// The dead letter's key; in etf1, where the key is the id, one made from its source.
+    pub key: Option<Vec<u8>>,
+    /// The request's headers.
+    pub headers: Vec<(Vec<u8>, Option<Vec<u8>>)>,
+    /// The original due time.
+    pub due: UnixMillis,
+}
+
+/// Why a dead letter cannot be sent again.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, thiserror::Error)]
+#[non_exhaustive]
+pub enum ResendError {
+    /// It lacks a header that its kind of dead letter has.
+    #[error("it has no readable {0} header; send it as a new request instead")]
+    Incomplete(&'static str),
+    /// What it asked for was never understood, or its payload was left out.
+    #[error("it was refused as invalid; mend what its detail names and send a new request")]
+    Invalid,
+    /// It holds no message.
+    #[error("it is a cancel or a reschedule and holds no message; send a new one if still needed")]
+    NotASchedule,
+}
+
+impl Dialect {
+    /// The request that delivers `dead_letter` once, unnamed, at its original due time.
+    ///
+    /// It keeps the target, the partition and the user's own headers. A message whose retries ran
+    /// out had no due time, and takes the time at which they did.
+    pub fn resend(self, dead_letter: Record<'_>) -> Result<Resend, ResendError> {
+        let text = |name| str::from_utf8(dead_letter.last_header(name)?).ok();
+        let reason = text(DELAYED_ERROR).and_then(|text| text.parse::<Reason>().ok());
+        let reason = reason.ok_or(ResendError::Incomplete(DELAYED_ERROR))?;
+        let source = text(DELAYED_SOURCE).and_then(Source::parse);
+        let source = source.ok_or(ResendError::Incomplete(DELAYED_SOURCE))?;
+        if reason == Reason::InvalidRequest {
+            return Err(ResendError::Invalid);
+        }
+        let is_schedule = match self {
+            Self::Kdelay => Op::of(&Controls::of(dead_letter.headers)) == Ok(Op::Schedule),
+            Self::Etf1 => dead_letter.value.is_some(),
+        };
+        if !is_schedule {
+            return Err(ResendError::NotASchedule);
+        }
+        let due = text(DELAYED_DUE)
+            .and_then(|text| text.parse().ok().map(UnixMillis))
+            .or((reason == Reason::RetriesExhausted).then_some(source.timestamp))
+            .ok_or(ResendError::Incomplete(DELAYED_DUE))?;
+
+        let (key, time_header, time) = match self {
+            Self::Kdelay => {
+                (dead_letter.key.map(<[u8]>::to_vec), header::UNTIL, format_instant(due))
+            }
+            Self::Etf1 => (
+                Some(format!("resend:{source}").into_bytes()),
+                header::SCHEDULER_EPOCH,
+                due.0.div_ceil(1000).to_string(),
+            ),
+        };
+        let kept = |name| {
+            (self.passes_on(name) || header::is_any(name, &[header::TARGET, header::PARTITION]))
+                && !header::is(name, time_header)
+        };
+        let headers = (dead_letter.headers.iter())
+            .filter(|(name, _)| kept(name))
+            .map(|(name, value)| (name.to_vec(), value.map(<[u8]>::to_vec)))
+            .chain([(time_header.into(), Some(time.into_bytes()))])
+            .collect();
+        Ok(Resend { key, headers, due })
+    }
+}

@@ -1,0 +1,118 @@
+//! Durations, as people type them and as languages print them.
+//!
+//! Invariant: no unit is guessed, and a result is a whole number of milliseconds, rounded up.
+
+use std::time::Duration;
+
+use jiff::fmt::{friendly, temporal};
+use jiff::{Span, SpanRelativeTo};
+
+use crate::ParseError;
+use crate::millis::ceil_millis;
+use crate::text::{is_digits, tidy};
+
+/// Far more than any real duration or instant takes. It bounds the work spent on a bad one.
+pub(crate) const MAX_TIME_BYTES: usize = 200;
+
+const NEGATIVE: &str = "is negative; give a duration of zero or more";
+const UNREADABLE: &str = "is not a duration; write it like 250ms, 15m, 1h30m, 30d or PT15M";
+
+/// Reads a duration such as `250ms`, `1h30m`, `15 minutes`, `PT15M` or `1 day, 2:03:04`.
+///
+/// A day is 24 hours. A part of a millisecond rounds up. Months, years, negative durations and
+/// numbers without a unit are errors.
+pub fn parse_duration(text: &str) -> Result<Duration, ParseError> {
+    let text = tidy(text);
+    let length = match text.len() {
+        ..=MAX_TIME_BYTES => span(text).map_or_else(|| respelled(text), length_of),
+        _ => Err(UNREADABLE),
+    };
+    match length {
+        Ok(length) => Ok(Duration::from_millis(ceil_millis(length))),
+        Err(problem) => Err(ParseError::new(text, problem)),
+    }
+}
+
+/// The shortest exact spelling that [`parse_duration`] reads back, such as `1d2h` or `1s500ms`.
+pub(crate) fn format_duration(span: Duration) -> String {
+    let mut left = ceil_millis(span);
+    let mut text = String::new();
+    for (unit, millis) in [("d", 86_400_000), ("h", 3_600_000), ("m", 60_000), ("s", 1000)] {
+        if left >= millis {
+            text += &format!("{}{unit}", left / millis);
+            left %= millis;
+        }
+    }
+    if left > 0 || text.is_empty() {
+        text += &format!("{left}ms");
+    }
+    text
+}
+
+fn span(text: &str) -> Option<Span> {
+    if text.trim_start_matches(['+', '-']).starts_with(['P', 'p']) {
+        temporal::SpanParser::new().parse_span(text).ok()
+    } else {
+        friendly::SpanParser::new().parse_span(text).ok()
+    }
+}
+
+fn length_of(span: Span) -> Result<Duration, &'static str> {
+    if span.is_negative() {
+        return Err(NEGATIVE);
+    }
+    if span.get_years() != 0 || span.get_months() != 0 {
+        return Err("counts months or years, which have no fixed length; use days, as in 30d");
+    }
+    let length = span.to_duration(SpanRelativeTo::days_are_24_hours());
+    length.map(|length| length.unsigned_abs()).map_err(|_| UNREADABLE)
+}
+
+/// Rewrites the forms that jiff does not know into one that it does, or names the fault.
+fn respelled(text: &str) -> Result<Duration, &'static str> {
+    if text.is_empty() {
+        return Err("is empty; give a duration such as 15m");
+    }
+    if text.starts_with('-') || [" -", "T-", "H-", "M-", "P-"].iter().any(|s| text.contains(s)) {
+        return Err(NEGATIVE);
+    }
+    if text.parse::<f64>().is_ok_and(f64::is_finite) {
+        return Err("has no unit; add one of ms, s, m, h or d");
+    }
+    if text.matches(':').count() == 1 {
+        return Err("could be hours and minutes or minutes and seconds; use units, as in 1h30m");
+    }
+    if !text.starts_with('P') && text.split(|c: char| !c.is_alphabetic()).any(|unit| unit == "M") {
+        return Err("has the unit M, which could be minutes or months; write m for minutes");
+    }
+    if text.split(|c: char| !c.is_ascii_digit()).any(|number| number.len() > 12) {
+        return Err("has a number with too many digits; give a shorter duration");
+    }
+
+    // PostgreSQL writes `@ 1 day` and `0 mons`. Greek mu stands in for the micro sign.
+    let lower = text.trim_start_matches(['@', ' ']).to_lowercase().replace('\u{3bc}', "u");
+    let words = lower.split_whitespace().filter(|&word| word != "and").map(|word| match word {
+        "mon" | "mons" => "months",
+        _ => word.trim_start_matches('+'),
+    });
+    let text = words.collect::<Vec<_>>().join(" ");
+
+    // Days before a clock: .NET's `1.02:03:04` and `1:02:03:04`, and SQL's `1 2:03:04`.
+    if let Some((days, clock)) = text.split_once(['.', ':', ' '])
+        && is_digits(days)
+        && clock.matches(':').count() == 2
+        && let Some(span) = span(&format!("{days}d {clock}"))
+    {
+        return length_of(span);
+    }
+    // jiff takes fractions of an hour at most.
+    for (units, hours) in [(["d", "day", "days"], 24), (["w", "week", "weeks"], 7 * 24)] {
+        if let Some(number) = units.iter().find_map(|unit| text.strip_suffix(unit))
+            && number.trim().parse::<f64>().is_ok()
+            && let Some(span) = span(&format!("{number}h"))
+        {
+            return Ok(length_of(span)?.saturating_mul(hours));
+        }
+    }
+    length_of(span(&text).ok_or(UNREADABLE)?)
+}

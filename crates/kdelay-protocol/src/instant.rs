@@ -1,0 +1,210 @@
+//! Instants, as people type them and as languages print them.
+//!
+//! Invariant: text that could mean two instants is an error, and a result is rounded up.
+
+use jiff::civil::{DateTime, Time};
+use jiff::fmt::temporal::{DateTimeParser, Pieces, PiecesOffset};
+use jiff::tz::{AmbiguousOffset, Offset, TimeZone, TimeZoneDatabase};
+
+use crate::duration::MAX_TIME_BYTES;
+use crate::text::tidy;
+use crate::{ParseError, UnixMillis, Zone};
+
+/// 1973 to 5138 in milliseconds. Today's date in any other unit lies outside.
+pub(crate) const PLAUSIBLE_MILLIS: std::ops::Range<u64> = 100_000_000_000..100_000_000_000_000;
+
+const UNREADABLE: &str =
+    "is not a valid instant; write it like 2027-01-05T09:00:00Z, or in Unix milliseconds";
+
+/// Dates with the month as a word, once the zone has been taken out.
+const WORDY_FORMATS: [&str; 6] = [
+    "%a, %d %b %Y %H:%M:%S%.f", // HTTP and mail: JavaScript's toUTCString, .NET's "r"
+    "%a, %d %b %Y %H:%M",
+    "%d %b %Y %H:%M:%S%.f",
+    "%a %b %d %Y %H:%M:%S%.f", // JavaScript's toString
+    "%a %b %d %H:%M:%S%.f %Y", // Java's Date, date(1), ctime
+    "%a %d %b %H:%M:%S%.f %Y",
+];
+
+/// What went wrong, to follow the quoted text.
+type Problem = &'static str;
+
+/// Reads an instant: RFC 3339, Unix milliseconds, or a date as the common languages print it.
+///
+/// `zone` applies only to text with neither an offset nor a zone of its own. A part of a
+/// millisecond rounds up, and an instant before 1970 becomes 1970.
+pub fn parse_instant(text: &str, zone: Option<&Zone>) -> Result<UnixMillis, ParseError> {
+    let text = tidy(text);
+    if text.len() > MAX_TIME_BYTES {
+        return Err(ParseError::new(text, UNREADABLE));
+    }
+    if let Some(number) = text.parse::<f64>().ok().filter(|number| number.is_finite()) {
+        return unix_millis(text, number);
+    }
+    Written::iso(text)
+        .map_or_else(|| Written::in_words(text), Ok)
+        .and_then(|written| written.resolve(zone))
+        .map_err(|problem| ParseError::new(text, problem))
+}
+
+fn unix_millis(text: &str, number: f64) -> Result<UnixMillis, ParseError> {
+    // Exact: plausible values are far below 2^53.
+    let millis = number.ceil() as u64;
+    let problem = if number < 0.0 {
+        "is negative; give Unix milliseconds".to_owned()
+    } else if millis == 0 || PLAUSIBLE_MILLIS.contains(&millis) {
+        return Ok(UnixMillis(millis));
+    } else if millis >= PLAUSIBLE_MILLIS.end {
+        "is thousands of years away, so it looks like Unix microseconds or nanoseconds; give \
+         milliseconds"
+            .to_owned()
+    } else {
+        let meant = (number * 1000.0).ceil() as u64;
+        let example = if PLAUSIBLE_MILLIS.contains(&meant) { meant } else { 1_799_139_600_000 };
+        format!(
+            "is in the early 1970s, so it looks like Unix seconds; give milliseconds ({example}) \
+             or a date such as {}",
+            UnixMillis(example).to_rfc3339()
+        )
+    };
+    Err(ParseError::new(text, problem))
+}
+
+/// What the text says, before it is pinned to an instant.
+struct Written {
+    local: DateTime,
+    offset: Option<Offset>,
+    zone: Option<TimeZone>,
+    /// It names a zone by an abbreviation, or by a name that the database lacks.
+    unknown_zone: bool,
+}
+
+impl Written {
+    fn local(local: DateTime) -> Self {
+        Self { local, offset: None, zone: None, unknown_zone: false }
+    }
+
+    fn iso(text: &str) -> Option<Self> {
+        let pieces = Pieces::parse(text).ok()?;
+        let local = pieces.date().to_datetime(pieces.time().unwrap_or(Time::midnight()));
+        let mut written = Self { offset: pieces.to_numeric_offset(), ..Self::local(local) };
+        // `Z` fixes the instant and claims nothing about the local time in a named zone.
+        if pieces.time_zone_annotation().is_some()
+            && !matches!(pieces.offset(), Some(PiecesOffset::Zulu))
+        {
+            written.zone = pieces.to_time_zone_with(&TimeZoneDatabase::bundled()).ok().flatten();
+            written.unknown_zone = written.zone.is_none();
+        }
+        Some(written)
+    }
+
+    /// Reads text whose offset or zone stands apart, as in `2026-03-01 10:00:00 +0100 CET`.
+    fn in_words(text: &str) -> Result<Self, Problem> {
+        // Go's monotonic reading, JavaScript's zone name and Java's `[GMT+01:00]` add nothing.
+        let text = [" m=+", " m=-", " (", "[GMT", "[UT"]
+            .iter()
+            .fold(text, |text, mark| text.split_once(mark).map_or(text, |(head, _)| head));
+
+        let (mut offset, mut zone, mut unknown_zone) = (None, None, false);
+        let mut date_words = Vec::new();
+        for word in text.split_whitespace() {
+            // No format has its zone before the time of day.
+            let after_time = date_words.iter().any(|word: &&str| word.contains(':'));
+            if !after_time || word.starts_with(|c: char| c.is_ascii_digit()) {
+                date_words.push(word);
+            } else if let Some(found) = offset_word(word) {
+                agree(&mut offset, found)?;
+            } else if word.contains('/') {
+                zone = word.trim_matches(['[', ']']).parse().ok().map(|Zone(zone)| zone);
+                unknown_zone |= zone.is_none();
+            } else if word.bytes().all(|byte| byte.is_ascii_alphabetic())
+                && !["AM", "PM", "BC"].iter().any(|other| word.eq_ignore_ascii_case(other))
+            {
+                unknown_zone = true;
+            } else {
+                date_words.push(word);
+            }
+        }
+
+        let date = date_words.join(" ");
+        let wordy = || WORDY_FORMATS.iter().find_map(|form| DateTime::strptime(form, &date).ok());
+        let Some(mut written) = Self::iso(&date).or_else(|| wordy().map(Self::local)) else {
+            return Err(fault_in(&date));
+        };
+        if let Some(offset) = offset {
+            agree(&mut written.offset, offset)?;
+        }
+        written.zone = written.zone.or(zone);
+        written.unknown_zone |= unknown_zone;
+        Ok(written)
+    }
+
+    fn resolve(self, default_zone: Option<&Zone>) -> Result<UnixMillis, Problem> {
+        let offset = match self.offset {
+            Some(offset) => offset,
+            None if self.unknown_zone => {
+                return Err("has an unknown zone, or an abbreviation that several zones may \
+                            share; give an offset such as +01:00 or an IANA name such as \
+                            [Europe/Berlin]");
+            }
+            None => {
+                let zone = self.zone.as_ref().or(default_zone.map(|zone| &zone.0)).ok_or(
+                    "is a local time with no zone; add Z, an offset such as +01:00 or a zone \
+                     such as [Europe/Berlin]",
+                )?;
+                only_offset(zone, self.local)?
+            }
+        };
+        let instant = offset.to_timestamp(self.local).map_err(|_| UNREADABLE)?;
+        if self.zone.is_some_and(|zone| zone.to_offset(instant) != offset) {
+            return Err("has an offset that its zone does not have then; drop the wrong one");
+        }
+        Ok(UnixMillis::from_timestamp(instant))
+    }
+}
+
+fn only_offset(zone: &TimeZone, local: DateTime) -> Result<Offset, Problem> {
+    match zone.to_ambiguous_timestamp(local).offset() {
+        AmbiguousOffset::Unambiguous { offset } => Ok(offset),
+        AmbiguousOffset::Gap { .. } => {
+            Err("does not exist in its zone, whose clocks go forward then; choose another time")
+        }
+        AmbiguousOffset::Fold { .. } => {
+            Err("happens twice in its zone, whose clocks go back then; add the offset you mean")
+        }
+    }
+}
+
+/// Reads `UTC`, `+0100`, `+01:00` or `GMT+0100`.
+fn offset_word(word: &str) -> Option<Offset> {
+    let upper = word.to_ascii_uppercase();
+    match ["UTC", "GMT", "UT", "Z"].iter().find_map(|name| upper.strip_prefix(name)) {
+        Some("") => Some(Offset::UTC),
+        rest => Some(rest.unwrap_or(word))
+            .filter(|number| number.starts_with(['+', '-']))
+            .and_then(|number| DateTimeParser::new().parse_time_zone(number).ok())
+            .and_then(|zone| zone.to_fixed_offset().ok()),
+    }
+}
+
+fn agree(known: &mut Option<Offset>, found: Offset) -> Result<(), Problem> {
+    if *known.get_or_insert(found) == found {
+        Ok(())
+    } else {
+        Err("has two different offsets; drop the wrong one")
+    }
+}
+
+fn fault_in(date: &str) -> Problem {
+    let numbers: Vec<_> =
+        date.split([' ', ',']).take(1).flat_map(|w| w.split(['/', '.', '-'])).collect();
+    match numbers[..] {
+        [first, _, _] if (1..=2).contains(&first.len()) => {
+            "could have the day or the month first; write it like 2027-01-05T09:00:00Z"
+        }
+        _ if crate::parse_duration(date).is_ok() => {
+            "is a duration, not an instant; give a date such as 2027-01-05T09:00:00Z"
+        }
+        _ => UNREADABLE,
+    }
+}

@@ -1,0 +1,72 @@
+//! A Kafka record and its place, borrowed from whichever client read it.
+
+use std::fmt;
+
+use crate::{UnixMillis, header};
+
+/// A header's name and its value, which may be null. Neither need be UTF-8.
+pub type Header<'a> = (&'a [u8], Option<&'a [u8]>);
+
+/// The parts of a record that its producer chose.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub struct Record<'a> {
+    /// The key, or null.
+    pub key: Option<&'a [u8]>,
+    /// The value, or null.
+    pub value: Option<&'a [u8]>,
+    /// Every header, in order and with repeats.
+    pub headers: &'a [Header<'a>],
+}
+
+impl<'a> Record<'a> {
+    /// The value of the last header called `name` in any case, unless that is null.
+    pub fn last_header(&self, name: &str) -> Option<&'a [u8]> {
+        self.headers.iter().rfind(|(found, _)| header::is(found, name))?.1
+    }
+
+    pub(crate) fn first_header(&self, name: &str) -> Option<&'a [u8]> {
+        self.headers.iter().find(|(found, _)| header::is(found, name))?.1
+    }
+}
+
+/// Where a request lies. Displays as `topic/partition/offset@timestamp`, plus `#n` in a series.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+pub struct Source<'a> {
+    /// The intake topic.
+    pub topic: &'a str,
+    /// The intake partition.
+    pub partition: i32,
+    /// The request's offset.
+    pub offset: u64,
+    /// The request's timestamp, from which delays count.
+    pub timestamp: UnixMillis,
+    /// Which occurrence of a series this is, from 1.
+    pub occurrence: Option<u64>,
+}
+
+impl<'a> Source<'a> {
+    /// Reads a `delayed-source` header.
+    pub fn parse(text: &'a str) -> Option<Self> {
+        let (topic, rest) = text.split_once('/').filter(|(topic, _)| !topic.is_empty())?;
+        let (partition, rest) = rest.split_once('/')?;
+        let (offset, rest) = rest.split_once('@')?;
+        let (timestamp, occurrence) = match rest.split_once('#') {
+            Some((timestamp, occurrence)) => (timestamp, Some(occurrence.parse().ok()?)),
+            None => (rest, None),
+        };
+        Some(Self {
+            topic,
+            partition: partition.parse().ok()?,
+            offset: offset.parse().ok()?,
+            timestamp: UnixMillis(timestamp.parse().ok()?),
+            occurrence,
+        })
+    }
+}
+
+impl fmt::Display for Source<'_> {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(f, "{}/{}/{}@{}", self.topic, self.partition, self.offset, self.timestamp)?;
+        self.occurrence.map_or(Ok(()), |n| write!(f, "#{n}"))
+    }
+}

@@ -1,0 +1,93 @@
+//! When a recurring message falls due.
+//!
+//! Invariant: occurrences depend on the series' fields alone, never on when it last fired.
+
+use std::str::FromStr;
+
+use crate::cron::Expression;
+use crate::{ParseError, UnixMillis, text};
+
+/// How a message recurs. Whoever holds it counts `times` and applies `misfire`.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct Series {
+    /// When it falls due.
+    pub cadence: Cadence,
+    /// How many occurrences fire, if there is a limit. Never zero.
+    pub times: Option<u64>,
+    /// What to do with missed occurrences.
+    pub misfire: Misfire,
+    /// The spread offset, added to each occurrence. It depends on the target and id alone.
+    pub shift_ms: u64,
+}
+
+/// The times of a series, before its shift.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub enum Cadence {
+    /// By the calendar.
+    Cron {
+        /// Five fields, or six with leading seconds.
+        expression: String,
+        /// An IANA name.
+        zone: String,
+    },
+    /// At a fixed rate.
+    Every {
+        /// The time between occurrences. Never zero.
+        interval_ms: u64,
+        /// The earliest occurrence: the series' start, or 1970.
+        anchor: UnixMillis,
+    },
+}
+
+/// What a series does with occurrences that it missed.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Hash)]
+pub enum Misfire {
+    /// Deliver one, and go on from now.
+    #[default]
+    Once,
+    /// Deliver each.
+    All,
+    /// Deliver none.
+    Skip,
+}
+
+impl Series {
+    /// The first occurrence strictly later than `after`, shift included. `None` when the
+    /// calendar has run out, or the fields are not ones that a request could have given.
+    pub fn next_after(&self, after: UnixMillis) -> Option<UnixMillis> {
+        let unshifted = after.0.checked_sub(self.shift_ms);
+        let next = match &self.cadence {
+            Cadence::Cron { expression, zone } => {
+                let after = UnixMillis(unshifted.unwrap_or(0));
+                Expression::parse(expression).ok()?.next_after(after, &zone.parse().ok()?)?.0
+            }
+            Cadence::Every { interval_ms, anchor } => {
+                let passed = match unshifted.and_then(|after| after.checked_sub(anchor.0)) {
+                    Some(elapsed) => elapsed.checked_div(*interval_ms)?.checked_add(1)?,
+                    None => 0,
+                };
+                anchor.0.checked_add(passed.checked_mul(*interval_ms)?)?
+            }
+        };
+        Some(UnixMillis(next.checked_add(self.shift_ms)?)).filter(|&due| due <= UnixMillis::MAX_DUE)
+    }
+}
+
+impl Misfire {
+    /// The value of `delay-misfire`.
+    pub const fn as_str(self) -> &'static str {
+        match self {
+            Self::Once => "once",
+            Self::All => "all",
+            Self::Skip => "skip",
+        }
+    }
+}
+
+impl FromStr for Misfire {
+    type Err = ParseError;
+
+    fn from_str(text: &str) -> Result<Self, ParseError> {
+        text::keyword(text, &[Self::Once, Self::All, Self::Skip], Self::as_str)
+    }
+}

@@ -1,0 +1,234 @@
+//! Works out when a request falls due.
+//!
+//! Invariant: the answer depends only on the rules, the record and where it lies.
+
+use std::hash::Hasher;
+use std::time::Duration;
+
+use siphasher::sip::SipHasher13;
+
+use crate::controls::{Control, Controls};
+use crate::cron::Expression;
+use crate::millis::ceil_millis;
+use crate::{Cadence, ParseError, Reason, Refusal, Rules, Series, Source, UnixMillis, Zone};
+use crate::{header, parse_duration, parse_instant};
+
+/// RocketMQ's default `messageDelayLevel`.
+const LEVEL_SECONDS: [u64; 18] =
+    [1, 5, 10, 30, 60, 120, 180, 240, 300, 360, 420, 480, 540, 600, 1200, 1800, 3600, 7200];
+
+pub(crate) struct Timing<'a> {
+    pub rules: &'a Rules,
+    pub controls: &'a Controls<'a>,
+    pub source: Source<'a>,
+    pub target: &'a str,
+    pub id: Option<&'a [u8]>,
+}
+
+pub(crate) struct Plan {
+    pub due: UnixMillis,
+    pub attempt: Option<u32>,
+    pub series: Option<Series>,
+}
+
+impl Timing<'_> {
+    pub(crate) fn plan(&self) -> Result<Plan, Refusal> {
+        use Control::{Backoff, Cron, Every, For, Level, Misfire, Times, Until, XDelay};
+        let controls = self.controls;
+        if !controls.has(Cron) && !controls.has(Until) {
+            let why = "applies only to delay-cron and delay-until; remove it, or use one of those";
+            controls.forbid(&[Control::Zone], why)?;
+        }
+        if controls.has(Cron) || controls.has(Every) {
+            self.at_most_one(&[Cron, Every, Backoff, XDelay, Level])?;
+            self.at_most_one(&[For, Until])?;
+            return self.series();
+        }
+        let why = "applies only to a series; remove it, or add delay-cron or delay-every";
+        controls.forbid(&[Times, Misfire], why)?;
+        let way = self.at_most_one(&[For, Until, Backoff, XDelay, Level])?;
+
+        let (time, attempt) = match controls.parse(Backoff, Ok)? {
+            Some(ladder) => self.retry(ladder).map(|(time, attempt)| (time, Some(attempt)))?,
+            None => (self.stated_time()?.map_or_else(|| self.default_time(), Ok)?, None),
+        };
+        let what = way.map_or("the default delay", Control::name);
+        self.rules.check_delay(what, time.since(self.source.timestamp))?;
+        let due = time.saturating_add(self.spread_offset(time)?).clamped();
+        Ok(Plan { due, attempt, series: None })
+    }
+
+    fn at_most_one(&self, rivals: &[Control]) -> Result<Option<Control>, Refusal> {
+        let mut present = rivals.iter().copied().filter(|&control| self.controls.has(control));
+        match (present.next(), present.next()) {
+            (Some(one), Some(other)) => Err(Refusal::invalid(format_args!(
+                "{} and {} both give the time; keep only one",
+                one.name(),
+                other.name()
+            ))),
+            (only, _) => Ok(only),
+        }
+    }
+
+    fn after(&self, delay: Duration) -> UnixMillis {
+        self.source.timestamp.saturating_add(delay)
+    }
+
+    fn stated_time(&self) -> Result<Option<UnixMillis>, Refusal> {
+        let controls = self.controls;
+        let delay = if let Some(delay) = controls.parse(Control::For, parse_duration)? {
+            delay
+        } else if let Some(delay) = controls.parse(Control::XDelay, parse_millis)? {
+            delay
+        } else if let Some(level) = controls.integer(Control::Level, 1..=LEVEL_SECONDS.len())? {
+            Duration::from_secs(LEVEL_SECONDS[level - 1])
+        } else {
+            let zone = self.zone()?;
+            return controls.parse(Control::Until, |text| parse_instant(text, zone.as_ref()));
+        };
+        Ok(Some(self.after(delay)))
+    }
+
+    fn default_time(&self) -> Result<UnixMillis, Refusal> {
+        self.rules.default_delay.map(|delay| self.after(delay)).ok_or_else(|| {
+            Refusal::invalid(
+                "the request gives no time and this intake has no default delay; add delay-for \
+                 (such as 15m) or delay-until",
+            )
+        })
+    }
+
+    fn zone(&self) -> Result<Option<Zone>, Refusal> {
+        let named = self.controls.parse(Control::Zone, str::parse)?;
+        Ok(named.or_else(|| self.rules.default_zone.clone()))
+    }
+
+    /// The time and the number of the ladder's next step.
+    fn retry(&self, ladder: &str) -> Result<(UnixMillis, u32), Refusal> {
+        let earlier_target = self.controls.bytes(Control::EarlierTarget)?;
+        let taken = match earlier_target {
+            Some(earlier) if earlier != self.target.as_bytes() => 0,
+            _ => self.controls.integer(Control::EarlierAttempt, 0..=u32::MAX)?.unwrap_or(0),
+        };
+        match ladder_step(ladder, taken).map_err(|e| Refusal::bad_value(header::BACKOFF, e))? {
+            Some(delay) => Ok((self.after(delay), taken + 1)),
+            None => Err(Refusal::new(
+                Reason::RetriesExhausted,
+                format_args!(
+                    "delay-backoff has no step after attempt {taken}; mend what keeps failing and \
+                     resend the message, or use a longer ladder"
+                ),
+            )),
+        }
+    }
+
+    fn series(&self) -> Result<Plan, Refusal> {
+        if self.id.is_none() {
+            return Err(Refusal::invalid(
+                "a series has no delay-id, so nothing could ever cancel it; add one",
+            ));
+        }
+        let now = self.source.timestamp;
+        let start = self.stated_time()?;
+        let series = Series {
+            cadence: self.cadence(start)?,
+            times: self.controls.integer(Control::Times, 1..=u64::MAX)?,
+            misfire: self.controls.parse(Control::Misfire, str::parse)?.unwrap_or_default(),
+            shift_ms: ceil_millis(self.spread_offset(now)?),
+        };
+        // The start itself may be an occurrence. A past start only sets the phase, so that
+        // registering the series again does not replay it.
+        let before_start =
+            |start: UnixMillis| start.0.saturating_add(series.shift_ms).saturating_sub(1);
+        let after = match start {
+            Some(start) if start >= now => before_start(start),
+            Some(start) => before_start(start).max(now.0),
+            None => now.0,
+        };
+        let due = series.next_after(UnixMillis(after)).ok_or_else(|| {
+            Refusal::invalid("the series starts too late to have an occurrence; start it earlier")
+        })?;
+        self.rules.check_delay("the series' first occurrence", due.since(now))?;
+        Ok(Plan { due, attempt: None, series: Some(series) })
+    }
+
+    fn cadence(&self, start: Option<UnixMillis>) -> Result<Cadence, Refusal> {
+        let checked = |text| Expression::parse(text).map(|_| text);
+        if let Some(expression) = self.controls.parse(Control::Cron, checked)? {
+            let zone = self.zone()?.ok_or_else(|| {
+                Refusal::invalid(
+                    "delay-cron has no zone and this intake has no default; add delay-zone, such \
+                     as Europe/Berlin or UTC",
+                )
+            })?;
+            return Ok(Cadence::Cron { expression: expression.into(), zone: zone.name().into() });
+        }
+        let interval = self.controls.parse(Control::Every, parse_duration)?.unwrap_or_default();
+        if interval.is_zero() {
+            return Err(Refusal::invalid("delay-every is zero; give an interval such as 1m"));
+        }
+        self.rules.check_delay(header::EVERY, interval)?;
+        Ok(Cadence::Every { interval_ms: ceil_millis(interval), anchor: start.unwrap_or_default() })
+    }
+
+    /// An offset within `delay-spread`, to be added to `time`. A named message always gets the
+    /// same one, so sending it again does not move it.
+    fn spread_offset(&self, time: UnixMillis) -> Result<Duration, Refusal> {
+        let Some(spread) = self.controls.parse(Control::Spread, parse_duration)? else {
+            return Ok(Duration::ZERO);
+        };
+        let longest = time.since(self.source.timestamp).saturating_add(spread);
+        self.rules.check_delay(header::SPREAD, longest)?;
+
+        let mut hasher = SipHasher13::new();
+        hasher.write(self.target.as_bytes());
+        hasher.write(b"/");
+        match self.id {
+            Some(id) => hasher.write(id),
+            None => {
+                hasher.write(&self.source.partition.to_le_bytes());
+                hasher.write(&self.source.offset.to_le_bytes());
+            }
+        }
+        Ok(Duration::from_millis(hasher.finish().checked_rem(ceil_millis(spread)).unwrap_or(0)))
+    }
+}
+
+fn parse_millis(text: &str) -> Result<Duration, ParseError> {
+    text.parse().map(Duration::from_millis).map_err(|_| {
+        let problem = if text.starts_with('-') {
+            "is negative; give zero or more milliseconds"
+        } else {
+            "is not a whole number of milliseconds; give one, or use delay-for with a unit"
+        };
+        ParseError::new(text, problem)
+    })
+}
+
+/// The step after `taken` steps. All are checked, so that a bad one shows at the first failure.
+fn ladder_step(ladder: &str, taken: u32) -> Result<Option<Duration>, ParseError> {
+    const MAX_STEPS: u32 = 1000;
+    // As Java, JSON and Python print a list.
+    let list = ladder.strip_prefix('[').and_then(|rest| rest.strip_suffix(']')).unwrap_or(ladder);
+    let mut next = None;
+    let mut previous = "";
+    for (index, step) in (0..).zip(list.split(',')) {
+        if index == MAX_STEPS {
+            return Err(ParseError::new(
+                ladder,
+                format_args!("has over {MAX_STEPS} steps; use fewer"),
+            ));
+        }
+        if step.contains(':') && (previous.ends_with("day") || previous.ends_with("days")) {
+            let problem = "has days, a comma and a time, which could be one step or two; use \
+                           units, as in 1d2h";
+            return Err(ParseError::new(ladder, problem));
+        }
+        let delay = parse_duration(step.trim_matches([' ', '"', '\'']))?;
+        if index == taken {
+            next = Some(delay);
+        }
+        previous = step;
+    }
+    Ok(next)
+}
