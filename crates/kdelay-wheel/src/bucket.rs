@@ -58,12 +58,17 @@ impl Bucket {
             self.begin_chunk();
         }
         if self.sorted {
-            let place = self.top.partition_point(|other| other.deadline >= entry.deadline);
-            self.top.insert(place, entry);
+            self.insert_in_order(entry.deadline, entry.key);
         } else {
             self.top.push(entry);
         }
         begins_chunk
+    }
+
+    #[cold]
+    fn insert_in_order(&mut self, deadline: u64, key: Key) {
+        let place = self.top.partition_point(|other| other.deadline >= deadline);
+        self.top.insert(place, Entry { deadline, key });
     }
 
     #[cold]

@@ -12,6 +12,10 @@ use crate::values::{Key, Values};
 /// drops most of what it visits.
 const CANCELLED_PER_PENDING: usize = 2;
 
+/// A chunk at every cancel would pack a whole sweep into one short run of cancels. The last chunk's
+/// worth is not paced, so that a wheel emptied by cancels has no reason to wake.
+const CANCELS_PER_SWEEP: usize = 16;
+
 /// Whether [`Wheel::advance`] reached `now`.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Progress {
@@ -89,7 +93,8 @@ impl<T> Wheel<T> {
     pub fn cancel(&mut self, key: Key) -> Option<T> {
         let value = self.values.remove(key)?;
         self.cancelled += 1;
-        if self.needs_sweep() {
+        let is_turn = self.cancelled.is_multiple_of(CANCELS_PER_SWEEP) || self.cancelled <= CHUNK;
+        if is_turn && self.needs_sweep() {
             self.sweep(CHUNK);
         }
         Some(value)

@@ -14,7 +14,7 @@ use std::time::Duration;
 use cpu_time::ThreadTime;
 use criterion::{Criterion, SamplingMode, Throughput};
 
-use queues::{HashWheel, Heap, Kdelay, Queue, Tokio};
+use queues::{CancellableHashWheel, HashWheel, Heap, Kdelay, Queue, Tokio};
 
 /// Deadlines are uniform over a minute that begins a minute from the start.
 const DEADLINES: std::ops::Range<u64> = 60_000..120_000;
@@ -75,26 +75,29 @@ impl Workload {
         spent
     }
 
-    fn longest_step<Q: Queue>(&self) -> Duration {
+    /// The CPU time of a run, reading the clock included, and of its longest step.
+    fn run_timing_steps<Q: Queue>(&self) -> (Duration, Duration) {
         let (mut longest, mut previous) = (Duration::ZERO, ThreadTime::now());
-        self.run::<Q>(|| {
+        let spent = self.run::<Q>(|| {
             let now = ThreadTime::now();
             longest = longest.max(now.duration_since(previous));
             previous = now;
         });
-        longest
+        (spent, longest)
     }
 }
 
 /// Criterion takes ten samples at least, which at ten million timers would last many minutes. So
-/// it samples the small workloads, and every workload gets one run for each column of the table.
+/// it samples the small workloads, and a large one gets a single run for both columns of the table.
 fn compare<Q: Queue>(criterion: &mut Criterion, workload: &Workload, table: &mut Vec<String>) {
     let timers = workload.deadlines.len();
     let filter = std::env::args().skip(1).find(|argument| !argument.starts_with('-'));
     if filter.is_some_and(|filter| !format!("{}/{}", workload.name, Q::NAME).contains(&filter)) {
         return;
     }
+    let (mut spent, longest) = workload.run_timing_steps::<Q>();
     if timers <= 1_000_000 {
+        spent = workload.run::<Q>(|| {});
         criterion
             .benchmark_group(&workload.name)
             .sampling_mode(SamplingMode::Flat)
@@ -103,8 +106,8 @@ fn compare<Q: Queue>(criterion: &mut Criterion, workload: &Workload, table: &mut
                 bencher.iter_custom(|runs| (0..runs).map(|_| workload.run::<Q>(|| {})).sum())
             });
     }
-    let mean = workload.run::<Q>(|| {}).as_nanos() as f64 / timers as f64;
-    let longest = workload.longest_step::<Q>().as_secs_f64() * 1e3;
+    let mean = spent.as_nanos() as f64 / timers as f64;
+    let longest = longest.as_secs_f64() * 1e3;
     table.push(format!("| {} | {} | {mean:.1} | {longest:.3} |", workload.name, Q::NAME));
 }
 
@@ -120,6 +123,7 @@ fn main() {
         compare::<Kdelay>(&mut criterion, &workload, &mut table);
         compare::<Heap>(&mut criterion, &workload, &mut table);
         compare::<HashWheel>(&mut criterion, &workload, &mut table);
+        compare::<CancellableHashWheel>(&mut criterion, &workload, &mut table);
         compare::<Tokio>(&mut criterion, &workload, &mut table);
     }
     println!("| workload | queue | mean ns per timer | longest step, ms |\n|---|---|--:|--:|");

@@ -5,9 +5,11 @@
 
 use std::cmp::Reverse;
 use std::collections::BinaryHeap;
+use std::rc::Rc;
 use std::task::{Context, Poll, Waker};
 use std::time::Duration;
 
+use hierarchical_hash_wheel_timer::wheels::cancellable::{self, CancellableTimerEntry};
 use hierarchical_hash_wheel_timer::wheels::quad_wheel::QuadWheelWithOverflow;
 use kdelay_wheel::{Progress, Wheel};
 use tokio_util::time::{DelayQueue, delay_queue};
@@ -101,11 +103,11 @@ impl Queue for Heap {
     }
 }
 
-/// The crate's plain wheel. Its cancellable one adds an `Rc` and a hash map entry to each timer.
+/// The plain wheel of `hierarchical_hash_wheel_timer`, which has no keys and cannot cancel.
 pub(crate) struct HashWheel(QuadWheelWithOverflow<u32>, Cancelled);
 
 impl Queue for HashWheel {
-    const NAME: &str = "hierarchical_hash_wheel_timer";
+    const NAME: &str = "hash wheel, plain";
     type Key = u32;
 
     fn new() -> Self {
@@ -123,6 +125,44 @@ impl Queue for HashWheel {
 
     fn step(&mut self, _now: u64, expired: impl FnMut(u32)) -> bool {
         self.0.tick().into_iter().filter(|&id| !self.1.contains(id)).for_each(expired);
+        false
+    }
+}
+
+#[derive(Debug)]
+struct Id(u32);
+
+impl CancellableTimerEntry for Id {
+    type Id = u32;
+
+    fn id(&self) -> &u32 {
+        &self.0
+    }
+}
+
+/// The same crate's wheel that can cancel.
+pub(crate) struct CancellableHashWheel(cancellable::QuadWheelWithOverflow<Id>);
+
+impl Queue for CancellableHashWheel {
+    const NAME: &str = "hash wheel, cancellable";
+    type Key = u32;
+
+    fn new() -> Self {
+        Self(cancellable::QuadWheelWithOverflow::new())
+    }
+
+    fn insert(&mut self, deadline: u64, id: u32) -> u32 {
+        let delay = Duration::from_millis(deadline);
+        self.0.insert_ref_with_delay(Rc::new(Id(id)), delay).expect("a future deadline");
+        id
+    }
+
+    fn cancel(&mut self, id: u32) {
+        self.0.cancel(&id).expect("a pending timer");
+    }
+
+    fn step(&mut self, _now: u64, expired: impl FnMut(u32)) -> bool {
+        self.0.tick().into_iter().map(|id| id.0).for_each(expired);
         false
     }
 }
