@@ -7,7 +7,6 @@ use std::marker::PhantomData;
 use std::time::{Duration, SystemTime};
 
 use crate::duration::format_duration;
-use crate::instant::PLAUSIBLE_MILLIS;
 use crate::read::Op;
 use crate::{Misfire, UnixMillis, Zone, header};
 
@@ -196,7 +195,8 @@ macro_rules! schedule_options {
 }
 schedule_options!(OneShot, Recurring);
 
-/// Milliseconds, unless they would be taken for another unit.
+/// Milliseconds where they have the usual 13 digits. Others might be refused as another unit.
 pub(crate) fn format_instant(instant: UnixMillis) -> String {
-    if PLAUSIBLE_MILLIS.contains(&instant.0) { instant.to_string() } else { instant.to_rfc3339() }
+    let millis = instant.to_string();
+    if millis.len() == 13 { millis } else { instant.to_rfc3339() }
 }

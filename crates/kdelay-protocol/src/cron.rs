@@ -54,6 +54,14 @@ impl Expression {
     /// The first occurrence strictly after `after`.
     pub(crate) fn next_after(&self, after: UnixMillis, Zone(zone): &Zone) -> Option<UnixMillis> {
         let mut from = Timestamp::from_second(i64::try_from(after.0 / 1000).ok()? + 1).ok()?;
+        // A match that is years away need not be searched for again at each clock change.
+        let mut searched = DateTime::MAX..=DateTime::MIN;
+        let mut first_from = |local| {
+            if !searched.contains(&local) {
+                searched = local..=self.cron.find_next_occurrence(&local, true).ok()?;
+            }
+            Some(*searched.end())
+        };
         // Each turn searches one stretch of time in which the zone's offset does not change.
         for _ in 0..MAX_CLOCK_CHANGES {
             let offset = zone.to_offset(from);
@@ -68,13 +76,13 @@ impl Expression {
                     local = local.max(old_clock);
                 } else if change == from
                     && self.makes_up_for_gap(old_offset, offset)
-                    && self.first_from(old_clock)? < local
+                    && first_from(old_clock)? < local
                 {
                     return Some(UnixMillis::from_timestamp(from));
                 }
             }
 
-            let found = offset.to_timestamp(self.first_from(local)?).ok()?;
+            let found = offset.to_timestamp(first_from(local)?).ok()?;
             match zone.following(from).next().map(|change| change.timestamp()) {
                 Some(change) if change <= found => from = change,
                 _ => return Some(UnixMillis::from_timestamp(found)),
@@ -88,10 +96,6 @@ impl Expression {
     fn makes_up_for_gap(&self, old: Offset, new: Offset) -> bool {
         let skipped = new.seconds() - old.seconds();
         skipped > 0 && !(self.every_hour && skipped % 3600 == 0)
-    }
-
-    fn first_from(&self, local: DateTime) -> Option<DateTime> {
-        self.cron.find_next_occurrence(&local, true).ok()
     }
 }
 

@@ -52,6 +52,12 @@ fn unix_millis(text: &str, number: f64) -> Result<UnixMillis, ParseError> {
     let millis = number.ceil() as u64;
     let problem = if number < 0.0 {
         "is negative; give Unix milliseconds".to_owned()
+    } else if text.len() == 12
+        && text.starts_with("20")
+        && DateTime::strptime("%Y%m%d%H%M", text).is_ok()
+    {
+        "could be a date or Unix milliseconds in 1976; write it like 2027-01-05T09:00:00Z"
+            .to_owned()
     } else if millis == 0 || PLAUSIBLE_MILLIS.contains(&millis) {
         return Ok(UnixMillis(millis));
     } else if millis >= PLAUSIBLE_MILLIS.end {
@@ -128,6 +134,8 @@ impl Written {
 
         let date = date_words.join(" ");
         let wordy = || WORDY_FORMATS.iter().find_map(|form| DateTime::strptime(form, &date).ok());
+        // `%Y` would take `26` for the year 26, and the message would go out at once.
+        let wordy = || wordy().filter(|local| local.year() >= 1000);
         let Some(mut written) = Self::iso(&date).or_else(|| wordy().map(Self::local)) else {
             return Err(fault_in(&date));
         };
