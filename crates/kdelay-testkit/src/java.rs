@@ -106,12 +106,13 @@ pub struct Java {
 impl Java {
     pub(crate) fn fetch(version: &str) -> Result<Self> {
         let class_path = maven_class_path(&[
-            // First, so that it wins over any logger that a release brings along.
             "org.slf4j:slf4j-simple:1.7.36",
             &format!("org.apache.kafka:kafka_2.13:{version}"),
             &format!("org.apache.kafka:kafka-tools:{version}"),
         ])?;
-        Ok(Self { version: version.to_owned(), class_path })
+        // Kafka 3 brings a logger of its own, which would hide the line that says it has started.
+        let jars = class_path.split(':').filter(|jar| !jar.contains("slf4j-reload4j"));
+        Ok(Self { version: version.to_owned(), class_path: jars.collect::<Vec<_>>().join(":") })
     }
 
     pub fn kafka_version(&self) -> &str {
