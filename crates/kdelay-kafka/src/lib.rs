@@ -1,1 +1,5 @@
 //! Drives kdelay's shards with Kafka's consumer groups and transactions.
+
+pub mod client;
+pub mod embedded;
+pub mod topics;

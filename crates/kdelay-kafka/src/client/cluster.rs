@@ -1,0 +1,288 @@
+//! Questions to the cluster, and changes to its topics.
+//!
+//! Invariant: every answer comes from a request sent during the call, in the order asked.
+
+use std::collections::{BTreeSet, HashMap};
+use std::time::{Duration, Instant};
+
+use super::native::admin::{self, Edge};
+use super::native::{Client, Topic};
+use super::{Connection, Error, RDKafkaErrorCode, Result, check_topic_name};
+
+const RETRY_PAUSE: Duration = Duration::from_millis(10);
+
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct TopicInfo {
+    /// Changes when the topic is created again. 0 when the broker does not say.
+    pub id: u128,
+    /// True when the broker does not say.
+    pub may_write: bool,
+    /// Indexed by partition.
+    pub partitions: Vec<PartitionInfo>,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct PartitionInfo {
+    pub has_leader: bool,
+    pub in_sync: usize,
+    pub replicas: usize,
+}
+
+#[derive(Clone, Debug, PartialEq, Eq, thiserror::Error)]
+pub enum TopicError {
+    /// Also the answer for a name that no topic can have.
+    #[error("the topic does not exist")]
+    Missing,
+    #[error("the broker's ACLs deny access to the topic")]
+    Denied,
+    #[error(transparent)]
+    Other(Error),
+}
+
+impl From<Error> for TopicError {
+    fn from(error: Error) -> Self {
+        match error.code {
+            RDKafkaErrorCode::TopicAuthorizationFailed => Self::Denied,
+            RDKafkaErrorCode::InvalidTopic => Self::Missing,
+            _ if error.is_missing() => Self::Missing,
+            _ => Self::Other(error),
+        }
+    }
+}
+
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct Committed {
+    pub offset: u64,
+    pub metadata: String,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Stability {
+    /// Wait until no open transaction holds an offset for these partitions.
+    Stable,
+    Any,
+}
+
+pub struct Cluster {
+    id: String,
+    brokers: String,
+    admin: Client,
+    /// A broker answers each connection in order, so `ends` must not share one with slow requests.
+    watermarks: Client,
+}
+
+impl Cluster {
+    pub fn connect(connection: &Connection, timeout: Duration) -> Result<Self> {
+        let deadline = Instant::now() + timeout;
+        let admin = Client::admin(connection.config(&[])?)?;
+        let watermarks = Client::admin(connection.config(&[])?)?;
+        loop {
+            if let Some(id) = admin.cluster_id(left(deadline).min(Duration::from_millis(50))) {
+                return Ok(Self {
+                    id,
+                    brokers: connection.brokers().to_owned(),
+                    admin,
+                    watermarks,
+                });
+            }
+            let cause = admin.last_error();
+            let rejected =
+                cause.as_ref().is_some_and(|e| e.code == RDKafkaErrorCode::Authentication);
+            if rejected || left(deadline).is_zero() {
+                let silence =
+                    format!("no answer in {timeout:?}; check the address and security.protocol");
+                let cause =
+                    cause.unwrap_or(Error::new(RDKafkaErrorCode::OperationTimedOut, silence));
+                return Err(cause
+                    .during(format_args!("cannot connect to Kafka at {}", connection.brokers())));
+            }
+        }
+    }
+
+    pub fn id(&self) -> &str {
+        &self.id
+    }
+
+    /// The bootstrap addresses.
+    pub fn brokers(&self) -> &str {
+        &self.brokers
+    }
+
+    pub fn describe_topics(
+        &self,
+        topics: &[&str],
+        timeout: Duration,
+    ) -> Result<Vec<Result<TopicInfo, TopicError>>> {
+        let found = ask_once_each(topics, timeout, |names, timeout| {
+            admin::describe_topics(&self.admin, names, timeout)
+        })
+        .map_err(|error| error.during("cannot describe topics"))?;
+        Ok(found.into_iter().map(|info| Ok(info.ok_or(TopicError::Missing)??)).collect())
+    }
+
+    /// Each topic's settings, defaults included. `None` when it is missing or denied.
+    pub fn topic_configs(
+        &self,
+        topics: &[&str],
+        timeout: Duration,
+    ) -> Result<Vec<Option<HashMap<String, String>>>> {
+        let context = |error: Error| error.during("cannot read the settings of topics");
+        let found = ask_once_each(topics, timeout, |names, timeout| {
+            admin::topic_configs(&self.admin, names, timeout)
+        });
+        let settle = |config: Option<Result<_>>| match config.transpose().map_err(TopicError::from)
+        {
+            Ok(config) => Ok(config),
+            Err(TopicError::Missing | TopicError::Denied) => Ok(None),
+            Err(TopicError::Other(error)) => Err(context(error)),
+        };
+        found.map_err(context)?.into_iter().map(settle).collect()
+    }
+
+    /// The first offset that each partition still holds.
+    pub fn starts(&self, topic: &str, partitions: &[i32], timeout: Duration) -> Result<Vec<u64>> {
+        self.edges(topic, partitions, Edge::Start, timeout)
+    }
+
+    /// Each partition's high watermark, which open transactions do not hold back.
+    pub fn ends(&self, topic: &str, partitions: &[i32], timeout: Duration) -> Result<Vec<u64>> {
+        self.edges(topic, partitions, Edge::End, timeout)
+    }
+
+    fn edges(
+        &self,
+        topic: &str,
+        partitions: &[i32],
+        edge: Edge,
+        timeout: Duration,
+    ) -> Result<Vec<u64>> {
+        let found = with_leaders(&self.watermarks, topic, timeout, |timeout| {
+            in_order(partitions, |distinct| {
+                admin::list_offsets(&self.watermarks, topic, distinct, edge, timeout)
+            })
+        });
+        found.map_err(|error| error.during(format_args!("cannot list the offsets of {topic}")))
+    }
+
+    pub fn committed(
+        &self,
+        group: &str,
+        topic: &str,
+        partitions: &[i32],
+        stability: Stability,
+        timeout: Duration,
+    ) -> Result<Vec<Option<Committed>>> {
+        let found = retry(timeout, |timeout| {
+            in_order(partitions, |distinct| {
+                admin::committed(&self.admin, group, topic, distinct, stability, timeout)
+            })
+        });
+        found
+            .map_err(|error| error.during(format_args!("cannot read the offsets of group {group}")))
+    }
+
+    /// Removes the records below each offset.
+    pub fn delete_records(
+        &self,
+        topic: &str,
+        below: &[(i32, u64)],
+        timeout: Duration,
+    ) -> Result<()> {
+        if below.is_empty() {
+            return Ok(());
+        }
+        with_leaders(&self.admin, topic, timeout, |timeout| {
+            admin::delete_records(&self.admin, topic, below, timeout)
+        })
+        .map_err(|error| error.during(format_args!("cannot trim {topic}")))
+    }
+
+    /// Creates a topic with the cluster's default replication. One that exists is left as it is.
+    pub fn create_topic(
+        &self,
+        topic: &str,
+        partitions: u32,
+        settings: &[(&str, &str)],
+        timeout: Duration,
+    ) -> Result<()> {
+        let create =
+            |timeout| admin::create_topic(&self.admin, topic, partitions, settings, timeout);
+        match retry(timeout, create) {
+            Err(error) if error.code == RDKafkaErrorCode::TopicAlreadyExists => Ok(()),
+            other => other.map_err(|error| error.during(format_args!("cannot create {topic}"))),
+        }
+    }
+
+    /// Gives a topic at least this many partitions.
+    pub fn grow_topic(&self, topic: &str, partitions: u32, timeout: Duration) -> Result<()> {
+        match retry(timeout, |timeout| admin::grow_topic(&self.admin, topic, partitions, timeout)) {
+            // The broker's answer when there are enough already.
+            Err(error) if error.code == RDKafkaErrorCode::InvalidPartitions => Ok(()),
+            other => other.map_err(|error| error.during(format_args!("cannot grow {topic}"))),
+        }
+    }
+}
+
+fn left(deadline: Instant) -> Duration {
+    deadline.saturating_duration_since(Instant::now())
+}
+
+/// Repeats `attempt` through passing errors, giving it the time that is left.
+fn retry<T>(timeout: Duration, mut attempt: impl FnMut(Duration) -> Result<T>) -> Result<T> {
+    let deadline = Instant::now() + timeout;
+    loop {
+        match attempt(left(deadline)) {
+            Err(error) if error.is_passing() && left(deadline) > 2 * RETRY_PAUSE => {
+                std::thread::sleep(RETRY_PAUSE);
+            }
+            result => return result,
+        }
+    }
+}
+
+/// Like `retry`, for requests that librdkafka routes by its cached metadata, which may be stale.
+fn with_leaders<T>(
+    client: &Client,
+    topic: &str,
+    timeout: Duration,
+    attempt: impl Fn(Duration) -> Result<T>,
+) -> Result<T> {
+    retry(timeout, |timeout| {
+        let deadline = Instant::now() + timeout;
+        match attempt(timeout) {
+            Err(error)
+                if (error.is_passing() || error.is_missing()) && left(deadline) > RETRY_PAUSE =>
+            {
+                Topic::new(client, topic)?.refresh(left(deadline));
+                attempt(left(deadline))
+            }
+            result => result,
+        }
+    })
+}
+
+/// librdkafka fails a whole request for one repeated or empty name, so those are not sent.
+fn ask_once_each<T: Clone>(
+    topics: &[&str],
+    timeout: Duration,
+    ask: impl Fn(&[&str], Duration) -> Result<HashMap<String, T>>,
+) -> Result<Vec<Option<T>>> {
+    let legal = topics.iter().copied().filter(|name| check_topic_name(name).is_ok());
+    let names = Vec::from_iter(legal.collect::<BTreeSet<_>>());
+    let found =
+        if names.is_empty() { HashMap::new() } else { retry(timeout, |left| ask(&names, left))? };
+    Ok(topics.iter().map(|&name| found.get(name).cloned()).collect())
+}
+
+fn in_order<T: Clone>(
+    partitions: &[i32],
+    ask: impl FnOnce(&[i32]) -> Result<HashMap<i32, T>>,
+) -> Result<Vec<T>> {
+    if partitions.is_empty() {
+        return Ok(Vec::new());
+    }
+    let found = ask(&Vec::from_iter(partitions.iter().copied().collect::<BTreeSet<_>>()))?;
+    let answer =
+        |partition| found.get(partition).cloned().ok_or(RDKafkaErrorCode::UnknownPartition);
+    partitions.iter().map(|partition| Ok(answer(partition)?)).collect()
+}

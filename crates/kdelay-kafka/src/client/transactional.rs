@@ -1,0 +1,190 @@
+//! The producer that writes transactions, tuned for short ones back to back.
+//!
+//! Invariant: `reports` speaks only of the records sent since the last `begin`.
+
+use std::sync::Arc;
+use std::time::Duration;
+
+use kdelay_protocol::Header;
+use parking_lot::Mutex;
+
+use super::native::produce::{Outgoing, WhenFull};
+use super::native::{Client, PartitionList};
+use super::producer::{SETTINGS, TopicCache};
+use super::{Connection, Error, Generation, RDKafkaErrorCode, Result};
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Report {
+    Pending,
+    /// The offset is `u64::MAX` in the rare case that the broker took a resent batch as a
+    /// duplicate and did not say where the first copy is.
+    Acked {
+        partition: i32,
+        offset: u64,
+    },
+    Failed(RDKafkaErrorCode),
+}
+
+/// After a commit or abort that timed out, the request may still be on its way: drop the producer.
+pub struct TransactionalProducer {
+    topics: TopicCache,
+    client: Client,
+    /// Filled by the client's thread. Tokens count all records ever sent, so that a late report
+    /// cannot be taken for one of a later transaction.
+    arrived: Arc<Mutex<Vec<(usize, Report)>>>,
+    first_token: usize,
+    reports: Vec<Report>,
+}
+
+impl TransactionalProducer {
+    /// Starts connecting. It fences nobody until `init`, so it can wait as a spare.
+    pub fn new(
+        connection: &Connection,
+        transactional_id: &str,
+        transaction_timeout: Duration,
+    ) -> Result<Self> {
+        let timeout_ms = transaction_timeout.as_millis().to_string();
+        let own = [
+            ("transactional.id", transactional_id),
+            ("transaction.timeout.ms", &timeout_ms),
+            // The wait after CONCURRENT_TRANSACTIONS, which back-to-back transactions often meet.
+            ("retry.backoff.ms", "1"),
+            ("retry.backoff.max.ms", "250"),
+        ];
+        let arrived = Arc::new(Mutex::new(Vec::new()));
+        let inbox = Arc::clone(&arrived);
+        let config = connection.config(&[SETTINGS, &own].concat())?;
+        let client = Client::producer(config, move |token, outcome| {
+            let report = match outcome {
+                Ok(appended) => {
+                    Report::Acked { partition: appended.partition, offset: appended.offset }
+                }
+                Err(code) => Report::Failed(code),
+            };
+            inbox.lock().push((token, report));
+        })?;
+        Ok(Self {
+            topics: TopicCache::default(),
+            client,
+            arrived,
+            first_token: 0,
+            reports: Vec::new(),
+        })
+    }
+
+    /// Takes the transactional id, ending whatever its last holder left open. May be called again
+    /// after a time-out.
+    pub fn init(&mut self, timeout: Duration) -> Result<()> {
+        self.client.init_transactions(timeout)
+    }
+
+    pub fn begin(&mut self) -> Result<()> {
+        self.client.begin_transaction()?;
+        self.first_token = self.first_token.wrapping_add(self.reports.len());
+        self.reports.clear();
+        Ok(())
+    }
+
+    /// Fetches a topic's metadata in the background, so that the first send to it is quick.
+    pub fn warm(&mut self, topic: &str) {
+        // A bad name is reported by `send`.
+        if self.topics.with(&self.client, topic, |_| ()).is_ok() {
+            self.topics.refresh(topic);
+        }
+    }
+
+    /// Copies a record into the transaction and returns its index in `reports`.
+    ///
+    /// An error here takes no index and does **not** doom the transaction, which would commit
+    /// without the record. A `Report::Failed` dooms all of it.
+    pub fn send<'a>(
+        &mut self,
+        topic: &str,
+        partition: Option<i32>,
+        key: Option<&[u8]>,
+        value: Option<&[u8]>,
+        headers: impl Iterator<Item = Header<'a>>,
+    ) -> Result<usize> {
+        let index = self.reports.len();
+        let outgoing =
+            Outgoing { partition, key, value, token: self.first_token.wrapping_add(index) };
+        let sent = self
+            .topics
+            .with(&self.client, topic, |it| it.produce(outgoing, headers, WhenFull::Refuse))?;
+        if sent.as_ref().is_err_and(Error::is_missing) {
+            self.topics.refresh(topic);
+        }
+        sent?;
+        self.reports.push(Report::Pending);
+        Ok(index)
+    }
+
+    /// Adds `(partition, offset, metadata)` to the transaction. This is the fence: it fails unless
+    /// `generation` is still current.
+    pub fn send_offsets(
+        &mut self,
+        topic: &str,
+        offsets: &[(i32, u64, String)],
+        generation: &Generation,
+        timeout: Duration,
+    ) -> Result<()> {
+        if offsets.is_empty() {
+            // librdkafka would send nothing and answer Ok.
+            let detail = "a transaction without offsets would not be fenced";
+            return Err(Error::new(RDKafkaErrorCode::InvalidArgument, detail));
+        }
+        let mut list = PartitionList::new();
+        for (partition, offset, metadata) in offsets {
+            list.add_absolute(topic, *partition, *offset, metadata)?;
+        }
+        self.client.send_offsets(&list, generation, timeout)
+    }
+
+    /// Sends what is queued and waits for the reports. True when all are in, good or bad.
+    pub fn flush(&mut self, timeout: Duration) -> bool {
+        let complete = self.client.flush(timeout);
+        self.collect_reports();
+        complete
+    }
+
+    /// By index, as of the last `flush`, `commit` or `abort`.
+    pub fn reports(&self) -> &[Report] {
+        &self.reports
+    }
+
+    pub fn commit(&mut self, timeout: Duration) -> Result<()> {
+        let result = self.client.commit_transaction(timeout);
+        self.collect_reports();
+        result
+    }
+
+    pub fn abort(&mut self, timeout: Duration) -> Result<()> {
+        let result = self.client.abort_transaction(timeout);
+        self.collect_reports();
+        result
+    }
+
+    /// How many connections, to any broker, this producer has closed.
+    ///
+    /// librdkafka resends an unanswered EndTxn only after a broken connection or a time-out, and
+    /// with `socket.max.fails=1` both close the socket before the copy leaves. So if this count is
+    /// the same before and after a commit or abort that succeeded, no copy is left on its way to
+    /// end the next transaction (KAFKA-17754).
+    pub fn sockets_closed(&self) -> u64 {
+        self.client.sockets_closed()
+    }
+
+    /// How many topics it has used. librdkafka keeps each, and refreshes its metadata, until the
+    /// producer is dropped.
+    pub fn topics_used(&self) -> usize {
+        self.topics.opened()
+    }
+
+    fn collect_reports(&mut self) {
+        for (token, report) in self.arrived.lock().drain(..) {
+            if let Some(slot) = self.reports.get_mut(token.wrapping_sub(self.first_token)) {
+                *slot = report;
+            }
+        }
+    }
+}

@@ -1,0 +1,264 @@
+//! The topics of one intake: their names, their creation and their checks.
+//!
+//! Invariant: `prepare` succeeds only if no setting of a topic could lose a message.
+
+mod commands;
+mod rules;
+
+use std::fmt;
+use std::time::{Duration, Instant};
+
+use kdelay_protocol::Dialect;
+
+use self::commands::Commands;
+use self::rules::{Observed, Role, Survey};
+use crate::client::{self, Cluster, MAX_TOPIC_NAME, RDKafkaErrorCode, TopicError};
+
+const DEFAULT_PARTITIONS: u32 = 4;
+const TIMEOUT: Duration = Duration::from_secs(30);
+const POLL_PAUSE: Duration = Duration::from_millis(50);
+
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct Topics {
+    pub intake: String,
+    pub state: String,
+    pub ids: String,
+    pub dead: String,
+    pub events: String,
+    /// The consumer group. Transactional ids begin with this and a dot.
+    pub group: String,
+}
+
+impl Topics {
+    pub fn of(intake: &str) -> Self {
+        Self {
+            intake: intake.to_owned(),
+            state: format!("{intake}.state"),
+            ids: format!("{intake}.ids"),
+            dead: format!("{intake}.dead"),
+            events: format!("{intake}.events"),
+            group: format!("kdelay.{intake}"),
+        }
+    }
+
+    /// Refuses an intake whose name, with the longest suffix, is no topic name.
+    pub fn check_names(&self) -> Result<(), Finding> {
+        let longest = MAX_TOPIC_NAME - ".events".len();
+        let problem = match client::check_topic_name(&self.intake) {
+            Err(error) => error.detail,
+            Ok(()) if self.intake.len() > longest => format!(
+                "the intake's name has {} characters, and only {longest} leave room for the suffixes of its other topics",
+                self.intake.len()
+            ),
+            Ok(()) => return Ok(()),
+        };
+        Err(Finding {
+            severity: Severity::Error,
+            problem,
+            remedy: "kdelay serve --intake NAME".into(),
+        })
+    }
+}
+
+/// What the service must know of its topics.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct Layout {
+    pub partitions: u32,
+    /// 0 when the broker gives topics no ids.
+    pub intake_id: u128,
+    pub dead_max_bytes: usize,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub enum Severity {
+    Warning,
+    /// Stops the start.
+    Error,
+}
+
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct Finding {
+    pub severity: Severity,
+    pub problem: String,
+    /// A command that is safe to paste into a shell.
+    pub remedy: String,
+}
+
+impl fmt::Display for Finding {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(f, "{}\n help: {}", self.problem, self.remedy)
+    }
+}
+
+#[derive(Clone, Debug, thiserror::Error)]
+pub enum SetupError {
+    /// Someone must act: trying again will not help.
+    #[error("{}", .0.iter().map(Finding::to_string).collect::<Vec<_>>().join("\n"))]
+    Refused(Vec<Finding>),
+    #[error(transparent)]
+    Kafka(#[from] client::Error),
+}
+
+impl From<Finding> for SetupError {
+    fn from(finding: Finding) -> Self {
+        Self::Refused(vec![finding])
+    }
+}
+
+/// Creates the topics that are missing and checks them all. Instances may do this at the same time.
+/// `partitions` is for a new intake only.
+pub fn prepare(
+    cluster: &Cluster,
+    topics: &Topics,
+    partitions: Option<u32>,
+    dialect: Dialect,
+) -> Result<Layout, SetupError> {
+    topics.check_names()?;
+    // The intake comes first, since the others are sized by it, whoever created it.
+    let mut found = survey(cluster, topics)?;
+    for roles in [&Role::ALL[..1], &Role::ALL[1..]] {
+        let missing: Vec<_> =
+            roles.iter().copied().filter(|&role| found.is_missing(role)).collect();
+        for &role in &missing {
+            create(cluster, &found, role, partitions.unwrap_or(DEFAULT_PARTITIONS))?;
+        }
+        // A topic that another instance has just created may not have reached every broker either.
+        if !missing.is_empty() || !roles.iter().all(|&role| found.is_ready(role)) {
+            found = wait_until_ready(cluster, topics, roles, &missing)?;
+        }
+        refuse_errors(found.findings(&Role::ALL[..1], dialect))?;
+    }
+
+    let findings = found.findings(&Role::ALL, dialect);
+    refuse_errors(findings.clone())?;
+    let layout =
+        found.layout().ok_or_else(|| client::Error::from(RDKafkaErrorCode::UnknownTopic))?;
+    if found.partitions(Role::State) < Some(layout.partitions) {
+        grow_state(cluster, topics, layout.partitions)?;
+    }
+    let warnings = findings.into_iter().chain(found.partition_mismatch(partitions));
+    for Finding { problem, remedy, .. } in warnings {
+        tracing::warn!(%remedy, "{problem}");
+    }
+    Ok(layout)
+}
+
+/// The checks of `prepare`, changing nothing. What `prepare` would mend by itself is a warning.
+pub fn inspect(
+    cluster: &Cluster,
+    topics: &Topics,
+    partitions: Option<u32>,
+    dialect: Dialect,
+) -> Vec<Finding> {
+    if let Err(finding) = topics.check_names() {
+        return vec![finding];
+    }
+    match survey(cluster, topics) {
+        Ok(found) => {
+            let mut findings = found.findings(&Role::ALL, dialect);
+            findings.extend(found.state_shortfall());
+            findings.extend(found.partition_mismatch(partitions));
+            findings
+        }
+        Err(error) => vec![Finding {
+            severity: Severity::Error,
+            problem: error.detail,
+            remedy: Commands::new(cluster.brokers()).describe(&topics.intake),
+        }],
+    }
+}
+
+/// Gives the state topic at least this many partitions, and waits for the new ones' leaders.
+pub fn grow_state(cluster: &Cluster, topics: &Topics, partitions: u32) -> Result<(), SetupError> {
+    let deadline = Instant::now() + TIMEOUT;
+    let mut before = None;
+    loop {
+        let state = cluster.describe_topics(&[&topics.state], TIMEOUT)?.remove(0);
+        let known = state.map(|state| state.partitions).unwrap_or_default();
+        let first_new = *before.get_or_insert(known.len());
+        if known.len() >= partitions as usize {
+            if known.iter().skip(first_new).all(|partition| partition.has_leader) {
+                return Ok(());
+            }
+        } else if let Err(error) = cluster.grow_topic(&topics.state, partitions, TIMEOUT) {
+            let remedy = Commands::new(cluster.brokers()).grow(&topics.state, partitions);
+            return Err(needs_operator(error, remedy));
+        }
+        if Instant::now() >= deadline {
+            return Err(not_ready(&topics.state));
+        }
+        std::thread::sleep(POLL_PAUSE);
+    }
+}
+
+fn survey<'a>(cluster: &'a Cluster, topics: &'a Topics) -> client::Result<Survey<'a>> {
+    let names = Role::ALL.map(|role| role.name(topics));
+    let mut infos = cluster.describe_topics(&names, TIMEOUT)?.into_iter();
+    let mut settings = cluster.topic_configs(&names, TIMEOUT)?.into_iter();
+    let observed = Role::ALL.map(|_| Observed {
+        info: infos.next().unwrap_or(Err(TopicError::Missing)),
+        settings: settings.next().flatten(),
+    });
+    Ok(Survey { topics, commands: Commands::new(cluster.brokers()), observed })
+}
+
+fn create(
+    cluster: &Cluster,
+    found: &Survey<'_>,
+    role: Role,
+    intake_partitions: u32,
+) -> Result<(), SetupError> {
+    let name = role.name(found.topics);
+    let plan = found.plan(role, intake_partitions);
+    let settings: Vec<_> =
+        plan.settings.iter().map(|(key, value)| (*key, value.as_str())).collect();
+    cluster
+        .create_topic(name, plan.partitions, &settings, TIMEOUT)
+        .map_err(|error| needs_operator(error, found.commands.create(name, &plan)))?;
+    tracing::info!(topic = name, partitions = plan.partitions, "created a topic");
+    Ok(())
+}
+
+/// Waits for new topics to have leaders. An old topic without one is an outage, which the service
+/// rides out, so that gets only a moment.
+fn wait_until_ready<'a>(
+    cluster: &'a Cluster,
+    topics: &'a Topics,
+    roles: &[Role],
+    created: &[Role],
+) -> Result<Survey<'a>, SetupError> {
+    let started = Instant::now();
+    loop {
+        let found = survey(cluster, topics)?;
+        let awaited = if started.elapsed() < Duration::from_secs(2) { roles } else { created };
+        let Some(&late) = awaited.iter().find(|&&role| !found.is_ready(role)) else {
+            return Ok(found);
+        };
+        if started.elapsed() >= TIMEOUT {
+            // Settings that stay unreadable are a matter of ACLs, which the findings explain.
+            return if found.has_leaders(late) {
+                Ok(found)
+            } else {
+                Err(not_ready(late.name(topics)))
+            };
+        }
+        std::thread::sleep(POLL_PAUSE);
+    }
+}
+
+fn refuse_errors(mut findings: Vec<Finding>) -> Result<(), SetupError> {
+    findings.retain(|finding| finding.severity == Severity::Error);
+    if findings.is_empty() { Ok(()) } else { Err(SetupError::Refused(findings)) }
+}
+
+fn needs_operator(error: client::Error, remedy: String) -> SetupError {
+    if error.is_passing() {
+        return error.into();
+    }
+    Finding { severity: Severity::Error, problem: error.detail, remedy }.into()
+}
+
+fn not_ready(topic: &str) -> SetupError {
+    let detail = format!("the new partitions of {topic} have no leaders after {TIMEOUT:?}");
+    client::Error::new(RDKafkaErrorCode::LeaderNotAvailable, detail).into()
+}
