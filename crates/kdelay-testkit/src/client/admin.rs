@@ -14,6 +14,7 @@ use rdkafka::client::DefaultClientContext;
 use rdkafka::{ClientConfig, Offset, TopicPartitionList};
 
 use crate::raw::{self, AclRequest};
+use crate::wait::poll_until;
 use crate::{Acl, Collector, Isolation, Received, Sink, eventually, eventually_some, seconds};
 
 const TIMEOUT: Duration = seconds(60);
@@ -156,9 +157,17 @@ impl Admin {
 
     /// The first offset, and the one after the last, open transactions included.
     pub fn watermarks(&self, topic: &str, partition: i32) -> (i64, i64) {
-        eventually_some(TIMEOUT, &format!("the watermarks of {topic}/{partition}"), || {
-            self.client.inner().fetch_watermarks(topic, partition, ATTEMPT_TIMEOUT).ok()
-        })
+        let fetch =
+            |admin: &Self| admin.client.inner().fetch_watermarks(topic, partition, ATTEMPT_TIMEOUT);
+        let mut outcome = fetch(self);
+        poll_until(TIMEOUT, || {
+            if outcome.is_err() {
+                // A new client, because this one may have cached a lagging broker's metadata.
+                outcome = fetch(&Self::new(&self.config));
+            }
+            outcome.is_ok().then_some(())
+        });
+        outcome.unwrap_or_else(|error| panic!("no watermarks for {topic}/{partition}: {error}"))
     }
 
     /// Deletes the records before `offset`.
