@@ -156,7 +156,7 @@ impl Cluster {
         edge: Edge,
         timeout: Duration,
     ) -> Result<Vec<u64>> {
-        let found = with_leaders(&self.watermarks, topic, timeout, |timeout| {
+        let found = with_leaders(&self.watermarks, topic, partitions, timeout, |timeout| {
             in_order(partitions, |distinct| {
                 admin::list_offsets(&self.watermarks, topic, distinct, edge, timeout)
             })
@@ -191,7 +191,8 @@ impl Cluster {
         if below.is_empty() {
             return Ok(());
         }
-        with_leaders(&self.admin, topic, timeout, |timeout| {
+        let partitions: Vec<_> = below.iter().map(|&(partition, _)| partition).collect();
+        with_leaders(&self.admin, topic, &partitions, timeout, |timeout| {
             admin::delete_records(&self.admin, topic, below, timeout)
         })
         .map_err(|error| error.during(format_args!("cannot trim {topic}")))
@@ -244,20 +245,30 @@ fn retry<T>(timeout: Duration, mut attempt: impl FnMut(Duration) -> Result<T>) -
 fn with_leaders<T>(
     client: &Client,
     topic: &str,
+    partitions: &[i32],
     timeout: Duration,
     attempt: impl Fn(Duration) -> Result<T>,
 ) -> Result<T> {
+    let deadline = Instant::now() + timeout;
     retry(timeout, |timeout| {
-        let deadline = Instant::now() + timeout;
-        match attempt(timeout) {
-            Err(error)
-                if (error.is_passing() || error.is_missing()) && left(deadline) > RETRY_PAUSE =>
-            {
-                Topic::new(client, topic)?.refresh(left(deadline));
-                attempt(left(deadline))
+        let error = match attempt(timeout) {
+            Ok(answer) => return Ok(answer),
+            // "No leaders found", whatever the reason.
+            Err(error) if error.code == RDKafkaErrorCode::NoEnt => {
+                RDKafkaErrorCode::LeaderNotAvailable.into()
             }
-            result => result,
+            Err(error) if error.is_missing() => RDKafkaErrorCode::LeaderNotAvailable.into(),
+            Err(error) => error,
+        };
+        if error.is_passing() && left(deadline) > RETRY_PAUSE {
+            let described = admin::describe_topics(client, &[topic], left(deadline))?.remove(topic);
+            let count = described.transpose()?.map_or(0, |info| info.partitions.len());
+            if partitions.iter().any(|&partition| partition as usize >= count) {
+                return Err(RDKafkaErrorCode::UnknownPartition.into());
+            }
+            Topic::new(client, topic)?.refresh(left(deadline));
         }
+        Err(error)
     })
 }
 

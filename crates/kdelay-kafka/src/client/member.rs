@@ -9,6 +9,7 @@ pub use super::native::group::Generation;
 use super::native::group::{Group, GroupEvent};
 use super::{Connection, RDKafkaErrorCode, Result, Wake, log};
 
+const EMPTY_ASSIGNMENT_WAIT: Duration = Duration::from_millis(500);
 const LEAVE_TIMEOUT: Duration = Duration::from_secs(2);
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -36,11 +37,19 @@ pub enum Change {
     Revoked(Vec<i32>),
 }
 
+/// Under KIP-848 librdkafka says nothing when the first assignment is empty, so that is inferred.
+enum FirstAssignment {
+    Joining,
+    AwaitedSince(Instant),
+    Reported,
+}
+
 /// Fetches nothing. Dropping it does not leave the group, so a restart keeps its partitions.
 pub struct Member {
     group: Group,
     protocol: GroupProtocol,
     revoke_unanswered: bool,
+    first_assignment: FirstAssignment,
     wake: Wake,
 }
 
@@ -64,10 +73,17 @@ impl Member {
             GroupProtocol::Consumer => settings.push(("group.protocol", "consumer")),
         }
         let group = Group::subscribe(connection.config(&settings)?, &options.topic, wake.clone())?;
-        Ok(Self { group, protocol: options.protocol, revoke_unanswered: false, wake })
+        Ok(Self {
+            group,
+            protocol: options.protocol,
+            revoke_unanswered: false,
+            first_assignment: FirstAssignment::Joining,
+            wake,
+        })
     }
 
-    /// Never blocks on the network. Call it on each wake-up, and at least every five minutes.
+    /// Never blocks on the network. Call it on each wake-up, and about once a second besides: five
+    /// minutes without a call end the membership.
     pub fn poll(&mut self) -> Result<Option<Change>> {
         if let Some(fatal) = self.group.client().fatal_error() {
             return Err(fatal);
@@ -77,6 +93,7 @@ impl Member {
             let change = match event {
                 GroupEvent::Assigned(partitions) => {
                     self.group.answer_assignment();
+                    self.first_assignment = FirstAssignment::Reported;
                     Change::Assigned(partitions)
                 }
                 GroupEvent::Revoked(partitions) => {
@@ -95,7 +112,23 @@ impl Member {
             (self.wake)();
             return Ok(Some(change));
         }
-        self.group.client().fatal_error().map_or(Ok(None), Err)
+        self.group.client().fatal_error().map_or_else(|| Ok(self.infer_empty_assignment()), Err)
+    }
+
+    fn infer_empty_assignment(&mut self) -> Option<Change> {
+        match self.first_assignment {
+            FirstAssignment::Joining if self.protocol == GroupProtocol::Consumer => {
+                if self.generation().is_some_and(|it| it.number() > 0) {
+                    self.first_assignment = FirstAssignment::AwaitedSince(Instant::now());
+                }
+                None
+            }
+            FirstAssignment::AwaitedSince(since) if since.elapsed() >= EMPTY_ASSIGNMENT_WAIT => {
+                self.first_assignment = FirstAssignment::Reported;
+                Some(Change::Assigned(Vec::new()))
+            }
+            _ => None,
+        }
     }
 
     /// The proof of membership to send with offsets. `None` while the broker would not check it.

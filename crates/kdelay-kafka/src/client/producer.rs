@@ -21,6 +21,31 @@ pub(super) const SETTINGS: &[(&str, &str)] = &[
 const MAX_CACHED: usize = 1024;
 const REFRESH_PAUSE: Duration = Duration::from_millis(250);
 
+/// Hurries a producer along until it is dropped.
+///
+/// When asking for a producer id fails, as it does before a connection is up, librdkafka tries again
+/// after a fixed 500 ms, or sooner if metadata arrives. This asks for metadata.
+pub(super) struct Hurry {
+    _stop: crossbeam_channel::Sender<()>,
+}
+
+impl Hurry {
+    pub(super) fn start(client: &Client, topic: Option<&Topic>) -> Self {
+        let (client, topic) = (client.clone(), topic.cloned());
+        let (stop, stopped) = crossbeam_channel::bounded(0);
+        // Without the thread it is only slower.
+        let _ = std::thread::Builder::new().name("kafka-hurry".into()).spawn(move || {
+            for pause in [2, 3, 5, 10, 20, 20, 40, 50, 50, 100, 100].map(Duration::from_millis) {
+                if stopped.recv_timeout(pause).is_err_and(|error| error.is_disconnected()) {
+                    return;
+                }
+                client.refresh(topic.as_ref(), Duration::ZERO);
+            }
+        });
+        Self { _stop: stop }
+    }
+}
+
 #[derive(Default)]
 pub(super) struct TopicCache {
     cached: HashMap<String, Cached>,
@@ -61,6 +86,10 @@ impl TopicCache {
             cached.refreshed = Some(Instant::now());
             cached.topic.refresh(Duration::ZERO);
         }
+    }
+
+    pub(super) fn any(&self) -> Option<&Topic> {
+        self.cached.values().next().map(|cached| &cached.topic)
     }
 
     pub(super) fn opened(&self) -> usize {

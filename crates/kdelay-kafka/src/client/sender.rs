@@ -3,8 +3,8 @@
 //! Invariant: each record's result goes to the caller that sent it, exactly once.
 
 use std::collections::HashMap;
-use std::sync::Arc;
 use std::sync::atomic::{AtomicUsize, Ordering};
+use std::sync::{Arc, OnceLock};
 use std::time::Duration;
 
 use crossbeam_channel as channel;
@@ -13,7 +13,7 @@ use parking_lot::Mutex;
 
 use super::native::Client;
 use super::native::produce::{Outgoing, WhenFull};
-use super::producer::{SETTINGS, TopicCache};
+use super::producer::{Hurry, SETTINGS, TopicCache};
 use super::{Connection, Error, RDKafkaErrorCode, Result};
 
 /// How many records of one pipeline may be unanswered.
@@ -40,6 +40,7 @@ pub struct Sender {
     client: Client,
     waiting: Arc<Mutex<HashMap<usize, Waiting>>>,
     next_token: AtomicUsize,
+    hurry: OnceLock<Hurry>,
 }
 
 impl Sender {
@@ -54,7 +55,13 @@ impl Sender {
                 let _ = answers.try_send((index, outcome.map_err(Error::from)));
             }
         })?;
-        Ok(Self { topics: Mutex::default(), client, waiting, next_token: AtomicUsize::new(0) })
+        Ok(Self {
+            topics: Mutex::default(),
+            client,
+            waiting,
+            next_token: AtomicUsize::new(0),
+            hurry: OnceLock::new(),
+        })
     }
 
     /// Sends one record and waits. After a time-out it may still be appended.
@@ -89,6 +96,7 @@ impl Sender {
     ) -> Result<()> {
         // Cloned so that a pipeline waiting for room does not hold the lock.
         let handle = self.topics.lock().with(&self.client, topic, Clone::clone)?;
+        self.hurry.get_or_init(|| Hurry::start(&self.client, Some(&handle)));
         let token = self.next_token.fetch_add(1, Ordering::Relaxed);
         self.waiting.lock().insert(token, waiting);
         let outgoing = Outgoing { partition, key: record.key, value: record.value, token };

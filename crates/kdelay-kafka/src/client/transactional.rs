@@ -10,7 +10,7 @@ use parking_lot::Mutex;
 
 use super::native::produce::{Outgoing, WhenFull};
 use super::native::{Client, PartitionList};
-use super::producer::{SETTINGS, TopicCache};
+use super::producer::{Hurry, SETTINGS, TopicCache};
 use super::{Connection, Error, Generation, RDKafkaErrorCode, Result};
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -25,7 +25,8 @@ pub enum Report {
     Failed(RDKafkaErrorCode),
 }
 
-/// After a commit or abort that timed out, the request may still be on its way: drop the producer.
+/// After `send_offsets`, `commit` or `abort` has timed out, the request may still be on its way:
+/// drop the producer.
 pub struct TransactionalProducer {
     topics: TopicCache,
     client: Client,
@@ -34,6 +35,8 @@ pub struct TransactionalProducer {
     arrived: Arc<Mutex<Vec<(usize, Report)>>>,
     first_token: usize,
     reports: Vec<Report>,
+    /// Offsets that were given up on could still join this transaction, or the next.
+    offsets_astray: bool,
 }
 
 impl TransactionalProducer {
@@ -69,16 +72,19 @@ impl TransactionalProducer {
             arrived,
             first_token: 0,
             reports: Vec::new(),
+            offsets_astray: false,
         })
     }
 
     /// Takes the transactional id, ending whatever its last holder left open. May be called again
     /// after a time-out.
     pub fn init(&mut self, timeout: Duration) -> Result<()> {
+        let _hurry = Hurry::start(&self.client, self.topics.any());
         self.client.init_transactions(timeout)
     }
 
     pub fn begin(&mut self) -> Result<()> {
+        self.check_usable()?;
         self.client.begin_transaction()?;
         self.first_token = self.first_token.wrapping_add(self.reports.len());
         self.reports.clear();
@@ -128,6 +134,7 @@ impl TransactionalProducer {
         generation: &Generation,
         timeout: Duration,
     ) -> Result<()> {
+        self.check_usable()?;
         if offsets.is_empty() {
             // librdkafka would send nothing and answer Ok.
             let detail = "a transaction without offsets would not be fenced";
@@ -137,7 +144,20 @@ impl TransactionalProducer {
         for (partition, offset, metadata) in offsets {
             list.add_absolute(topic, *partition, *offset, metadata)?;
         }
-        self.client.send_offsets(&list, generation, timeout)
+        // Without a coordinator, librdkafka overruns this time-out until the transaction's own.
+        let (client, generation) = (self.client.clone(), generation.clone());
+        let (reply, answer) = crossbeam_channel::bounded(1);
+        std::thread::Builder::new()
+            .name("kafka-offsets".into())
+            .spawn(move || drop(reply.send(client.send_offsets(&list, &generation, timeout))))
+            .map_err(|error| {
+                Error::new(RDKafkaErrorCode::CriticalSystemResource, error.to_string())
+            })?;
+        answer.recv_timeout(timeout).unwrap_or_else(|_| {
+            self.offsets_astray = true;
+            let detail = format!("no answer to the transaction's offsets in {timeout:?}");
+            Err(Error::new(RDKafkaErrorCode::OperationTimedOut, detail))
+        })
     }
 
     /// Sends what is queued and waits for the reports. True when all are in, good or bad.
@@ -153,12 +173,14 @@ impl TransactionalProducer {
     }
 
     pub fn commit(&mut self, timeout: Duration) -> Result<()> {
+        self.check_usable()?;
         let result = self.client.commit_transaction(timeout);
         self.collect_reports();
         result
     }
 
     pub fn abort(&mut self, timeout: Duration) -> Result<()> {
+        self.check_usable()?;
         let result = self.client.abort_transaction(timeout);
         self.collect_reports();
         result
@@ -178,6 +200,14 @@ impl TransactionalProducer {
     /// producer is dropped.
     pub fn topics_used(&self) -> usize {
         self.topics.opened()
+    }
+
+    fn check_usable(&self) -> Result<()> {
+        if self.offsets_astray {
+            let detail = "this producer's offsets timed out, so it must be replaced";
+            return Err(Error::new(RDKafkaErrorCode::State, detail));
+        }
+        Ok(())
     }
 
     fn collect_reports(&mut self) {

@@ -164,6 +164,20 @@ impl Client {
         check(code).err().map(|code| complaint.error(code))
     }
 
+    /// Asks for metadata. Give a topic if the client has any: librdkafka may let the broker create
+    /// the topics that it adds to a request for none.
+    pub(crate) fn refresh(&self, topic: Option<&Topic>, wait: Duration) {
+        let (topic, mut metadata) = (topic.map_or(ptr::null_mut(), Topic::ptr), ptr::null());
+        // SAFETY: client and topic are live; the metadata is ours to free only on success.
+        unsafe {
+            if check(rd::rd_kafka_metadata(self.ptr(), 0, topic, &mut metadata, millis(wait)))
+                .is_ok()
+            {
+                rd::rd_kafka_metadata_destroy(metadata);
+            }
+        }
+    }
+
     /// Waits for the first metadata. The id is empty if the broker has none.
     pub(crate) fn cluster_id(&self, timeout: Duration) -> Option<String> {
         // SAFETY: the client is live; the string is ours to free, and is copied first.
@@ -276,20 +290,7 @@ impl Topic {
 
     /// Asks for the topic's metadata. The client takes in the answer even if it comes after `wait`.
     pub(crate) fn refresh(&self, wait: Duration) {
-        let mut metadata = ptr::null();
-        // SAFETY: client and topic are live; the metadata is ours to free only on success.
-        unsafe {
-            let code = rd::rd_kafka_metadata(
-                self.client().ptr(),
-                0,
-                self.ptr(),
-                &mut metadata,
-                millis(wait),
-            );
-            if check(code).is_ok() {
-                rd::rd_kafka_metadata_destroy(metadata);
-            }
-        }
+        self.client().refresh(Some(self), wait);
     }
 }
 

@@ -3,6 +3,7 @@
 //! librdkafka tracks what the group gave a member apart from what the member fetches. Every
 //! rebalance is answered with an empty list, which moves the protocol on and starts no fetch.
 
+use std::sync::Arc;
 use std::time::Duration;
 
 use super::queue::Queue;
@@ -74,7 +75,8 @@ impl Group {
         // SAFETY: the client is live, and the copy is ours and does not point into it.
         unsafe {
             let metadata = rd::rd_kafka_consumer_group_metadata(self.client.ptr());
-            Owned::new(metadata, rd::rd_kafka_consumer_group_metadata_destroy).map(Generation)
+            let metadata = Owned::new(metadata, rd::rd_kafka_consumer_group_metadata_destroy)?;
+            Some(Generation(Arc::new(Metadata(metadata))))
         }
     }
 
@@ -108,10 +110,13 @@ fn note(result: Result<()>) {
 }
 
 /// A member's id and generation at one moment. The broker refuses offsets sent with a stale one.
-pub struct Generation(Owned<rd::rd_kafka_consumer_group_metadata_t>);
+#[derive(Clone)]
+pub struct Generation(Arc<Metadata>);
+
+struct Metadata(Owned<rd::rd_kafka_consumer_group_metadata_t>);
 
 // SAFETY: it is never changed after it is made.
-unsafe impl Sync for Generation {}
+unsafe impl Sync for Metadata {}
 
 impl Generation {
     /// The group's generation, or the member's epoch under KIP-848.
@@ -127,7 +132,7 @@ impl Generation {
     }
 
     pub(super) fn ptr(&self) -> *const rd::rd_kafka_consumer_group_metadata_t {
-        self.0.ptr()
+        self.0.0.ptr()
     }
 }
 

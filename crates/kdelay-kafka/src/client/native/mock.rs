@@ -24,6 +24,7 @@ impl MockCluster {
                 Owned::new(cluster, rd::rd_kafka_mock_cluster_destroy).ok_or_else(|| {
                     Error::new(RDKafkaErrorCode::Fail, "cannot start the embedded broker")
                 })?;
+            rd::rd_kafka_mock_set_controller_id(cluster.ptr(), BROKER_ID);
             rd::rd_kafka_mock_group_initial_rebalance_delay_ms(cluster.ptr(), 0);
             rd::rd_kafka_mock_broker_set_host_port(
                 cluster.ptr(),
