@@ -1,1 +1,35 @@
-//! A kdelay shard as a deterministic state machine.
+//! kdelay's shards as a deterministic state machine, with no I/O and no clock of its own.
+//!
+//! A driver restores a shard with [`Replay`], gives it to an [`Engine`], and then loops:
+//!
+//! 1. feed in requests, notices and the results of earlier [`Command`]s;
+//! 2. call [`Engine::step`], and [`Engine::seal`] for the next [`Batch`];
+//! 3. commit that batch as one transaction, and report how it ended;
+//! 4. carry out [`Engine::commands`], and sleep until [`Engine::next_wake`].
+//!
+//! Invariant: nothing durable changes until a batch has committed, so an aborted batch is simply
+//! made again.
+
+mod batch;
+mod clock;
+mod command;
+mod config;
+mod engine;
+mod query;
+mod replay;
+mod shard;
+mod status;
+mod store;
+mod targets;
+mod throttle;
+
+pub use batch::{Batch, Destination, Outgoing, Tally};
+pub use command::{Command, DiskOp, ShardId};
+pub use config::{Config, Events, Tuning};
+pub use engine::Engine;
+pub use query::{CountQuery, Counts, Cursor, ListQuery, Pending, Query, Reply};
+pub use replay::{Halt, Replay, Restored, Survey, Witness};
+pub use shard::DiskState;
+pub use status::{ShardStatus, TargetStatus};
+pub use targets::{Abort, Blame, Facts};
+pub use throttle::Throttle;

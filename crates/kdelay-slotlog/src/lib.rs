@@ -1,1 +1,26 @@
-//! Frames of kdelay's state log and the local slot files.
+//! Every byte that kdelay stores: frames in `T.state`, notices in `T.ids`, and the local slot files.
+//!
+//! `docs/storage.md` describes the formats. Whatever a release wrote, later releases must read, so
+//! a change to a stored type needs a new section or a new version.
+
+mod checkpoint;
+mod codec;
+mod disk;
+mod files;
+mod frame;
+mod index;
+mod notice;
+mod payload;
+mod piece;
+mod position;
+
+pub use checkpoint::{CheckpointJob, Era, ShardImage, Window};
+pub use codec::DecodeError;
+pub use disk::{Directory, Disk};
+pub use files::{CacheError, Change, Extent, PAYLOAD_OVERHEAD, SlotFiles, SlotId};
+pub use frame::{Filed, Frame, FrameHeader, Gone, Message, Name, NameHash, Pauses, Traits};
+pub use index::IndexEntry;
+pub use notice::{Announcement, Notice, Op, Version};
+pub use payload::{Meta, Payload, Recurrence};
+pub use piece::{Assembler, MAX_PIECE_BYTES, pieces};
+pub use position::{IdsOffset, IntakeOffset, LogOffset, Serial};

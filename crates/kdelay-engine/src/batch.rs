@@ -1,0 +1,190 @@
+//! A batch: all that one Kafka transaction writes.
+//!
+//! Invariant: it is written in the order of its parts: the offsets that fence it, then records and
+//! notices, and only once those are acknowledged, events and frames. A transaction that is torn in
+//! two can then repeat a message, but not lose it.
+
+use std::collections::BTreeMap;
+use std::ops::Range;
+use std::sync::Arc;
+
+use kdelay_protocol::{Event, Header, Reason, UnixMillis};
+use kdelay_slotlog::{Frame, Notice};
+
+/// What Kafka's record batch format adds to a lone record.
+const RECORD_BATCH_OVERHEAD: usize = 61;
+
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub enum Destination {
+    Dead,
+    Target {
+        topic: Arc<str>,
+        /// No more than this may be unacknowledged for one partition, or Kafka's client would
+        /// join legal records into a batch that the topic refuses.
+        max_bytes: Option<usize>,
+    },
+}
+
+/// What the batch counts for, once it has committed.
+#[derive(Debug, Default)]
+pub struct Tally {
+    pub scheduled: u64,
+    pub cancelled: u64,
+    pub replaced: u64,
+    pub rescheduled: u64,
+    pub dead_letters: BTreeMap<Reason, u64>,
+    pub delivered: Vec<(Arc<str>, usize)>,
+    /// For each delivery, the moment from which it counts as late.
+    pub expected_at: Vec<UnixMillis>,
+}
+
+type Span = Range<usize>;
+
+#[derive(Debug)]
+struct Entry {
+    destination: usize,
+    partition: Option<i32>,
+    key: Option<Span>,
+    value: Option<Span>,
+    headers: Span,
+    wire_bytes: usize,
+}
+
+#[derive(Debug, Default)]
+pub struct Batch {
+    /// By intake partition. Each frame's intake position is also the group's offset.
+    pub frames: Vec<(i32, Frame)>,
+    pub notices: Vec<Notice>,
+    pub tally: Tally,
+    /// Each with the index of the delivery that it reports, if it does.
+    events: Vec<(Event, Option<usize>)>,
+    destinations: Vec<Destination>,
+    entries: Vec<Entry>,
+    headers: Vec<(Span, Option<Span>)>,
+    bytes: Vec<u8>,
+}
+
+/// A delivery or a dead letter.
+#[derive(Clone, Copy)]
+pub struct Outgoing<'a> {
+    batch: &'a Batch,
+    entry: &'a Entry,
+}
+
+impl<'a> Outgoing<'a> {
+    pub fn destination(self) -> &'a Destination {
+        &self.batch.destinations[self.entry.destination]
+    }
+
+    /// `None` leaves the choice to the client.
+    pub fn partition(self) -> Option<i32> {
+        self.entry.partition
+    }
+
+    pub fn key(self) -> Option<&'a [u8]> {
+        self.batch.slice(&self.entry.key)
+    }
+
+    pub fn value(self) -> Option<&'a [u8]> {
+        self.batch.slice(&self.entry.value)
+    }
+
+    pub fn headers(self) -> impl Iterator<Item = Header<'a>> {
+        let spans = self.batch.headers[self.entry.headers.clone()].iter();
+        spans.map(move |(name, value)| (&self.batch.bytes[name.clone()], self.batch.slice(value)))
+    }
+
+    /// Its size as an uncompressed record batch of its own.
+    pub fn wire_bytes(self) -> usize {
+        self.entry.wire_bytes
+    }
+}
+
+/// Lets [`Batch::push`]'s caller add the record's headers.
+pub(crate) struct HeaderSink<'a> {
+    batch: &'a mut Batch,
+    wire_bytes: usize,
+}
+
+impl HeaderSink<'_> {
+    pub(crate) fn add(&mut self, name: &[u8], value: Option<&[u8]>) {
+        self.wire_bytes += field_bytes(Some(name)) + field_bytes(value);
+        let header = (self.batch.copy(name), value.map(|value| self.batch.copy(value)));
+        self.batch.headers.push(header);
+    }
+}
+
+/// Kafka writes a length as a zigzag varint.
+fn length_bytes(length: usize) -> usize {
+    ((length * 2) | 1).ilog2() as usize / 7 + 1
+}
+
+fn field_bytes(field: Option<&[u8]>) -> usize {
+    field.map_or(1, |field| length_bytes(field.len()) + field.len())
+}
+
+impl Batch {
+    pub fn records(&self) -> impl ExactSizeIterator<Item = Outgoing<'_>> {
+        self.entries.iter().map(move |entry| Outgoing { batch: self, entry })
+    }
+
+    /// The events, given the partition and offset at which each record was acknowledged.
+    pub fn take_events(
+        &mut self,
+        acknowledged: impl Fn(usize) -> Option<(i32, u64)>,
+    ) -> impl Iterator<Item = Event> {
+        std::mem::take(&mut self.events).into_iter().map(move |(event, record)| {
+            let (partition, offset) = record.and_then(&acknowledged).unzip();
+            Event { partition, offset, ..event }
+        })
+    }
+
+    fn slice(&self, span: &Option<Span>) -> Option<&[u8]> {
+        span.clone().map(|span| &self.bytes[span])
+    }
+
+    fn copy(&mut self, bytes: &[u8]) -> Span {
+        self.bytes.extend_from_slice(bytes);
+        self.bytes.len() - bytes.len()..self.bytes.len()
+    }
+
+    /// Adds a record and returns its index, unless it is larger than `max_bytes`: then its size.
+    pub(crate) fn push(
+        &mut self,
+        destination: &Destination,
+        partition: Option<i32>,
+        (key, value): (Option<&[u8]>, Option<&[u8]>),
+        max_bytes: usize,
+        headers: impl FnOnce(&mut HeaderSink<'_>),
+    ) -> Result<usize, usize> {
+        let (first_byte, first_header) = (self.bytes.len(), self.headers.len());
+        let mut sink = HeaderSink { batch: self, wire_bytes: 0 };
+        headers(&mut sink);
+        // Attributes, timestamp delta and offset delta take a byte each.
+        let body = 3 + field_bytes(key) + field_bytes(value) + sink.wire_bytes;
+        let body = body + length_bytes(self.headers.len() - first_header);
+        let wire_bytes = RECORD_BATCH_OVERHEAD + length_bytes(body) + body;
+        if wire_bytes > max_bytes {
+            self.bytes.truncate(first_byte);
+            self.headers.truncate(first_header);
+            return Err(wire_bytes);
+        }
+        if self.destinations.last() != Some(destination) {
+            self.destinations.push(destination.clone());
+        }
+        let entry = Entry {
+            destination: self.destinations.len() - 1,
+            partition,
+            key: key.map(|key| self.copy(key)),
+            value: value.map(|value| self.copy(value)),
+            headers: first_header..self.headers.len(),
+            wire_bytes,
+        };
+        self.entries.push(entry);
+        Ok(self.entries.len() - 1)
+    }
+
+    pub(crate) fn report(&mut self, event: Event, delivery: Option<usize>) {
+        self.events.push((event, delivery));
+    }
+}

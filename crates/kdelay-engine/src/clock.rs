@@ -1,0 +1,53 @@
+//! The two kinds of time: the wall clock for due times, and one that never steps back for timers.
+
+use std::ops::Add;
+
+use kdelay_protocol::UnixMillis;
+
+/// Milliseconds that the wall clock has moved forward. A step back does not stall a timer.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord)]
+pub(crate) struct Steady(u64);
+
+impl Steady {
+    pub(crate) const NEVER: Self = Self(u64::MAX);
+
+    pub(crate) fn since(self, earlier: Self) -> u64 {
+        self.0.saturating_sub(earlier.0)
+    }
+}
+
+impl Add<u64> for Steady {
+    type Output = Self;
+
+    fn add(self, millis: u64) -> Self {
+        Self(self.0.saturating_add(millis))
+    }
+}
+
+#[derive(Clone, Copy, Debug, Default)]
+pub(crate) struct Now {
+    pub wall: UnixMillis,
+    pub steady: Steady,
+}
+
+impl Now {
+    pub(crate) fn advance(&mut self, wall: UnixMillis) -> Self {
+        *self = Self { wall, steady: self.when(wall) };
+        *self
+    }
+
+    /// When the wall clock will show `wall`, if it does not step.
+    pub(crate) fn when(self, wall: UnixMillis) -> Steady {
+        self.steady + wall.0.saturating_sub(self.wall.0)
+    }
+
+    /// `lead_ms` before [`Self::when`].
+    pub(crate) fn ahead_of(self, wall: UnixMillis, lead_ms: u64) -> Steady {
+        self.when(UnixMillis(wall.0.saturating_sub(lead_ms)))
+    }
+
+    /// How long ago `wall` was; 0 if it is still to come.
+    pub(crate) fn past(self, wall: UnixMillis) -> u64 {
+        self.wall.0.saturating_sub(wall.0)
+    }
+}

@@ -1,0 +1,50 @@
+//! What the engine asks its driver to do, besides committing batches.
+
+use std::sync::Arc;
+use std::time::Duration;
+
+use kdelay_slotlog::{Change, Extent, LogOffset, ShardImage};
+
+use crate::query::Reply;
+
+/// One spell of owning a partition. Results addressed to an earlier spell are ignored.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
+pub struct ShardId {
+    pub partition: i32,
+    pub(crate) tenure: u64,
+}
+
+/// Must be carried out in order, for each shard.
+#[derive(Debug)]
+pub enum DiskOp {
+    Apply(Vec<Change>),
+    /// Answer with [`Engine::payloads_read`](crate::Engine::payloads_read).
+    Read(Vec<Extent>),
+    /// Answer with [`Engine::checkpointed`](crate::Engine::checkpointed), even if it failed.
+    Checkpoint(Box<ShardImage>),
+}
+
+/// Of the commands that need an answer, one of each kind is outstanding at most, reads apart.
+#[derive(Debug)]
+pub enum Command {
+    Disk(ShardId, DiskOp),
+    /// Fetch these intake partitions' high watermarks.
+    /// Answer with [`Engine::sampled`](crate::Engine::sampled).
+    Sample(Vec<i32>),
+    /// Fetch every intake partition's high watermark, wait up to this long for the group's offsets
+    /// to reach them, then fetch the end of `T.ids`.
+    /// Answer with [`Engine::caught_up`](crate::Engine::caught_up).
+    CatchUp(Duration),
+    /// Answer with [`Engine::described`](crate::Engine::described).
+    Describe(Vec<Arc<str>>),
+    /// A committed frame allows the partition of `T.state` to be trimmed up to here.
+    Trim(i32, LogOffset),
+    /// One shard's reply to [`Engine::ask`](crate::Engine::ask).
+    Reply {
+        ticket: u64,
+        partition: i32,
+        reply: Reply,
+    },
+    /// Tell the operator.
+    Warn(String),
+}

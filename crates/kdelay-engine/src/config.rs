@@ -1,0 +1,93 @@
+//! What an engine is told about its intake, and the sizes and intervals that it works with.
+
+use std::time::Duration;
+
+use kdelay_protocol::Rules;
+
+/// Which messages get events in `T.events`.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub enum Events {
+    #[default]
+    Named,
+    All,
+    Off,
+}
+
+impl Events {
+    pub(crate) fn cover(self, named: bool) -> bool {
+        self == Self::All || (self == Self::Named && named)
+    }
+}
+
+#[derive(Clone, Debug)]
+pub struct Config {
+    pub intake: String,
+    pub rules: Rules,
+    pub events: Events,
+    /// How long a message waits for a missing or denied target.
+    pub target_grace: Duration,
+    /// How long an overdue named message waits for the other partitions' backlog.
+    pub relay_wait: Duration,
+    /// For the whole intake; each partition gets an even share.
+    pub max_pending: Option<u64>,
+    /// The most key, value and header bytes that still fit in a dead letter.
+    pub max_request_bytes: usize,
+    pub tuning: Tuning,
+}
+
+/// Not for operators. The simulator shrinks these so that a short run meets every limit.
+#[derive(Clone, Copy, Debug)]
+pub struct Tuning {
+    /// The narrowest log slot spans two to this power milliseconds.
+    pub narrow_slot_bits: u32,
+    /// A log slot that has grown to this is closed, and its window gets another.
+    pub slot_bytes: u32,
+    /// A wide log slot with less than this is not worth splitting.
+    pub split_bytes: u64,
+    /// The least of `T.state` that is trimmed as one.
+    pub era_bytes: u64,
+    /// How far the log, and the slot files, may exceed twice the live bytes.
+    pub slack_bytes: u64,
+    /// How much a split, a compaction or a snapshot moves at a time.
+    pub move_bytes: usize,
+    /// How long before its first due time a log slot enters the wheel.
+    pub arm_lead_ms: u64,
+    /// How long before its due time a payload is read.
+    pub read_ahead_ms: u64,
+    /// Messages handled in one step of arming or expiry.
+    pub step_budget: usize,
+    /// Payloads held ready for delivery, over all shards.
+    pub staged_bytes: usize,
+    /// The most that one transaction takes in, and the most that it delivers.
+    pub batch_bytes: usize,
+    /// How long requests that are not due soon gather before they are committed.
+    pub linger_ms: u64,
+    pub checkpoint_ms: u64,
+    /// While a target is paused, `T.ids` is kept trimmable to within this many offsets.
+    pub restate_offsets: u64,
+}
+
+impl Default for Tuning {
+    fn default() -> Self {
+        Self {
+            narrow_slot_bits: 14,
+            slot_bytes: 32 << 20,
+            split_bytes: 1 << 20,
+            era_bytes: 1 << 20,
+            slack_bytes: 8 << 20,
+            move_bytes: 256 << 10,
+            arm_lead_ms: 5_000,
+            read_ahead_ms: 500,
+            step_budget: 8_192,
+            staged_bytes: 16 << 20,
+            batch_bytes: 4 << 20,
+            linger_ms: 50,
+            checkpoint_ms: 5_000,
+            restate_offsets: 10_000,
+        }
+    }
+}
+
+pub(crate) fn millis(span: Duration) -> u64 {
+    span.as_millis().try_into().unwrap_or(u64::MAX)
+}

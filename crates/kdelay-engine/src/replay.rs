@@ -1,0 +1,299 @@
+//! Restores a shard from its cache and its log, and notices when an operator has damaged either.
+//!
+//! Invariant: a shard starts only from the whole of its log, unless the loss has been accepted.
+
+use std::hash::BuildHasher;
+
+use hashbrown::{DefaultHashBuilder, HashTable};
+use kdelay_protocol::UnixMillis;
+use kdelay_slotlog::{
+    Assembler, CacheError, Change, DecodeError, Frame, IdsOffset, IndexEntry, IntakeOffset,
+    LogOffset, Serial, ShardImage, SlotId,
+};
+
+use crate::config::Tuning;
+use crate::store::{Handle, Logged, Place, Store};
+
+/// What Kafka says about a partition, taken once the group's offsets are stable.
+#[derive(Clone, Debug, Default)]
+pub struct Survey {
+    pub cluster: String,
+    pub log_start: LogOffset,
+    pub log_end: LogOffset,
+    /// 0 if the broker gives none.
+    pub intake_id: u128,
+    pub intake_start: IntakeOffset,
+    pub intake_end: IntakeOffset,
+    pub ids_start: IdsOffset,
+    pub ids_end: IdsOffset,
+    pub group_offset: Option<IntakeOffset>,
+    pub witness: Option<Witness>,
+    pub accept_data_loss: bool,
+}
+
+/// The frame that was committed together with the group's offset.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct Witness {
+    pub log_id: u64,
+    pub sequence: u64,
+}
+
+/// Why a partition must not be served until an operator has acted.
+#[derive(Clone, Debug, PartialEq, Eq, thiserror::Error)]
+pub enum Halt {
+    #[error("the state log was written by a newer version of kdelay; run that version or later")]
+    Newer,
+    #[error("the state log cannot be read at offset {offset}: {cause}; {ACCEPT}")]
+    Unreadable { offset: LogOffset, cause: DecodeError },
+    #[error(
+        "the state log forks at offset {0}: two owners wrote to it, or a frame is lost; {ACCEPT}"
+    )]
+    Fork(LogOffset),
+    #[error(
+        "the state topic was recreated or truncated, so pending messages may be lost; {ACCEPT}"
+    )]
+    LogLost,
+    #[error(
+        "the intake topic was recreated or truncated, so unread requests may be lost \
+         (pending messages are safe); {ACCEPT}"
+    )]
+    IntakeLost,
+}
+
+const ACCEPT: &str = "to go on with what is left, start once with --accept-data-loss";
+
+impl Survey {
+    /// Whether a replay may go on from this checkpoint. If not, the cache is rebuilt.
+    pub fn admits(&self, image: &ShardImage) -> Result<bool, Halt> {
+        let other_log = self.witness.is_some_and(|it| it.log_id != image.header.log_id);
+        if image.cluster != self.cluster || other_log {
+            return Ok(false);
+        }
+        // Halting here, before any rebuild, keeps the evidence for the next attempt.
+        if image.log_end > self.log_end && !self.accept_data_loss {
+            return Err(Halt::LogLost);
+        }
+        Ok((self.log_start..=self.log_end).contains(&image.log_end))
+    }
+}
+
+/// A shard that is ready for [`Engine::adopt`](crate::Engine::adopt).
+pub struct Restored {
+    pub(crate) store: Store,
+    pub(crate) survey: Survey,
+    /// The log below this offset is missing or unsound, so its messages must be copied forward.
+    pub(crate) rescue_below: LogOffset,
+    /// For the operator.
+    pub warnings: Vec<String>,
+    /// Offsets that the intake's retention removed before they were read.
+    pub requests_lost: u64,
+}
+
+pub struct Replay {
+    store: Store,
+    survey: Survey,
+    from_cache: bool,
+    assembler: Assembler,
+    /// Frames name messages by serial. Built when the first one does so, and dropped at the end.
+    locator: Option<HashTable<Handle>>,
+    hasher: DefaultHashBuilder,
+    /// Damage that was passed over because the loss was accepted.
+    accepted: Option<Halt>,
+}
+
+impl Replay {
+    /// Begins with nothing, at the start of the log.
+    pub fn new(tuning: Tuning, survey: Survey) -> Self {
+        Self {
+            store: Store::new(tuning),
+            survey,
+            from_cache: false,
+            assembler: Assembler::default(),
+            locator: None,
+            hasher: DefaultHashBuilder::default(),
+            accepted: None,
+        }
+    }
+
+    /// Begins at a checkpoint that the survey [admits](Survey::admits).
+    pub fn resume(
+        tuning: Tuning,
+        survey: Survey,
+        image: &ShardImage,
+        mut index: impl FnMut(SlotId) -> Result<Vec<(IndexEntry, bool)>, CacheError>,
+    ) -> Result<Self, CacheError> {
+        let mut store = Store::from_image(tuning, image);
+        for &(slot, window) in &image.slots {
+            store.load_slot(slot, window, &index(slot)?).ok_or_else(|| CacheError::Unusable {
+                file: "checkpoint".into(),
+                cause: DecodeError::Damaged("it does not match the index files"),
+            })?;
+        }
+        store.index_loaded_names();
+        Ok(Self { store, from_cache: true, ..Self::new(tuning, survey) })
+    }
+
+    /// Where to begin reading `T.state`. Read its committed records up to the surveyed end.
+    pub fn start(&self) -> LogOffset {
+        if self.from_cache { self.store.log_end } else { self.survey.log_start }
+    }
+
+    /// After a halt that began from a cache, try again without it: the cache may be to blame.
+    pub fn record(
+        &mut self,
+        offset: LogOffset,
+        key: Option<&[u8]>,
+        value: Option<&[u8]>,
+        now: UnixMillis,
+    ) -> Result<(), Halt> {
+        let decoded = self.assembler.push(offset, key, value).and_then(|whole| {
+            whole.map(|(start, bytes)| Ok((start, bytes.len(), Frame::decode(&bytes)?))).transpose()
+        });
+        let (start, bytes, frame) = match decoded {
+            Ok(Some(decoded)) => decoded,
+            Ok(None) => return Ok(()),
+            Err(DecodeError::Newer) => return Err(Halt::Newer),
+            Err(cause) => return self.damage(Halt::Unreadable { offset, cause }),
+        };
+        let (last, next) = (self.store.header, frame.header);
+        let follows = next.log_id == last.log_id
+            && next.epoch >= last.epoch
+            && next.sequence.checked_sub(1) == Some(last.sequence);
+        if last.sequence > 0 && !follows {
+            self.damage(Halt::Fork(start))?;
+        }
+
+        let copies = frame.filed.iter().filter(|filed| filed.copy).map(|it| it.message.serial);
+        let named = frame.gone.iter().map(|gone| gone.serial).chain(copies);
+        let outdated: Vec<Place> = named.filter_map(|serial| self.unlocate(serial)).collect();
+        let logged = Logged { offsets: start..LogOffset(offset.0 + 1), bytes };
+        let Self { store, locator, hasher, .. } = self;
+        store.apply(frame, logged, &outdated, now, |store, handle| {
+            if let Some(locator) = locator {
+                locate(locator, hasher, store, handle);
+            }
+        });
+        Ok(())
+    }
+
+    /// `None` if the message was filed in a part of the log that has been trimmed.
+    fn unlocate(&mut self, serial: Serial) -> Option<Place> {
+        let Self { store, hasher, .. } = self;
+        let locator = self.locator.get_or_insert_with(|| {
+            let mut locator = HashTable::with_capacity(store.pending() as usize);
+            store.all_pending().for_each(|at| locate(&mut locator, hasher, store, at.handle));
+            locator
+        });
+        let found = locator.find_entry(hasher.hash_one(serial), |&it| store.serial(it) == serial);
+        Some(store.place(found.ok()?.remove().0))
+    }
+
+    fn damage(&mut self, halt: Halt) -> Result<(), Halt> {
+        // With a cache the fault may be the cache's, and no loss need be accepted.
+        if !self.survey.accept_data_loss || self.from_cache {
+            return Err(halt);
+        }
+        self.accepted.get_or_insert(halt);
+        Ok(())
+    }
+
+    /// For the slot files. Call it often, since it holds on to payloads.
+    pub fn take_changes(&mut self) -> Vec<Change> {
+        self.store.take_changes()
+    }
+
+    /// `fresh_log_id` should be random; it is used if the log is empty.
+    pub fn finish(mut self, fresh_log_id: u64) -> Result<Restored, Halt> {
+        if self.log_is_incomplete() {
+            self.damage(Halt::LogLost)?;
+        }
+        let Self { store, survey, accepted, .. } = self;
+        let rescue_below = if accepted.is_some() { survey.log_end } else { survey.log_start };
+        let warnings = accepted.iter().map(|halt| format!("loss accepted: {halt}")).collect();
+        let mut restored = Restored { store, survey, rescue_below, warnings, requests_lost: 0 };
+        if restored.store.header.sequence == 0 {
+            restored.begin_log(fresh_log_id);
+        }
+        restored.check_intake()?;
+        restored.check_ids();
+        restored.store.header.epoch += 1;
+        Ok(restored)
+    }
+
+    fn log_is_incomplete(&self) -> bool {
+        let (header, survey) = (self.store.header, &self.survey);
+        // A torn transaction can commit the group's offset without its frame, which loses nothing.
+        let behind_witness = survey.witness.is_some_and(|witness| {
+            header.sequence + 1 < witness.sequence
+                || (header.sequence > 0 && header.log_id != witness.log_id)
+        });
+        behind_witness || (!self.from_cache && survey.log_start > header.floor)
+    }
+}
+
+fn locate(table: &mut HashTable<Handle>, hasher: &DefaultHashBuilder, store: &Store, new: Handle) {
+    let hash = |&handle: &Handle| hasher.hash_one(store.serial(handle));
+    table.insert_unique(hash(&new), new, hash);
+}
+
+impl Restored {
+    fn begin_log(&mut self, log_id: u64) {
+        let (header, survey) = (&mut self.store.header, &self.survey);
+        let torn_first_frame = survey.witness.is_some_and(|witness| witness.sequence == 1);
+        let group_offset = survey.group_offset.filter(|_| !torn_first_frame);
+        header.log_id = log_id;
+        header.floor = survey.log_start;
+        header.intake_id = survey.intake_id;
+        header.intake_position = group_offset
+            .filter(|&offset| offset <= survey.intake_end)
+            .map_or(survey.intake_start, |offset| offset.max(survey.intake_start));
+        header.ids_cursor = survey.ids_start;
+        self.store.pauses.switched_until = survey.ids_start;
+    }
+
+    fn check_intake(&mut self) -> Result<(), Halt> {
+        let (header, survey) = (&mut self.store.header, &self.survey);
+        let position = header.intake_position;
+        let ids = [header.intake_id, survey.intake_id];
+        let recreated = ids[0] != ids[1] && !ids.contains(&0);
+        if recreated || position > survey.intake_end {
+            if !survey.accept_data_loss {
+                return Err(Halt::IntakeLost);
+            }
+            self.warnings.push(format!("loss accepted: {}", Halt::IntakeLost));
+            // Offsets will repeat, and serials must not.
+            header.serial_base += position.0;
+            header.intake_position =
+                if recreated { survey.intake_start } else { survey.intake_end };
+        } else if position < survey.intake_start {
+            self.requests_lost = survey.intake_start.0 - position.0;
+            header.intake_position = survey.intake_start;
+        } else if header.sequence > 0 && survey.group_offset != Some(position) {
+            let found = survey.group_offset.map_or("gone".into(), |it| format!("at {it}"));
+            self.warnings.push(format!(
+                "the group's offset is {found}: it was reset or has expired; \
+                 going on from offset {position}, which the state log records"
+            ));
+        }
+        header.intake_id = survey.intake_id;
+        Ok(())
+    }
+
+    fn check_ids(&mut self) {
+        let (store, survey) = (&mut self.store, &self.survey);
+        if !(survey.ids_start..=survey.ids_end).contains(&store.header.ids_cursor) {
+            self.warnings.push(
+                "the ids topic was recreated or truncated: cancels, moves and pauses that were \
+                 on their way from other partitions may be lost; send them again"
+                    .into(),
+            );
+            store.header.ids_cursor = survey.ids_start;
+            store.pauses.switched_until = survey.ids_start;
+            store.pauses.anchor = survey.ids_start;
+        }
+    }
+
+    pub fn pending(&self) -> u64 {
+        self.store.pending()
+    }
+}

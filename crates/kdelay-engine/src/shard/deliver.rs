@@ -1,0 +1,244 @@
+//! Decides the fate of the messages at the head of one lane, and writes it into the draft.
+//!
+//! Invariant: nothing is delivered before its due time, nor before an earlier message for the same
+//! target partition.
+
+use std::sync::Arc;
+
+use hashbrown::HashMap;
+use kdelay_protocol::{EventKind, Reason, Stamp, UnixMillis};
+use kdelay_slotlog::{Message, Payload};
+
+use super::draft::{Draft, open};
+use super::intake::{encode, queued_at};
+use super::lane::{Item, Lane};
+use super::outputs::{Assembly, Subject};
+use super::series;
+use crate::batch::Destination;
+use crate::config::millis;
+use crate::store::{Place, Store};
+use crate::targets::{Facts, Target};
+
+/// What a record costs against the batch's limit, besides its payload.
+const RECORD_BYTES: usize = 128;
+/// A target that takes only small record batches needs a round trip for each, while others wait.
+const MOST_ROUND_TRIPS: usize = 8;
+
+enum Fate {
+    Deliver(i32),
+    DeadLetter(Reason, String),
+    /// A missed occurrence that is not wanted.
+    Skip,
+    /// Its partition cannot be written, or does not exist. Other partitions go on.
+    Park,
+    Homeless,
+    /// The whole lane waits.
+    Wait,
+}
+
+pub(super) struct Courier<'a, 'b> {
+    pub partition: i32,
+    pub store: &'a Store,
+    /// Nothing from this due time on may leave yet.
+    pub horizon: UnixMillis,
+    /// Messages that the broker refused when they were sent alone, and what it said.
+    pub rejected: &'a HashMap<Place, String>,
+    pub draft: &'a mut Draft,
+    pub out: &'a mut Assembly<'b>,
+    pub topic: &'a Arc<str>,
+    pub target: &'a Target,
+    pub facts: &'a Facts,
+}
+
+impl Courier<'_, '_> {
+    /// Serves about `share` bytes, and at most `permits` deliveries. Returns how many it made.
+    pub(super) fn serve(&mut self, lane: &mut Lane, share: usize, permits: usize) -> usize {
+        let (mut taken, mut delivered, mut last) = (Vec::new(), 0, None);
+        let max_bytes =
+            if let Facts::Present { max_bytes, .. } = self.facts { *max_bytes } else { None };
+        let share = max_bytes.map_or(share, |it| share.min(it.saturating_mul(MOST_ROUND_TRIPS)));
+        let (now, stop_at) = (self.out.now, self.out.delivery_room.saturating_sub(share));
+        let destination = Destination::Target { topic: Arc::clone(self.topic), max_bytes };
+
+        while delivered < permits
+            && self.out.delivery_room > stop_at
+            && let Some((item, bytes)) = lane.ready()
+            && item.due <= now.wall
+            && item.due < self.horizon
+        {
+            let Some(entry) = self.store.get(item.place) else {
+                lane.pop_staged();
+                continue;
+            };
+            if let Some(name) = entry.message.name {
+                if self.draft.has_changed(name.hash) {
+                    taken.push(item);
+                    lane.pop_staged();
+                    continue;
+                }
+                if self.draft.clearance.wait(&entry.message, now).is_some() {
+                    break;
+                }
+            }
+            let bytes = bytes.clone();
+            let payload = open(&bytes);
+            match self.fate(item, &payload) {
+                Fate::Wait => break,
+                Fate::Park => lane.parked.push(item),
+                Fate::Homeless => lane.homeless.push(item),
+                fate => {
+                    if self.end(fate, entry.message, item.place, &payload, &destination) {
+                        (delivered, last) = (delivered + 1, Some(item.place));
+                    }
+                    taken.push(item);
+                    let room = &mut self.out.delivery_room;
+                    *room = room.saturating_sub(bytes.len() + RECORD_BYTES);
+                }
+            }
+            lane.pop_staged();
+        }
+
+        if !taken.is_empty() {
+            self.draft.taken.push((Arc::clone(self.topic), taken));
+        }
+        if let Some(last) = last {
+            self.draft.last_delivered.push((Arc::clone(self.topic), last));
+            *self.out.sent.entry(Arc::clone(self.topic)).or_default() += delivered;
+        }
+        delivered
+    }
+
+    fn fate(&self, item: Item, payload: &Payload<'_>) -> Fate {
+        let (meta, topic, now) = (&payload.meta, self.topic, self.out.now);
+        if series::is_skipped(meta, now) {
+            return Fate::Skip;
+        }
+        if let Some(limit) = meta.max_late_ms.filter(|&limit| now.past(meta.due) > limit) {
+            let late = now.past(meta.due);
+            let detail = format!("it was {late} ms late, and delay-max-late allows {limit} ms");
+            return Fate::DeadLetter(Reason::TooLate, detail);
+        }
+        if let Some(said) = self.rejected.get(&item.place) {
+            let detail =
+                format!("the broker refused it for {topic}: {said}; check that topic's settings");
+            return Fate::DeadLetter(Reason::TargetRejected, detail);
+        }
+        let after_grace = |meanwhile, reason, cause: &str, remedy: &str| {
+            let grace = self.out.config.target_grace;
+            if !self.target.outlasted(item.due, millis(grace)) {
+                return meanwhile;
+            }
+            let detail =
+                format!("{cause} {topic} throughout the grace period of {grace:?}; {remedy}");
+            Fate::DeadLetter(reason, detail + ", then run kdelay dead resend")
+        };
+        let (writable, compacted) = match self.facts {
+            Facts::Present { writable, compacted, .. } => (writable, *compacted),
+            Facts::Missing => {
+                return after_grace(
+                    Fate::Wait,
+                    Reason::TargetMissing,
+                    "there was no topic",
+                    "create it",
+                );
+            }
+            Facts::Denied => {
+                let (cause, remedy) = ("the broker denied access to", "allow kdelay Write on it");
+                return after_grace(Fate::Wait, Reason::TargetForbidden, cause, remedy);
+            }
+        };
+
+        let key = meta.dialect.delivery_key(payload.request());
+        if compacted && key.is_none() {
+            let detail =
+                format!("{topic} is compacted and takes no record without a key; give it one");
+            return Fate::DeadLetter(Reason::TargetRejected, detail);
+        }
+        let count = writable.len();
+        let by_key =
+            || key.filter(|_| count > 0).map(|it| meta.dialect.partition_for(it, count as u32));
+        let Some(partition) = meta.partition.or_else(|| by_key().map(u32::cast_signed)) else {
+            // Like the Java client: one partition for a whole batch, and another for the next.
+            let mut turns = (0..count).map(|nth| (self.out.turn + nth) % count);
+            return turns
+                .find(|&it| writable[it])
+                .map_or(Fate::Park, |it| Fate::Deliver(it as i32));
+        };
+        match writable.get(partition as usize) {
+            Some(true) => Fate::Deliver(partition),
+            Some(false) => Fate::Park,
+            None => {
+                let cause = format!("there was no partition {partition} in");
+                after_grace(Fate::Homeless, Reason::TargetMissing, &cause, "add partitions to it")
+            }
+        }
+    }
+
+    /// Ends the message, or the occurrence, in the draft. Returns whether it is delivered.
+    fn end(
+        &mut self,
+        mut fate: Fate,
+        message: Message,
+        place: Place,
+        payload: &Payload<'_>,
+        destination: &Destination,
+    ) -> bool {
+        let (meta, now) = (&payload.meta, self.out.now);
+        let about = Subject::of(self.out.config, self.partition, meta, self.topic);
+        if let Fate::Deliver(partition) = fate
+            && let Err(detail) = self.deliver(payload, &about, destination, partition)
+        {
+            fate = Fate::DeadLetter(Reason::TargetRejected, detail);
+        }
+        if let Fate::DeadLetter(reason, detail) = &fate {
+            self.out.dead_letter(payload, &about, *reason, detail);
+        }
+        let delivered = matches!(fate, Fate::Deliver(_));
+
+        self.draft.remove(place, message.serial, message.due);
+        // An occurrence without a name belongs to a series that has been replaced.
+        let Some(name) = message.name else { return delivered };
+        if let Some(next) = series::next(meta, !matches!(fate, Fate::Skip), now) {
+            let message = queued_at(message, next.due, now.wall, now);
+            self.draft.file(message, self.topic, encode(&next, payload.request()));
+        } else {
+            let outcome = if delivered { EventKind::Delivered } else { EventKind::DeadLettered };
+            self.draft.outcomes.push((name.hash, outcome));
+        }
+        delivered
+    }
+
+    fn deliver(
+        &mut self,
+        payload: &Payload<'_>,
+        about: &Subject<'_>,
+        destination: &Destination,
+        partition: i32,
+    ) -> Result<(), String> {
+        let (meta, request, target) = (&payload.meta, payload.request(), &**self.topic);
+        let limit = match self.facts {
+            Facts::Present { max_bytes: Some(limit), sizes_are_exact: true, .. } => *limit,
+            _ => usize::MAX,
+        };
+        let stamp = Stamp {
+            source: about.source,
+            due: meta.due,
+            target,
+            id: meta.id,
+            attempt: meta.attempt,
+        };
+        let body = (meta.dialect.delivery_key(request), request.value);
+        let pushed = self.out.batch.push(destination, Some(partition), body, limit, |headers| {
+            meta.dialect.delivery_headers(request, &stamp, |name, value| headers.add(name, value));
+        });
+        let index = pushed.map_err(|bytes| {
+            format!(
+                "the delivery is {bytes} bytes, and {target} takes {limit} at most; \
+                 raise its max.message.bytes, then run kdelay dead resend"
+            )
+        })?;
+        self.out.batch.tally.expected_at.push(meta.due.max(meta.timestamp));
+        self.out.report(EventKind::Delivered, about, Some(index));
+        Ok(())
+    }
+}

@@ -1,0 +1,362 @@
+//! A shard: everything that is pending for one intake partition, and what it must do next.
+//!
+//! Invariant: after any input the shard is stepped before it is asked for a draft.
+
+mod deliver;
+mod draft;
+mod due;
+mod gate;
+mod inbox;
+mod inquiries;
+mod intake;
+mod lane;
+mod outputs;
+mod relay;
+mod seal;
+mod series;
+mod step;
+mod upkeep;
+
+use std::collections::{BTreeMap, VecDeque};
+use std::ops::Range;
+use std::sync::Arc;
+
+use bytes::Bytes;
+use hashbrown::HashMap;
+use kdelay_protocol::{Record, Source, UnixMillis};
+use kdelay_slotlog::{IdsOffset, IntakeOffset, LogOffset, Notice};
+
+use self::draft::Draft;
+use self::due::{Lanes, Timers};
+use self::gate::Gate;
+use self::inbox::Inbox;
+use self::inquiries::{Inquiries, Page};
+use self::lane::Item;
+pub(crate) use self::outputs::{Assembly, source_of};
+use self::relay::Relay;
+use self::upkeep::Upkeep;
+use crate::clock::{Now, Steady};
+use crate::command::{Command, DiskOp, ShardId};
+use crate::config::Config;
+use crate::replay::Restored;
+use crate::status::{ShardStatus, TargetStatus};
+use crate::store::{Place, Store};
+
+/// How long a new shard holds its deliveries to hear of pauses that it missed.
+const HEAR_PAUSES_MS: u64 = 2_000;
+
+/// The state of the data directory's disk.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub enum DiskState {
+    #[default]
+    Fine,
+    /// Too little is free: intake pauses.
+    Low,
+    /// Writes fail: upkeep stops as well, since it writes before it frees.
+    Failing,
+}
+
+/// What a shard needs of its engine.
+pub(crate) struct Context<'a> {
+    pub config: &'a Config,
+    pub now: Now,
+    pub commands: &'a mut Vec<Command>,
+}
+
+/// What an outstanding read is for.
+enum Purpose {
+    Stage(Vec<(Arc<str>, Vec<Item>)>),
+    Amend(Vec<Place>),
+    Move(Vec<Place>),
+    Page(Page),
+}
+
+pub(crate) struct Shard {
+    pub id: ShardId,
+    cluster: String,
+    store: Store,
+    inbox: Inbox,
+    relay: Relay,
+    gate: Gate,
+    timers: Timers,
+    lanes: Lanes,
+    upkeep: Upkeep,
+    inquiries: Inquiries,
+    /// While a batch is being made or is in flight.
+    draft: Option<Draft>,
+    reads: VecDeque<Purpose>,
+    /// Payloads for the named requests that the next draft begins with.
+    loaded: HashMap<Place, Bytes>,
+    awaits_payloads: bool,
+    /// Messages that the broker refused when they were sent alone, and what it said.
+    rejected: HashMap<Place, String>,
+    /// Up to where `T.ids` must be heard before the first delivery, and by when.
+    hear_first: (IdsOffset, Steady),
+
+    pub disk: DiskState,
+    /// Its share of the cap on pending messages.
+    pub most_pending: u64,
+    /// When it next needs a step, and a draft.
+    pub wake: Steady,
+    draft_at: Steady,
+    /// Some lane that is due could not move at `tried_at`; it is tried again at `retry_at`.
+    stalled: bool,
+    tried_at: UnixMillis,
+    retry_at: Steady,
+    /// From when it wants a sample, and for how long a catch-up.
+    pub sample_at: Steady,
+    pub wants_catch_up_ms: Option<u64>,
+    held_ms: u64,
+
+    /// When its latest frame committed; `None` until it has announced itself as the owner.
+    framed_at: Option<Steady>,
+    restate_from: Steady,
+    trimmed: LogOffset,
+    /// The slot files have changed since the last checkpoint began.
+    unsaved: bool,
+    /// `NEVER` while one is under way.
+    checkpoint_from: Steady,
+}
+
+impl Shard {
+    pub(crate) fn new(id: ShardId, restored: Restored, now: Now) -> Self {
+        let Restored { store, survey, rescue_below, .. } = restored;
+        Self {
+            id,
+            cluster: survey.cluster,
+            inbox: Inbox::new(store.header.intake_position),
+            relay: Relay::new(store.header.ids_cursor, store.pauses.clone()),
+            gate: Gate::default(),
+            timers: Timers::new(now),
+            lanes: Lanes::new(),
+            upkeep: Upkeep::new(rescue_below),
+            inquiries: Inquiries::default(),
+            draft: None,
+            reads: VecDeque::new(),
+            loaded: HashMap::new(),
+            awaits_payloads: false,
+            rejected: HashMap::new(),
+            hear_first: (survey.ids_end, now.steady + HEAR_PAUSES_MS),
+            disk: DiskState::Fine,
+            most_pending: u64::MAX,
+            wake: now.steady,
+            draft_at: Steady::NEVER,
+            stalled: false,
+            tried_at: UnixMillis(0),
+            retry_at: now.steady,
+            sample_at: Steady::NEVER,
+            wants_catch_up_ms: None,
+            held_ms: 0,
+            framed_at: None,
+            restate_from: now.steady,
+            trimmed: survey.log_start,
+            unsaved: false,
+            checkpoint_from: now.steady,
+            store,
+        }
+    }
+
+    /// Something has happened that may let it move.
+    pub(crate) fn rouse(&mut self) {
+        (self.wake, self.retry_at) = Default::default();
+    }
+
+    /// The same, for what concerns only lanes that could not move.
+    pub(crate) fn retry(&mut self) {
+        self.retry_at = Steady::default();
+    }
+
+    pub(crate) fn draft_at(&self) -> Steady {
+        if self.stalled { self.draft_at.min(self.retry_at) } else { self.draft_at }
+    }
+
+    pub(crate) fn lanes(&self) -> usize {
+        self.lanes.len()
+    }
+
+    pub(crate) fn inbox_bytes(&self) -> usize {
+        self.inbox.bytes
+    }
+
+    pub(crate) fn log_end(&self) -> LogOffset {
+        self.store.log_end
+    }
+
+    fn has_names(&self) -> bool {
+        self.store.has_names() || self.inbox.queue.iter().any(|queued| queued.named.is_some())
+    }
+
+    fn awaits_pauses(&self, now: Now) -> bool {
+        self.relay.next < self.hear_first.0 && now.steady < self.hear_first.1
+    }
+
+    /// The next intake offset to read, unless there is no point in reading.
+    pub(crate) fn intake_wanted(&self) -> Option<IntakeOffset> {
+        (self.inbox.peeking_from.is_none() || self.has_names()).then_some(self.inbox.next)
+    }
+
+    pub(crate) fn accept(
+        &mut self,
+        config: &Config,
+        source: Source<'_>,
+        record: Record<'_>,
+        now: Now,
+    ) {
+        if source.offset >= self.inbox.next.0 {
+            self.pause_intake_if_full();
+            self.inbox.accept(config, source, record, now);
+            self.rouse();
+        }
+    }
+
+    pub(crate) fn advance_intake(&mut self, config: &Config, position: IntakeOffset, now: Now) {
+        if position > self.inbox.next {
+            self.inbox.advance(config, position, now);
+            self.rouse();
+        }
+    }
+
+    fn pause_intake_if_full(&mut self) {
+        let at_cap = self.store.pending() + self.inbox.messages >= self.most_pending;
+        if at_cap || self.disk != DiskState::Fine {
+            self.inbox.peeking_from.get_or_insert(self.inbox.next);
+        }
+    }
+
+    fn resume_intake_if_room(&mut self) {
+        let pending = self.store.pending() + self.inbox.messages;
+        // Not at once: every resumption has to peek at the whole backlog again.
+        let has_room = pending < self.most_pending - self.most_pending / 10;
+        if self.inbox.peeking_from.is_some() && has_room && self.disk == DiskState::Fine {
+            self.inbox.stop_peeking();
+            self.relay = Relay::new(self.store.header.ids_cursor, self.relay.pauses.clone());
+            self.gate.forget_reading();
+        }
+    }
+
+    pub(crate) fn ids_wanted(&self) -> Option<IdsOffset> {
+        self.relay.wanted()
+    }
+
+    /// `covered` holds no record of `T.ids` but `notice`, which lies at its last offset.
+    pub(crate) fn hear(&mut self, covered: &Range<IdsOffset>, notice: Option<&Arc<Notice>>) {
+        if self.relay.wanted().is_some_and(|next| covered.contains(&next)) {
+            if let Some(notice) = notice {
+                self.relay.hear(IdsOffset(covered.end.0 - 1), notice, self.id.partition);
+            }
+            self.relay.next = covered.end;
+            self.rouse();
+        }
+    }
+
+    pub(crate) fn begin_sample(&mut self, now: Now) -> ShardId {
+        self.gate.begin_sample(self.relay.next, now);
+        self.sample_at = Steady::NEVER;
+        self.id
+    }
+
+    pub(crate) fn sampled(&mut self, end: Option<IntakeOffset>) {
+        self.gate.sampled(end);
+        self.rouse();
+    }
+
+    pub(crate) fn begin_catch_up(&mut self, now: Now) -> ShardId {
+        self.gate.begin_catch_up(now);
+        self.wants_catch_up_ms = None;
+        self.id
+    }
+
+    pub(crate) fn caught_up(&mut self, end: Option<IdsOffset>) {
+        self.gate.caught_up(end);
+        self.rouse();
+    }
+
+    /// Someone else has trimmed the log. Returns whether that took copies of pending messages.
+    pub(crate) fn log_starts_at(&mut self, start: LogOffset) -> bool {
+        let harmed = start > self.store.header.floor.max(self.upkeep.rescue_below);
+        self.upkeep.rescue_below = self.upkeep.rescue_below.max(start);
+        harmed
+    }
+
+    fn read(&mut self, places: Vec<Place>, purpose: Purpose, cx: &mut Context<'_>) {
+        let extents = places.into_iter().map(|place| self.store.extent(place)).collect();
+        cx.commands.push(Command::Disk(self.id, DiskOp::Read(extents)));
+        self.reads.push_back(purpose);
+    }
+
+    pub(crate) fn payloads_read(&mut self, payloads: Vec<Bytes>, cx: &mut Context<'_>) {
+        match self.reads.pop_front().expect("a read was asked for") {
+            Purpose::Stage(lanes) => {
+                let mut payloads = payloads.into_iter();
+                for (topic, items) in lanes {
+                    match self.lanes.get_mut(&topic) {
+                        Some(lane) => lane.loaded(&items, &mut payloads),
+                        None => payloads.by_ref().take(items.len()).for_each(drop),
+                    }
+                }
+            }
+            Purpose::Amend(places) => {
+                self.loaded = places.into_iter().zip(payloads).collect();
+                self.awaits_payloads = false;
+            }
+            Purpose::Move(places) => self.upkeep.loaded(places.into_iter().zip(payloads).collect()),
+            Purpose::Page(page) => self.page_read(page, payloads, cx),
+        }
+        self.rouse();
+    }
+
+    fn send_changes(&mut self, cx: &mut Context<'_>) {
+        let changes = self.store.take_changes();
+        if !changes.is_empty() {
+            self.unsaved = true;
+            cx.commands.push(Command::Disk(self.id, DiskOp::Apply(changes)));
+        }
+    }
+
+    /// Does nothing until a frame has committed: what a restore decided is not durable before.
+    pub(crate) fn checkpoint(&mut self, commands: &mut Vec<Command>) {
+        if self.unsaved && self.framed_at.is_some() {
+            (self.unsaved, self.checkpoint_from) = (false, Steady::NEVER);
+            let image = Box::new(self.store.image(&self.cluster));
+            commands.push(Command::Disk(self.id, DiskOp::Checkpoint(image)));
+        }
+    }
+
+    pub(crate) fn checkpointed(&mut self, succeeded: bool, now: Now) {
+        self.unsaved |= !succeeded;
+        self.checkpoint_from = now.steady + self.store.tuning.checkpoint_ms;
+        self.wake = self.wake.min(self.checkpoint_from);
+    }
+
+    pub(crate) fn status(&self) -> ShardStatus {
+        let cause = match self.disk {
+            DiskState::Fine => "the cap on pending messages is reached",
+            DiskState::Low => "the data directory's disk is nearly full",
+            DiskState::Failing => "the data directory cannot be written",
+        };
+        ShardStatus {
+            partition: self.id.partition,
+            pending: self.store.pending(),
+            pending_bytes: self.store.live_bytes(),
+            intake_position: self.store.header.intake_position,
+            intake_paused: self.inbox.peeking_from.map(|_| cause),
+            held_ms: self.held_ms,
+        }
+    }
+
+    pub(crate) fn add_target_status(&self, all: &mut BTreeMap<Arc<str>, TargetStatus>, now: Now) {
+        for (topic, pending) in self.store.targets.iter() {
+            all.entry(Arc::clone(topic)).or_default().pending += pending;
+        }
+        for topic in &self.relay.pauses.targets {
+            all.entry(topic.as_str().into()).or_default().paused = true;
+        }
+        let queued = self.lanes.iter().map(|(topic, lane)| (topic, lane.oldest()));
+        let taken = self.draft.iter().flat_map(|draft| &draft.taken);
+        for (topic, oldest) in queued.chain(taken.map(|(topic, it)| (topic, it.first().copied()))) {
+            if let Some((status, oldest)) = all.get_mut(topic).zip(oldest) {
+                status.overdue_ms = status.overdue_ms.max(now.past(oldest.due));
+            }
+        }
+    }
+}

@@ -1,0 +1,101 @@
+//! Writes a shard's dead letters and events into the batch, and keeps the batch within its limits.
+
+use std::collections::BTreeMap;
+use std::sync::Arc;
+
+use kdelay_protocol::{Event, EventKind, Reason, Record, Source, UnixMillis, dead_letter_headers};
+use kdelay_slotlog::{Meta, Payload};
+
+use super::inbox::request_bytes;
+use crate::batch::{Batch, Destination};
+use crate::clock::Now;
+use crate::config::Config;
+
+/// A batch while the shards fill it.
+pub(crate) struct Assembly<'a> {
+    pub config: &'a Config,
+    pub now: Now,
+    pub batch: Batch,
+    /// The group of suspects that it tries, if it is a trial.
+    pub trial: Option<u64>,
+    /// Differs from batch to batch, so that turns can be taken.
+    pub turn: usize,
+    /// Bytes that may still come in, and go out.
+    pub intake_room: usize,
+    pub delivery_room: usize,
+    /// How many deliveries it has for each target.
+    pub sent: BTreeMap<Arc<str>, usize>,
+}
+
+/// The message that an event is about.
+pub(super) struct Subject<'a> {
+    pub source: Source<'a>,
+    pub id: Option<&'a [u8]>,
+    pub target: Option<&'a str>,
+    pub due: Option<UnixMillis>,
+}
+
+impl<'a> Subject<'a> {
+    pub(super) fn of(config: &'a Config, partition: i32, meta: &Meta<'a>, target: &'a str) -> Self {
+        let source = source_of(config, partition, meta);
+        Self { source, id: meta.id, target: Some(target), due: Some(meta.due) }
+    }
+}
+
+pub(crate) fn source_of<'a>(config: &'a Config, partition: i32, meta: &Meta<'_>) -> Source<'a> {
+    Source {
+        topic: &config.intake,
+        partition,
+        offset: meta.offset.0,
+        timestamp: meta.timestamp,
+        occurrence: meta.recurrence.as_ref().map(|recurrence| recurrence.occurrence),
+    }
+}
+
+impl Assembly<'_> {
+    /// `delivery` is the index of the record whose partition and offset the event gets.
+    pub(super) fn report(
+        &mut self,
+        event: EventKind,
+        about: &Subject<'_>,
+        delivery: Option<usize>,
+    ) {
+        if !self.config.events.cover(about.id.is_some()) {
+            return;
+        }
+        let event = Event {
+            event,
+            at: self.now.wall,
+            due: about.due,
+            id: about.id.map(|id| String::from_utf8_lossy(id).into_owned()),
+            target: about.target.map(str::to_owned),
+            source: about.source.to_string(),
+            partition: None,
+            offset: None,
+        };
+        self.batch.report(event, delivery);
+    }
+
+    pub(super) fn dead_letter(
+        &mut self,
+        payload: &Payload<'_>,
+        about: &Subject<'_>,
+        mut reason: Reason,
+        detail: &str,
+    ) {
+        let (mut request, mut detail) = (payload.request(), detail.to_owned());
+        // It fitted when it was taken in; the dead-letter topic's limit has been lowered since.
+        if request_bytes(request) > self.config.max_request_bytes {
+            detail = format!("{reason}: {detail}; too large to copy here, see {}", about.source);
+            (request, reason) = (Record::default(), Reason::InvalidRequest);
+        }
+        let body = (request.key, request.value);
+        let pushed = self.batch.push(&Destination::Dead, None, body, usize::MAX, |headers| {
+            let add = |name: &[u8], value: Option<&[u8]>| headers.add(name, value);
+            dead_letter_headers(request, about.source, about.due, reason, &detail, add);
+        });
+        pushed.expect("it was given no limit");
+        *self.batch.tally.dead_letters.entry(reason).or_default() += 1;
+        self.report(EventKind::DeadLettered, about, None);
+    }
+}

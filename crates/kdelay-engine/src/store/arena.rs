@@ -1,0 +1,194 @@
+//! The memory that pending messages take: 32 bytes each, and 24 more for a name.
+//!
+//! Invariant: a [`Place`] names one filing of one message for ever. Once that is gone, it finds
+//! nothing, even if its memory is used again.
+
+use kdelay_protocol::UnixMillis;
+use kdelay_slotlog::{Extent, IndexEntry, Message, Name, PAYLOAD_OVERHEAD, Serial, SlotId, Traits};
+
+const CHUNK_BITS: u32 = 10;
+pub(crate) const CHUNK_LEN: u32 = 1 << CHUNK_BITS;
+const GONE: UnixMillis = UnixMillis(u64::MAX);
+const UNNAMED: u16 = u16::MAX;
+
+/// A chunk and an index in it. Valid only while its message is pending.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
+pub(crate) struct Handle(u32);
+
+impl Handle {
+    fn chunk(self) -> usize {
+        (self.0 >> CHUNK_BITS) as usize
+    }
+
+    fn index(self) -> usize {
+        (self.0 % CHUNK_LEN) as usize
+    }
+}
+
+/// A handle that may be kept: a slot id comes round again only after four billion others.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
+pub(crate) struct Place {
+    pub slot: SlotId,
+    pub handle: Handle,
+}
+
+#[derive(Clone, Copy, Debug)]
+pub(crate) struct ChunkId(u32);
+
+struct Entry {
+    serial: Serial,
+    /// In the slot's payload file. The next entry's gives the length.
+    position: u32,
+    target: u32,
+    era: u32,
+    name: u16,
+    traits: Traits,
+}
+
+/// Consecutive messages of one log slot.
+pub(crate) struct Chunk {
+    id: ChunkId,
+    slot: SlotId,
+    first_ordinal: u32,
+    end_position: u32,
+    /// Apart from the entries, so that a scan by due time reads a quarter of the memory.
+    dues: Vec<UnixMillis>,
+    entries: Vec<Entry>,
+    names: Vec<Name>,
+    /// Bounds on the due times that it ever held.
+    pub earliest: UnixMillis,
+    pub latest: UnixMillis,
+}
+
+impl Chunk {
+    /// Its pending messages from index `from` on.
+    pub(crate) fn pending(&self, from: usize) -> impl Iterator<Item = (UnixMillis, Place)> {
+        let first = (self.id.0 << CHUNK_BITS) + from as u32;
+        let all = self.dues[from..].iter().zip(first..);
+        all.filter(|(due, _)| **due != GONE)
+            .map(|(due, handle)| (*due, Place { slot: self.slot, handle: Handle(handle) }))
+    }
+}
+
+#[derive(Default)]
+pub(crate) struct Arena {
+    chunks: Vec<Option<Chunk>>,
+    free: Vec<ChunkId>,
+}
+
+impl Arena {
+    pub(crate) fn allocate(&mut self, slot: SlotId, first_ordinal: u32, position: u32) -> ChunkId {
+        let id = self.free.pop().unwrap_or_else(|| {
+            assert!(self.chunks.len() < 1 << (32 - CHUNK_BITS), "a shard is out of handles");
+            self.chunks.push(None);
+            ChunkId(self.chunks.len() as u32 - 1)
+        });
+        // A slot that has filled one chunk will likely fill the next; a first one may stay tiny.
+        let capacity = if first_ordinal == 0 { 0 } else { CHUNK_LEN as usize };
+        self.chunks[id.0 as usize] = Some(Chunk {
+            id,
+            slot,
+            first_ordinal,
+            end_position: position,
+            dues: Vec::with_capacity(capacity),
+            entries: Vec::with_capacity(capacity),
+            names: Vec::new(),
+            earliest: GONE,
+            latest: UnixMillis(0),
+        });
+        id
+    }
+
+    pub(crate) fn release(&mut self, id: ChunkId) {
+        self.chunks[id.0 as usize] = None;
+        self.free.push(id);
+    }
+
+    pub(crate) fn chunk(&self, id: ChunkId) -> &Chunk {
+        self.chunks[id.0 as usize].as_ref().expect("a slot's chunks exist")
+    }
+
+    fn chunk_of(&self, handle: Handle) -> &Chunk {
+        self.chunk(ChunkId(handle.chunk() as u32))
+    }
+
+    fn chunk_mut(&mut self, index: usize) -> &mut Chunk {
+        self.chunks[index].as_mut().expect("a slot's chunks exist")
+    }
+
+    pub(crate) fn push(&mut self, id: ChunkId, entry: &IndexEntry, pending: bool) -> Handle {
+        let IndexEntry { message, era, payload_bytes } = *entry;
+        let chunk = self.chunk_mut(id.0 as usize);
+        let handle = Handle((id.0 << CHUNK_BITS) + chunk.entries.len() as u32);
+        let name = message.name.filter(|_| pending).map_or(UNNAMED, |name| {
+            chunk.names.push(name);
+            chunk.names.len() as u16 - 1
+        });
+        let Message { serial, due, target, traits, .. } = message;
+        let position = chunk.end_position;
+        chunk.entries.push(Entry { serial, position, target, era, name, traits });
+        chunk.dues.push(if pending { due } else { GONE });
+        chunk.end_position += payload_bytes + PAYLOAD_OVERHEAD;
+        (chunk.earliest, chunk.latest) = (chunk.earliest.min(due), chunk.latest.max(due));
+        handle
+    }
+
+    /// Marks it gone, and returns its place among its slot's messages.
+    pub(crate) fn remove(&mut self, handle: Handle) -> u32 {
+        let chunk = self.chunk_mut(handle.chunk());
+        chunk.dues[handle.index()] = GONE;
+        chunk.first_ordinal + handle.index() as u32
+    }
+
+    pub(crate) fn holds(&self, place: Place) -> bool {
+        let chunk = self.chunks[place.handle.chunk()].as_ref();
+        chunk.is_some_and(|it| {
+            it.slot == place.slot
+                && it.dues.get(place.handle.index()).is_some_and(|&due| due != GONE)
+        })
+    }
+
+    pub(crate) fn place(&self, handle: Handle) -> Place {
+        Place { slot: self.chunk_of(handle).slot, handle }
+    }
+
+    pub(crate) fn serial(&self, handle: Handle) -> Serial {
+        self.chunk_of(handle).entries[handle.index()].serial
+    }
+
+    pub(crate) fn name(&self, handle: Handle) -> Option<&Name> {
+        let chunk = self.chunk_of(handle);
+        chunk.names.get(usize::from(chunk.entries[handle.index()].name))
+    }
+
+    #[inline]
+    pub(crate) fn entry(&self, handle: Handle) -> IndexEntry {
+        let (chunk, index) = (self.chunk_of(handle), handle.index());
+        let Entry { serial, position, target, era, name, traits } = chunk.entries[index];
+        let end = chunk.entries.get(index + 1).map_or(chunk.end_position, |next| next.position);
+        let name = chunk.names.get(usize::from(name)).copied();
+        IndexEntry {
+            message: Message { serial, due: chunk.dues[index], target, traits, name },
+            era,
+            payload_bytes: end - position - PAYLOAD_OVERHEAD,
+        }
+    }
+
+    pub(crate) fn extent(&self, handle: Handle) -> Extent {
+        let chunk = self.chunk_of(handle);
+        let Entry { serial, position, .. } = chunk.entries[handle.index()];
+        let payload_bytes = self.entry(handle).payload_bytes;
+        Extent { slot: chunk.slot, position, payload_bytes, serial }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_pending_message_takes_32_bytes_and_its_name_24() {
+        assert_eq!(size_of::<Entry>() + size_of::<UnixMillis>(), 32);
+        assert_eq!(size_of::<Name>(), 24);
+    }
+}

@@ -1,0 +1,96 @@
+//! Decides how far the state log may be trimmed.
+//!
+//! Invariant: every pending message has a committed copy at or above the floor.
+
+use std::collections::VecDeque;
+
+use kdelay_slotlog::{Era, LogOffset};
+
+/// Eras grow with the log, so that there are about this many at most.
+const MOST_ERAS: u64 = 256;
+
+/// The log from its floor up, and how many of each era's bytes are still pending.
+#[derive(Default)]
+pub(crate) struct Eras {
+    eras: VecDeque<(Era, u64)>,
+    log_bytes: u64,
+    newest_is_closed: bool,
+}
+
+impl Eras {
+    pub(crate) fn from_checkpoint(eras: &[Era]) -> Self {
+        let log_bytes = eras.iter().map(|era| era.bytes).sum();
+        let eras = eras.iter().map(|&era| (era, 0)).collect();
+        Self { eras, log_bytes, newest_is_closed: false }
+    }
+
+    pub(crate) fn to_checkpoint(&self) -> Vec<Era> {
+        self.eras.iter().map(|&(era, _)| era).collect()
+    }
+
+    /// Counts a frame, and returns the era that it falls in.
+    pub(crate) fn append(&mut self, start: LogOffset, bytes: u64, least_bytes: u64) -> u32 {
+        let full = least_bytes.max(self.log_bytes / MOST_ERAS);
+        self.log_bytes += bytes;
+        let closed = std::mem::take(&mut self.newest_is_closed);
+        match self.eras.back_mut() {
+            Some((era, _)) if era.bytes < full && !closed => {
+                era.bytes += bytes;
+                era.id
+            }
+            newest => {
+                let id = newest.map_or(0, |(era, _)| era.id.wrapping_add(1));
+                self.eras.push_back((Era { id, start, bytes }, 0));
+                id
+            }
+        }
+    }
+
+    /// How many eras lie before this one.
+    pub(crate) fn rank(&self, id: u32) -> usize {
+        self.eras.front().map_or(0, |(oldest, _)| id.wrapping_sub(oldest.id) as usize)
+    }
+
+    pub(crate) fn live_bytes_mut(&mut self, id: u32) -> Option<&mut u64> {
+        let rank = self.rank(id);
+        self.eras.get_mut(rank).map(|(_, live)| live)
+    }
+
+    /// Lets go of the oldest eras while nothing in them is pending. The newest holds the header.
+    pub(crate) fn release(&mut self) {
+        while let Some(&(oldest, 0)) = self.eras.front().filter(|_| self.eras.len() > 1) {
+            self.log_bytes -= oldest.bytes;
+            self.eras.pop_front();
+        }
+    }
+
+    pub(crate) fn floor(&self) -> LogOffset {
+        self.eras.front().map_or(LogOffset(0), |(era, _)| era.start)
+    }
+
+    pub(crate) fn log_bytes(&self) -> u64 {
+        self.log_bytes
+    }
+
+    /// Makes the next frame begin an era.
+    pub(crate) fn close_newest(&mut self) {
+        self.newest_is_closed = true;
+    }
+
+    /// Where the oldest eras that hold about `live_bytes` end. Never takes in the newest.
+    pub(crate) fn cut(&self, live_bytes: u64) -> Option<LogOffset> {
+        let mut taken = 0;
+        let older = self.eras.iter().zip(self.eras.iter().skip(1));
+        let within = older.take_while(|((_, live), _)| {
+            let wanted = taken <= live_bytes;
+            taken += live;
+            wanted
+        });
+        within.last().map(|(_, (next, _))| next.start)
+    }
+
+    /// How many eras begin below `offset`.
+    pub(crate) fn count_below(&self, offset: LogOffset) -> usize {
+        self.eras.partition_point(|(era, _)| era.start < offset)
+    }
+}

@@ -1,0 +1,340 @@
+//! A shard's committed state: the pending messages, filed by due time into log slots.
+//!
+//! Invariant: it is the replay of the shard's committed frames. The live path and recovery both
+//! change it through [`Store::apply`], and every change is queued for the slot files.
+
+mod arena;
+mod eras;
+mod names;
+mod slot;
+mod target_table;
+
+use std::collections::BTreeMap;
+use std::ops::Range;
+
+use bytes::Bytes;
+use kdelay_protocol::UnixMillis;
+use kdelay_slotlog::{
+    Change, Extent, Frame, FrameHeader, IndexEntry, LogOffset, Message, NameHash, PAYLOAD_OVERHEAD,
+    Pauses, Serial, ShardImage, SlotId, Window,
+};
+
+use self::arena::Arena;
+pub(crate) use self::arena::{CHUNK_LEN, Chunk, Handle, Place};
+use self::eras::Eras;
+use self::names::NameIndex;
+pub(crate) use self::slot::{LONG_AGO, NO_DUE, Slot, is_long_ago};
+use self::target_table::TargetTable;
+use crate::config::Tuning;
+
+/// At least what a frame spends on a message besides its payload.
+const MESSAGE_LOG_OVERHEAD: u64 = 56;
+/// About what Kafka spends on a record batch and a transaction marker.
+const FRAME_LOG_OVERHEAD: u64 = 150;
+
+/// Where a committed frame lies in `T.state`.
+pub(crate) struct Logged {
+    pub offsets: Range<LogOffset>,
+    pub bytes: usize,
+}
+
+pub(crate) struct Store {
+    pub tuning: Tuning,
+    pub header: FrameHeader,
+    pub pauses: Pauses,
+    /// Just past the latest frame.
+    pub log_end: LogOffset,
+    pub eras: Eras,
+    pub targets: TargetTable,
+    arena: Arena,
+    names: NameIndex,
+    slots: BTreeMap<SlotId, Slot>,
+    /// The slot that takes new messages, for each window.
+    open: hashbrown::HashMap<Window, SlotId>,
+    next_slot: u32,
+    pending: u64,
+    payload_bytes: u64,
+    /// No message that is due before this is still unarmed.
+    earliest_unarmed: UnixMillis,
+    changes: Vec<Change>,
+}
+
+impl Store {
+    pub(crate) fn new(tuning: Tuning) -> Self {
+        Self {
+            tuning,
+            header: FrameHeader::default(),
+            pauses: Pauses::default(),
+            log_end: LogOffset(0),
+            eras: Eras::default(),
+            targets: TargetTable::default(),
+            arena: Arena::default(),
+            names: NameIndex::new(),
+            slots: BTreeMap::new(),
+            open: hashbrown::HashMap::new(),
+            next_slot: 0,
+            pending: 0,
+            payload_bytes: 0,
+            earliest_unarmed: NO_DUE,
+            changes: Vec::new(),
+        }
+    }
+
+    /// The state of a checkpoint, still without its messages: see [`Self::load_slot`].
+    pub(crate) fn from_image(tuning: Tuning, image: &ShardImage) -> Self {
+        Self {
+            header: image.header,
+            pauses: image.pauses.clone(),
+            log_end: image.log_end,
+            eras: Eras::from_checkpoint(&image.eras),
+            targets: TargetTable::from_checkpoint(&image.targets),
+            ..Self::new(tuning)
+        }
+    }
+
+    /// `None` if an entry names an era or a target that the checkpoint lacks.
+    pub(crate) fn load_slot(
+        &mut self,
+        id: SlotId,
+        window: Window,
+        entries: &[(IndexEntry, bool)],
+    ) -> Option<()> {
+        self.slots.insert(id, Slot::new(window));
+        self.open.insert(window, id);
+        self.next_slot = id.0.wrapping_add(1);
+        entries.iter().try_for_each(|(entry, pending)| self.push(id, entry, *pending).map(drop))
+    }
+
+    /// Indexes the names of loaded slots, in one pass so that no table has to grow.
+    pub(crate) fn index_loaded_names(&mut self) {
+        let named = || {
+            let chunks = self.slots.values().flat_map(|slot| &slot.chunks);
+            let places = chunks.flat_map(|&id| self.arena.chunk(id).pending(0));
+            places.filter_map(|(_, at)| Some((self.arena.name(at.handle)?.hash, at.handle)))
+        };
+        self.names.reserve(&self.arena, named().count());
+        named().for_each(|(hash, handle)| self.names.insert(&self.arena, hash, handle));
+    }
+
+    pub(crate) fn image(&self, cluster: &str) -> ShardImage {
+        ShardImage {
+            cluster: cluster.to_owned(),
+            header: self.header,
+            pauses: self.pauses.clone(),
+            log_end: self.log_end,
+            eras: self.eras.to_checkpoint(),
+            targets: self.targets.to_checkpoint(),
+            slots: self.slots.iter().map(|(&id, slot)| (id, slot.window)).collect(),
+        }
+    }
+
+    /// Applies a committed frame. `outdated` are the messages that it ends, moves or copies.
+    pub(crate) fn apply(
+        &mut self,
+        frame: Frame,
+        logged: Logged,
+        outdated: &[Place],
+        now: UnixMillis,
+        mut on_filed: impl FnMut(&Self, Handle),
+    ) {
+        let bytes = logged.bytes as u64 + FRAME_LOG_OVERHEAD;
+        let era = self.eras.append(logged.offsets.start, bytes, self.tuning.era_bytes);
+        outdated.iter().for_each(|&place| self.remove(place));
+        let numbers: Vec<u32> = frame.targets.iter().map(|it| self.targets.intern(it)).collect();
+        self.changes.reserve(frame.filed.len());
+        for filed in frame.filed {
+            let target = numbers[filed.message.target as usize];
+            let handle = self.file(Message { target, ..filed.message }, era, filed.payload, now);
+            on_filed(self, handle);
+        }
+        (self.header, self.pauses, self.log_end) = (frame.header, frame.pauses, logged.offsets.end);
+        self.eras.release();
+        self.targets.sweep();
+    }
+
+    /// Files a message again in the slot that suits it now. The log does not change.
+    pub(crate) fn relocate(&mut self, place: Place, payload: Bytes, now: UnixMillis) {
+        if let Some(IndexEntry { message, era, .. }) = self.get(place) {
+            self.remove(place);
+            self.file(message, era, payload, now);
+        }
+    }
+
+    /// Makes a slot take no more messages.
+    pub(crate) fn close(&mut self, id: SlotId) {
+        let window = self.slots[&id].window;
+        if self.open.get(&window) == Some(&id) {
+            self.open.remove(&window);
+        }
+    }
+
+    fn file(&mut self, message: Message, era: u32, payload: Bytes, now: UnixMillis) -> Handle {
+        let window = slot::window_for(message.due, now, self.tuning.narrow_slot_bits);
+        let slot = *self.open.entry(window).or_insert_with(|| {
+            while self.slots.contains_key(&SlotId(self.next_slot)) {
+                self.next_slot = self.next_slot.wrapping_add(1);
+            }
+            let id = SlotId(self.next_slot);
+            self.next_slot = self.next_slot.wrapping_add(1);
+            self.slots.insert(id, Slot::new(window));
+            id
+        });
+        let entry = IndexEntry { message, era, payload_bytes: payload.len() as u32 };
+        let handle = self.push(slot, &entry, true).expect("its era and target are known");
+        if let Some(name) = message.name {
+            self.names.insert(&self.arena, name.hash, handle);
+        }
+        self.changes.push(Change::File { slot, entry, payload });
+        handle
+    }
+
+    fn push(&mut self, id: SlotId, entry: &IndexEntry, pending: bool) -> Option<Handle> {
+        let slot = self.slots.get_mut(&id)?;
+        if slot.filed.is_multiple_of(CHUNK_LEN) {
+            slot.chunks.push(self.arena.allocate(id, slot.filed, slot.bytes));
+        }
+        let handle = self.arena.push(*slot.chunks.last()?, entry, pending);
+        let (due, bytes) = (entry.message.due, entry.payload_bytes + PAYLOAD_OVERHEAD);
+        slot.filed += 1;
+        slot.bytes += bytes;
+        if slot.bytes >= self.tuning.slot_bytes {
+            self.open.remove(&slot.window);
+        }
+        if pending {
+            slot.pending += 1;
+            slot.live_bytes += bytes;
+            (slot.earliest, slot.latest) = (slot.earliest.min(due), slot.latest.max(due));
+            slot.earliest_unarmed = slot.earliest_unarmed.min(due);
+            self.earliest_unarmed = self.earliest_unarmed.min(due);
+            self.pending += 1;
+            self.payload_bytes += u64::from(entry.payload_bytes);
+            *self.eras.live_bytes_mut(entry.era)? += log_bytes(entry);
+            *self.targets.pending_mut(entry.message.target)? += 1;
+        }
+        Some(handle)
+    }
+
+    fn remove(&mut self, place: Place) {
+        let entry = self.get(place).expect("only a pending message is removed");
+        if let Some(name) = entry.message.name {
+            self.names.remove(&self.arena, name.hash, place.handle);
+        }
+        let ordinal = self.arena.remove(place.handle);
+        self.pending -= 1;
+        self.payload_bytes -= u64::from(entry.payload_bytes);
+        *self.eras.live_bytes_mut(entry.era).expect("its era is kept") -= log_bytes(&entry);
+        self.targets.release(entry.message.target);
+
+        let slot = self.slots.get_mut(&place.slot).expect("its slot is kept");
+        slot.pending -= 1;
+        slot.live_bytes -= entry.payload_bytes + PAYLOAD_OVERHEAD;
+        if slot.pending > 0 {
+            self.changes.push(Change::Gone { slot: place.slot, ordinal });
+            return;
+        }
+        slot.chunks.drain(..).for_each(|chunk| self.arena.release(chunk));
+        self.close(place.slot);
+        self.slots.remove(&place.slot);
+        self.changes.push(Change::Drop { slot: place.slot });
+    }
+
+    /// Hands over about `budget` messages of the slots that have something due by `until`.
+    pub(crate) fn arm(
+        &mut self,
+        until: UnixMillis,
+        mut budget: usize,
+        mut each: impl FnMut(UnixMillis, Place),
+    ) {
+        while self.earliest_unarmed <= until && budget > 0 {
+            let first = self.slots.values_mut().min_by_key(|slot| slot.earliest_unarmed);
+            if let Some(slot) = first.filter(|slot| slot.earliest_unarmed <= until) {
+                while slot.armed < slot.filed && budget > 0 {
+                    let chunk = self.arena.chunk(slot.chunks[(slot.armed / CHUNK_LEN) as usize]);
+                    let from = slot.armed % CHUNK_LEN;
+                    chunk.pending(from as usize).for_each(|(due, place)| each(due, place));
+                    let end = slot.filed.min(slot.armed - from + CHUNK_LEN);
+                    budget = budget.saturating_sub((end - slot.armed) as usize);
+                    slot.armed = end;
+                }
+                if slot.armed == slot.filed {
+                    slot.earliest_unarmed = NO_DUE;
+                }
+            }
+            let unarmed = self.slots.values().map(|slot| slot.earliest_unarmed);
+            self.earliest_unarmed = unarmed.min().unwrap_or(NO_DUE);
+        }
+    }
+
+    pub(crate) fn earliest_unarmed(&self) -> UnixMillis {
+        self.earliest_unarmed
+    }
+
+    pub(crate) fn holds(&self, place: Place) -> bool {
+        self.arena.holds(place)
+    }
+
+    #[inline]
+    pub(crate) fn get(&self, place: Place) -> Option<IndexEntry> {
+        self.holds(place).then(|| self.entry(place))
+    }
+
+    /// Like [`Self::extent`], only for a message that is known to be pending.
+    #[inline]
+    pub(crate) fn entry(&self, place: Place) -> IndexEntry {
+        self.arena.entry(place.handle)
+    }
+
+    pub(crate) fn extent(&self, place: Place) -> Extent {
+        self.arena.extent(place.handle)
+    }
+
+    pub(crate) fn serial(&self, handle: Handle) -> Serial {
+        self.arena.serial(handle)
+    }
+
+    pub(crate) fn place(&self, handle: Handle) -> Place {
+        self.arena.place(handle)
+    }
+
+    pub(crate) fn named(&self, hash: NameHash) -> Option<Place> {
+        self.names.find(&self.arena, hash).map(|handle| self.place(handle))
+    }
+
+    pub(crate) fn has_names(&self) -> bool {
+        !self.names.is_empty()
+    }
+
+    pub(crate) fn slots(&self) -> &BTreeMap<SlotId, Slot> {
+        &self.slots
+    }
+
+    /// The chunk that holds a slot's `ordinal`th message, and that message's index in it.
+    pub(crate) fn chunk_at(&self, slot: SlotId, ordinal: u32) -> Option<(&Chunk, usize)> {
+        let slot = self.slots.get(&slot).filter(|slot| ordinal < slot.filed)?;
+        let chunk = self.arena.chunk(slot.chunks[(ordinal / CHUNK_LEN) as usize]);
+        Some((chunk, (ordinal % CHUNK_LEN) as usize))
+    }
+
+    pub(crate) fn all_pending(&self) -> impl Iterator<Item = Place> {
+        let chunks = self.slots.values().flat_map(|slot| &slot.chunks);
+        chunks.flat_map(|&id| self.arena.chunk(id).pending(0)).map(|(_, place)| place)
+    }
+
+    pub(crate) fn pending(&self) -> u64 {
+        self.pending
+    }
+
+    /// What a snapshot of every pending message would take in the log, at most.
+    pub(crate) fn live_bytes(&self) -> u64 {
+        self.payload_bytes + self.pending * MESSAGE_LOG_OVERHEAD
+    }
+
+    /// What the slot files have yet to be told.
+    pub(crate) fn take_changes(&mut self) -> Vec<Change> {
+        std::mem::take(&mut self.changes)
+    }
+}
+
+fn log_bytes(entry: &IndexEntry) -> u64 {
+    u64::from(entry.payload_bytes) + MESSAGE_LOG_OVERHEAD
+}

@@ -1,0 +1,91 @@
+//! The file operations that the cache needs, so that a simulator can tear and fail them.
+
+use std::fs::{self, File, OpenOptions, TryLockError};
+use std::io;
+use std::ops::Range;
+use std::os::unix::fs::FileExt;
+use std::path::{Path, PathBuf};
+
+/// One shard's flat directory.
+pub trait Disk: Send + Sync {
+    /// Writes at an offset, creating the file if need be.
+    fn write(&self, name: &str, at: u64, bytes: &[u8]) -> io::Result<()>;
+    /// Appends each range of the file to `out`. A range past the end is an error.
+    fn read(&self, name: &str, ranges: &[Range<u64>], out: &mut Vec<u8>) -> io::Result<()>;
+    fn truncate(&self, name: &str, length: u64) -> io::Result<()>;
+    fn sync(&self, name: &str) -> io::Result<()>;
+    /// Renames, and makes the directory's entries durable.
+    fn rename(&self, from: &str, to: &str) -> io::Result<()>;
+    fn remove(&self, name: &str) -> io::Result<()>;
+    /// Every file, with its length.
+    fn list(&self) -> io::Result<Vec<(String, u64)>>;
+}
+
+/// A real directory, locked for as long as this value lives.
+///
+/// Files are opened for each operation: a process may hold tens of thousands of log slots.
+#[derive(Debug)]
+pub struct Directory {
+    path: PathBuf,
+    handle: File,
+}
+
+impl Directory {
+    /// Creates the directory if it is missing. `None` while someone else holds it.
+    pub fn lock(path: &Path) -> io::Result<Option<Self>> {
+        fs::create_dir_all(path)?;
+        let handle = File::open(path)?;
+        match handle.try_lock() {
+            Ok(()) => Ok(Some(Self { path: path.to_owned(), handle })),
+            Err(TryLockError::WouldBlock) => Ok(None),
+            Err(TryLockError::Error(error)) => Err(error),
+        }
+    }
+
+    fn writable(&self, name: &str) -> io::Result<File> {
+        OpenOptions::new().write(true).create(true).truncate(false).open(self.path.join(name))
+    }
+}
+
+impl Disk for Directory {
+    fn write(&self, name: &str, at: u64, bytes: &[u8]) -> io::Result<()> {
+        self.writable(name)?.write_all_at(bytes, at)
+    }
+
+    fn read(&self, name: &str, ranges: &[Range<u64>], out: &mut Vec<u8>) -> io::Result<()> {
+        let file = File::open(self.path.join(name))?;
+        for range in ranges {
+            let start = out.len();
+            out.resize(start + (range.end - range.start) as usize, 0);
+            file.read_exact_at(&mut out[start..], range.start)?;
+        }
+        Ok(())
+    }
+
+    fn truncate(&self, name: &str, length: u64) -> io::Result<()> {
+        self.writable(name)?.set_len(length)
+    }
+
+    fn sync(&self, name: &str) -> io::Result<()> {
+        File::open(self.path.join(name))?.sync_data()
+    }
+
+    fn rename(&self, from: &str, to: &str) -> io::Result<()> {
+        fs::rename(self.path.join(from), self.path.join(to))?;
+        self.handle.sync_all()
+    }
+
+    fn remove(&self, name: &str) -> io::Result<()> {
+        fs::remove_file(self.path.join(name))
+    }
+
+    fn list(&self) -> io::Result<Vec<(String, u64)>> {
+        let mut files = Vec::new();
+        for entry in fs::read_dir(&self.path)? {
+            let entry = entry?;
+            let name = entry.file_name().to_string_lossy().into_owned();
+            files.push((name, entry.metadata()?.len()));
+        }
+        Ok(files)
+    }
+}

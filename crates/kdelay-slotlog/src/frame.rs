@@ -1,0 +1,201 @@
+//! A frame: all that one transaction changed in one shard.
+//!
+//! Invariant: a shard's state is the replay of its frames, each applied as "gone, then filed".
+
+use bytes::Bytes;
+use kdelay_protocol::UnixMillis;
+
+use crate::codec::{self, Decode, DecodeError, Encode, Envelope, EnvelopeWriter, Magic};
+use crate::position::{IdsOffset, IntakeOffset, LogOffset, Serial};
+
+const MAGIC: Magic = *b"KDFR";
+const HEADER: u8 = 0;
+const WRITER: u8 = 1;
+const PAUSES: u8 = 2;
+const TARGETS: u8 = 3;
+const GONE: u8 = 4;
+const FILED: u8 = 5;
+const PAYLOADS: u8 = 6;
+const KNOWN_TAGS: u8 = 7;
+
+/// Where a shard stands once its frame has committed.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Encode, Decode)]
+pub struct FrameHeader {
+    /// Drawn at random when the log begins.
+    pub log_id: u64,
+    /// Rises with each new owner.
+    pub epoch: u64,
+    /// Rises by exactly one with each frame; anything else is a fork.
+    pub sequence: u64,
+    /// Kafka's id of the intake topic, or 0 if the broker gives none.
+    pub intake_id: u128,
+    /// What is added to an intake offset to make a [`Serial`].
+    pub serial_base: u64,
+    /// The next request to read.
+    pub intake_position: IntakeOffset,
+    /// The next notice to apply.
+    pub ids_cursor: IdsOffset,
+    /// Every pending message has a copy at or above this offset.
+    pub floor: LogOffset,
+}
+
+/// The targets that an operator has paused.
+#[derive(Clone, Debug, Default, PartialEq, Eq, Encode, Decode)]
+pub struct Pauses {
+    /// Sorted.
+    pub targets: Vec<String>,
+    /// Just past the latest pause or resume.
+    pub switched_until: IdsOffset,
+    /// Replaying `T.ids` from here gives the whole of `targets`.
+    pub anchor: IdsOffset,
+}
+
+/// The keyed 128-bit hash of a target and an id.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, Encode, Decode)]
+pub struct NameHash(pub [u8; 16]);
+
+/// What a named message keeps in memory.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Encode, Decode)]
+pub struct Name {
+    pub hash: NameHash,
+    /// The timestamp of the request that scheduled it.
+    #[bincode(with_serde)]
+    pub born: UnixMillis,
+}
+
+/// Facts about a message that decisions need before its payload is read.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Encode, Decode)]
+pub struct Traits(u8);
+
+impl Traits {
+    /// It is the next occurrence of a series.
+    pub const SERIES: Self = Self(1);
+    /// It was overdue when it was filed, so it queues later than its requested due time.
+    pub const OVERDUE: Self = Self(2);
+    /// It became overdue while its request waited in a backlog, and so may its cancel have.
+    pub const BACKLOGGED: Self = Self(4);
+
+    pub fn with(self, other: Self, present: bool) -> Self {
+        if present { Self(self.0 | other.0) } else { self }
+    }
+
+    pub fn has(self, other: Self) -> bool {
+        self.0 & other.0 != 0
+    }
+}
+
+/// A pending message, less its payload.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Encode, Decode)]
+pub struct Message {
+    pub serial: Serial,
+    /// When it joins its target's queue.
+    #[bincode(with_serde)]
+    pub due: UnixMillis,
+    /// An index into the list of targets that goes with it: its frame's or its shard's.
+    pub target: u32,
+    pub traits: Traits,
+    pub name: Option<Name>,
+}
+
+/// A message that a frame adds, or copies forward.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct Filed {
+    pub message: Message,
+    /// A snapshot's copy, which takes the place of the one that the log may still hold.
+    pub copy: bool,
+    pub payload: Bytes,
+}
+
+/// A message that has ended or moved.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct Gone {
+    pub serial: Serial,
+    pub due: UnixMillis,
+}
+
+#[derive(Clone, Debug, Default, PartialEq, Eq)]
+pub struct Frame {
+    pub header: FrameHeader,
+    /// The transactional id that wrote it.
+    pub writer: String,
+    pub pauses: Pauses,
+    pub targets: Vec<String>,
+    pub gone: Vec<Gone>,
+    pub filed: Vec<Filed>,
+}
+
+impl Frame {
+    /// The shard needs nothing in `T.ids` below this offset, and nor would a new one.
+    pub fn ids_floor(&self) -> IdsOffset {
+        let cursor = self.header.ids_cursor;
+        if self.pauses.targets.is_empty() { cursor } else { cursor.min(self.pauses.anchor) }
+    }
+
+    pub fn encode(&self) -> Vec<u8> {
+        let filed_bytes: usize = self.filed.iter().map(|filed| filed.payload.len() + 48).sum();
+        let mut out = EnvelopeWriter::new(MAGIC, 256 + filed_bytes + 4 * self.gone.len());
+        out.section(HEADER, self.header);
+        out.section(WRITER, &self.writer);
+        if self.pauses != Pauses::default() {
+            out.section(PAUSES, &self.pauses);
+        }
+        if !self.gone.is_empty() {
+            out.raw_section(GONE, |out| self.put_gone(out));
+        }
+        if !self.filed.is_empty() {
+            out.section(TARGETS, &self.targets);
+            out.raw_section(FILED, |out| {
+                for filed in &self.filed {
+                    codec::put(out, (filed.message, filed.copy, filed.payload.len()));
+                }
+            });
+            out.raw_section(PAYLOADS, |out| {
+                self.filed.iter().for_each(|filed| out.extend_from_slice(&filed.payload));
+            });
+        }
+        out.finish()
+    }
+
+    /// Neighbours differ little, so differences take two or three bytes where values take fourteen.
+    fn put_gone(&self, out: &mut Vec<u8>) {
+        let (mut serial, mut due) = (0_u64, 0_u64);
+        for gone in &self.gone {
+            let steps = (gone.serial.0.wrapping_sub(serial), gone.due.0.wrapping_sub(due));
+            codec::put(out, (steps.0.cast_signed(), steps.1.cast_signed()));
+            (serial, due) = (gone.serial.0, gone.due.0);
+        }
+    }
+
+    /// The payloads of the result share `bytes`.
+    pub fn decode(bytes: &Bytes) -> Result<Self, DecodeError> {
+        let envelope = Envelope::open(MAGIC, KNOWN_TAGS, bytes)?;
+        let mut frame = Self {
+            header: envelope.required(HEADER)?,
+            writer: envelope.required(WRITER)?,
+            pauses: envelope.or_default(PAUSES)?,
+            targets: envelope.or_default(TARGETS)?,
+            ..Self::default()
+        };
+
+        let mut rest = envelope.raw(GONE).unwrap_or_default();
+        let (mut serial, mut due) = (0_u64, 0_u64);
+        while !rest.is_empty() {
+            let steps: (i64, i64) = codec::take(&mut rest)?;
+            (serial, due) = (serial.wrapping_add_signed(steps.0), due.wrapping_add_signed(steps.1));
+            frame.gone.push(Gone { serial: Serial(serial), due: UnixMillis(due) });
+        }
+
+        let mut rest = envelope.raw(FILED).unwrap_or_default();
+        let mut payloads = envelope.raw(PAYLOADS).unwrap_or_default();
+        while !rest.is_empty() {
+            let (message, copy, length): (Message, bool, usize) = codec::take(&mut rest)?;
+            let payload =
+                payloads.split_off(..length).ok_or(DecodeError::Damaged("a payload is missing"))?;
+            if message.target as usize >= frame.targets.len() {
+                return Err(DecodeError::Damaged("a target is missing"));
+            }
+            frame.filed.push(Filed { message, copy, payload: bytes.slice_ref(payload) });
+        }
+        Ok(frame)
+    }
+}

@@ -1,0 +1,38 @@
+//! A log slot's index file: messages in the order of their payloads, and which of them are gone.
+
+use crate::codec::{self, Decode, DecodeError, Encode, Magic};
+use crate::frame::Message;
+
+pub(crate) const MAGIC: Magic = *b"KDIX";
+
+/// One message of a log slot.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Encode, Decode)]
+pub struct IndexEntry {
+    pub message: Message,
+    /// The era of `T.state` that holds its latest copy.
+    pub era: u32,
+    pub payload_bytes: u32,
+}
+
+#[derive(Encode, Decode)]
+pub(crate) enum IndexRecord {
+    Filed(IndexEntry),
+    /// By its place among the slot's messages.
+    Gone(u32),
+}
+
+/// Every entry that was filed, and whether it is still pending.
+pub(crate) fn decode(file: &[u8]) -> Result<Vec<(IndexEntry, bool)>, DecodeError> {
+    let mut rest = codec::strip_preamble(MAGIC, file)?;
+    let mut entries = Vec::new();
+    while !rest.is_empty() {
+        match codec::take(&mut rest)? {
+            IndexRecord::Filed(entry) => entries.push((entry, true)),
+            IndexRecord::Gone(ordinal) => {
+                let entry = entries.get_mut(ordinal as usize);
+                entry.ok_or(DecodeError::Damaged("an entry is gone before it is filed"))?.1 = false;
+            }
+        }
+    }
+    Ok(entries)
+}

@@ -1,0 +1,83 @@
+//! A notice: one record of `T.ids`, which every shard of the intake reads.
+
+use kdelay_protocol::UnixMillis;
+
+use crate::codec::{Decode, DecodeError, Encode, Envelope, EnvelopeWriter, Magic};
+use crate::frame::NameHash;
+use crate::position::{IdsOffset, Serial};
+
+const MAGIC: Magic = *b"KDID";
+const REQUESTS: u8 = 0;
+const SWITCH: u8 = 1;
+const RESTATEMENT: u8 = 2;
+const KNOWN_TAGS: u8 = 3;
+
+/// Orders the requests of different partitions; the greatest is the latest.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Encode, Decode)]
+pub struct Version {
+    #[bincode(with_serde)]
+    pub appended: UnixMillis,
+    pub partition: i32,
+    pub serial: Serial,
+}
+
+impl Version {
+    /// Within a partition offsets decide, since timestamps may be a producer's.
+    pub fn is_after(self, other: Self) -> bool {
+        if self.partition == other.partition { self.serial > other.serial } else { self > other }
+    }
+}
+
+/// What a named request does to an older message of the same name.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Encode, Decode)]
+pub enum Op {
+    Schedule,
+    ScheduleSeries,
+    Cancel,
+    /// A cancel that also matches a message with this due time, however the timestamps compare.
+    CancelDue(#[bincode(with_serde)] UnixMillis),
+    Reschedule(#[bincode(with_serde)] UnixMillis),
+}
+
+/// A named request, as the other partitions hear of it.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Encode, Decode)]
+pub struct Announcement {
+    pub hash: NameHash,
+    pub op: Op,
+    pub version: Version,
+}
+
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub enum Notice {
+    /// Named requests of one partition, in offset order.
+    Requests(Vec<Announcement>),
+    /// An operator pauses or resumes a target.
+    Switch { target: String, paused: bool },
+    /// All that was paused below `as_of`, so that older switches can be trimmed.
+    Restatement { as_of: IdsOffset, targets: Vec<String> },
+}
+
+impl Notice {
+    pub fn encode(&self) -> Vec<u8> {
+        let mut out = EnvelopeWriter::new(MAGIC, 256);
+        match self {
+            Self::Requests(announcements) => out.section(REQUESTS, announcements),
+            Self::Switch { target, paused } => out.section(SWITCH, (target, paused)),
+            Self::Restatement { as_of, targets } => out.section(RESTATEMENT, (as_of, targets)),
+        }
+        out.finish()
+    }
+
+    pub fn decode(bytes: &[u8]) -> Result<Self, DecodeError> {
+        let envelope = Envelope::open(MAGIC, KNOWN_TAGS, bytes)?;
+        if envelope.raw(SWITCH).is_some() {
+            let (target, paused) = envelope.required(SWITCH)?;
+            Ok(Self::Switch { target, paused })
+        } else if envelope.raw(RESTATEMENT).is_some() {
+            let (as_of, targets) = envelope.required(RESTATEMENT)?;
+            Ok(Self::Restatement { as_of, targets })
+        } else {
+            envelope.or_default(REQUESTS).map(Self::Requests)
+        }
+    }
+}
