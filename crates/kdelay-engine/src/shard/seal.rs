@@ -28,7 +28,8 @@ const RETRY_MS: u64 = 20;
 impl Shard {
     /// Begins a draft. A trial takes no requests, so that failing costs little.
     pub(crate) fn draft_intake(&mut self, out: &mut Assembly<'_>, cx: &mut Context<'_>) {
-        let mut draft = Draft { clearance: self.gate.cleared, ..Draft::default() };
+        let mut draft = Draft::default();
+        draft.clearance = self.gate.cleared;
         if out.trial.is_none() && !self.awaits_payloads {
             let (partition, store, loaded) = (self.id.partition, &self.store, &self.loaded);
             let mut intake = Intake { partition, store, loaded, draft: &mut draft, out };
