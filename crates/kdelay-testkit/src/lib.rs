@@ -30,8 +30,10 @@ mod process;
 mod proxy;
 #[allow(unsafe_code)]
 mod raw;
+mod scenario;
 mod scratch;
 mod service;
+mod trickle;
 mod wait;
 
 pub use audit::{Audit, AuditReport, numbered_value};
@@ -49,6 +51,8 @@ pub use port::Port;
 pub use process::Process;
 pub use proxy::{FaultCounts, Proxy};
 pub use rdkafka;
+pub use scenario::{SCALE_VARIABLE, Scenario, scaled, wait_until_shared};
 pub use scratch::{directory_bytes, scratch_dir, unique_name};
 pub use service::{Service, ServiceBuilder};
-pub use wait::{eventually, eventually_some, now_millis, seconds};
+pub use trickle::Trickle;
+pub use wait::{PATIENCE, eventually, eventually_some, now_millis, seconds};

@@ -9,9 +9,15 @@ use std::time::Duration;
 
 use tempfile::TempDir;
 
-use crate::{Metrics, Port, Process, directory_bytes, eventually, scratch_dir, seconds};
+use crate::wait::poll_until;
+use crate::{
+    Metrics, PATIENCE, Port, Process, directory_bytes, eventually, eventually_some, scratch_dir,
+    seconds,
+};
 
 const READY_TIMEOUT: Duration = seconds(90);
+/// The one setting that reaches the service from outside, to run any test on either protocol.
+const INHERITED_VARIABLE: &str = "KDELAY_GROUP_PROTOCOL";
 
 #[must_use]
 #[derive(Clone, Debug)]
@@ -36,6 +42,13 @@ impl ServiceBuilder {
 
     pub fn env(mut self, key: &str, value: &str) -> Self {
         self.env.push((key.to_owned(), value.to_owned()));
+        self
+    }
+
+    /// Runs `program` with `args`, followed by the service's own command line, which it must `exec`.
+    pub fn launched_by(mut self, program: &str, args: &[&str]) -> Self {
+        let binary = std::mem::replace(&mut self.binary, program.into()).display().to_string();
+        self.args.splice(..0, args.iter().map(|&arg| arg.to_owned()).chain([binary]));
         self
     }
 
@@ -65,7 +78,7 @@ impl ServiceBuilder {
         let mut command = Command::new(&self.binary);
         // The developer's own settings must not reach a test.
         for (key, _) in std::env::vars_os() {
-            if key.as_encoded_bytes().starts_with(b"KDELAY_") {
+            if key.as_encoded_bytes().starts_with(b"KDELAY_") && key != INHERITED_VARIABLE {
                 command.env_remove(key);
             }
         }
@@ -130,6 +143,47 @@ impl Service {
         let (status, body) = self.try_get("/metrics").expect("scraping /metrics");
         assert_eq!(status, 200, "/metrics answered: {body}");
         Metrics::parse(&body)
+    }
+
+    /// The sum of a metric's series, or 0 if it has none yet.
+    #[track_caller]
+    pub fn metric(&self, name: &str) -> u64 {
+        self.metrics().get(name, &[]).unwrap_or_default() as u64
+    }
+
+    #[track_caller]
+    pub fn wait_for_metric(&self, name: &str, wanted: u64) {
+        let reached = poll_until(PATIENCE, || (self.metric(name) == wanted).then_some(()));
+        assert!(reached.is_some(), "{name} is {}, not {wanted}", self.metric(name));
+    }
+
+    /// Waits for a line of the log that has all of `words`.
+    #[track_caller]
+    pub fn wait_for_log(&self, words: &[&str]) {
+        eventually(PATIENCE, &format!("a log line with {words:?}"), || {
+            self.output().lines().any(|line| words.iter().all(|word| line.contains(word)))
+        });
+    }
+
+    /// Waits for `/readyz` to answer 503 with a reason that has `words`, and returns the reason.
+    #[track_caller]
+    pub fn wait_until_unready(&self, words: &str) -> String {
+        eventually_some(PATIENCE, &format!("/readyz to answer 503 with {words:?}"), || {
+            let (status, reason) = self.try_get("/readyz").ok()?;
+            (status == 503 && reason.contains(words)).then_some(reason)
+        })
+    }
+
+    /// SIGTERM, which must end in exit status 0.
+    #[track_caller]
+    pub fn stop(&mut self) {
+        let status = self.process.terminate(PATIENCE);
+        assert!(status.success(), "kdelay answered SIGTERM with {status}");
+    }
+
+    /// Gives later restarts other settings. The data directory and the port stay.
+    pub fn reconfigure(&mut self, builder: ServiceBuilder) {
+        self.builder = builder;
     }
 
     pub fn data_dir(&self) -> &Path {

@@ -4,6 +4,9 @@ use std::time::{Duration, Instant, SystemTime};
 
 const POLL_INTERVAL: Duration = Duration::from_millis(10);
 
+/// Long enough for anything that should take seconds, on a busy machine.
+pub const PATIENCE: Duration = seconds(60);
+
 pub const fn seconds(count: u64) -> Duration {
     Duration::from_secs(count)
 }

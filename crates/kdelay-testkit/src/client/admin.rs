@@ -11,6 +11,7 @@ use rdkafka::admin::{
     ResourceSpecifier, TopicReplication,
 };
 use rdkafka::client::DefaultClientContext;
+use rdkafka::consumer::{BaseConsumer, CommitMode, Consumer};
 use rdkafka::{ClientConfig, Offset, TopicPartitionList};
 
 use crate::raw::{self, AclRequest};
@@ -168,6 +169,37 @@ impl Admin {
             outcome.is_ok().then_some(())
         });
         outcome.unwrap_or_else(|error| panic!("no watermarks for {topic}/{partition}: {error}"))
+    }
+
+    /// Whether a transaction that has written to the partition stays open for a second.
+    pub fn has_stuck_transaction(&self, topic: &str, partition: i32) -> bool {
+        let (_, end) = self.watermarks(topic, partition);
+        let reader: BaseConsumer = self
+            .config
+            .clone()
+            .set("isolation.level", "read_committed")
+            .create()
+            .expect("a client");
+        let stable = || reader.fetch_watermarks(topic, partition, TIMEOUT).expect("watermarks").1;
+        poll_until(seconds(1), || (stable() >= end).then_some(())).is_none()
+    }
+
+    /// Resets a group's offset, as an operator would. Waits for the group to be empty.
+    pub fn set_group_offset(&self, group: &str, topic: &str, partition: i32, offset: i64) {
+        let outsider: BaseConsumer =
+            self.config.clone().set("group.id", group).create().expect("a client");
+        let mut offsets = TopicPartitionList::new();
+        offsets.add_partition_offset(topic, partition, Offset::Offset(offset)).expect("an offset");
+        eventually(TIMEOUT, &format!("{group} to take an offset"), || {
+            outsider.commit(&offsets, CommitMode::Sync).is_ok()
+        });
+    }
+
+    /// Deletes a group and its offsets, once it is empty.
+    pub fn delete_group(&self, group: &str) {
+        eventually(TIMEOUT, &format!("{group} to be deleted"), || {
+            block_on(self.client.delete_groups(&[group], &options())).is_ok_and(|it| it[0].is_ok())
+        });
     }
 
     /// Deletes the records before `offset`.

@@ -12,7 +12,7 @@ use rdkafka::message::BorrowedMessage;
 use rdkafka::{ClientConfig, Message, Offset, TopicPartitionList};
 
 use crate::wait::{now_micros, poll_until};
-use crate::{Admin, Received, eventually, eventually_some, raw, seconds};
+use crate::{Admin, PATIENCE, Received, eventually, eventually_some, raw, seconds};
 
 const DEFAULTS: &[(&str, &str)] = &[
     // Required by the client, but never joined.
@@ -147,6 +147,24 @@ impl Collector {
     pub fn wait_for(&self, count: usize, timeout: Duration) -> Vec<Received> {
         self.wait_for_count(count, timeout);
         self.records()
+    }
+
+    /// Waits for `count` records, reads to the end, and panics if there were more.
+    #[track_caller]
+    pub fn exactly(&self, count: usize) -> Vec<Received> {
+        self.wait_for_count(count, PATIENCE);
+        self.catch_up(PATIENCE);
+        let records = self.records();
+        let sources = records.iter().take(20).map(|record| record.header("delayed-source"));
+        assert_eq!(records.len(), count, "the first came from {:?}", sources.collect::<Vec<_>>());
+        records
+    }
+
+    /// Like [`exactly`](Self::exactly), for records with these values in this order.
+    #[track_caller]
+    pub fn expect_values(&self, values: &[&str]) {
+        let records = self.exactly(values.len());
+        assert_eq!(records.iter().map(Received::value_text).collect::<Vec<_>>(), values);
     }
 
     pub fn records(&self) -> Vec<Received> {
