@@ -18,7 +18,7 @@ use crate::config::Config;
 use crate::query::Query;
 use crate::replay::Restored;
 use crate::shard::{Assembly, Context, DiskState, Shard};
-use crate::status::{ShardStatus, TargetStatus};
+use crate::status::{Chores, ShardStatus, TargetStatus};
 use crate::store::Logged;
 use crate::targets::{Abort, Blame, Facts, Targets};
 use crate::throttle::Throttle;
@@ -63,6 +63,7 @@ pub struct Engine {
     partitions: u32,
     targets: Targets,
     commands: Vec<Command>,
+    chores: Chores,
     in_flight: Option<InFlight>,
     last_was_trial: bool,
     /// Counts batches, so that shards and lanes can take turns at being first.
@@ -77,7 +78,12 @@ pub struct Engine {
 /// Borrows what a shard needs, and leaves `shards` and `targets` free.
 macro_rules! context {
     ($engine:ident) => {
-        &mut Context { config: &$engine.config, now: $engine.now, commands: &mut $engine.commands }
+        &mut Context {
+            config: &$engine.config,
+            now: $engine.now,
+            commands: &mut $engine.commands,
+            chores: &mut $engine.chores,
+        }
     };
 }
 
@@ -98,6 +104,7 @@ impl Engine {
             partitions,
             targets: Targets::default(),
             commands: Vec::new(),
+            chores: Chores::default(),
             in_flight: None,
             last_was_trial: false,
             turn: 0,
@@ -414,6 +421,11 @@ impl Engine {
         let wake = steps.chain(probes).chain(draft).min().unwrap_or(Steady::NEVER);
         let sleep_ms = if scanning { 0 } else { wake.since(self.now.steady) };
         UnixMillis(self.now.wall.0 + sleep_ms.min(LONGEST_SLEEP_MS))
+    }
+
+    /// Those since the last call.
+    pub fn take_chores(&mut self) -> Chores {
+        std::mem::take(&mut self.chores)
     }
 
     pub fn shard_status(&self) -> Vec<ShardStatus> {

@@ -30,6 +30,6 @@ pub use engine::Engine;
 pub use query::{CountQuery, Counts, Cursor, ListQuery, Pending, Query, Reply};
 pub use replay::{Halt, Replay, Restored, Survey, Witness};
 pub use shard::DiskState;
-pub use status::{ShardStatus, TargetStatus};
+pub use status::{Chores, ShardStatus, TargetStatus};
 pub use targets::{Abort, Blame, Facts};
 pub use throttle::Throttle;

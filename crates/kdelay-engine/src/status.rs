@@ -15,6 +15,14 @@ pub struct ShardStatus {
     pub held_ms: u64,
 }
 
+/// How many log slots have begun to be emptied, for each reason.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub struct Chores {
+    pub splits: u64,
+    pub compactions: u64,
+    pub merges: u64,
+}
+
 /// One target, over all of an engine's shards.
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
 pub struct TargetStatus {

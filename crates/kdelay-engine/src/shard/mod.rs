@@ -39,7 +39,7 @@ use crate::clock::{Now, Steady};
 use crate::command::{Command, DiskOp, ShardId};
 use crate::config::Config;
 use crate::replay::Restored;
-use crate::status::{ShardStatus, TargetStatus};
+use crate::status::{Chores, ShardStatus, TargetStatus};
 use crate::store::{Place, Store};
 
 /// How long a new shard holds its deliveries to hear of pauses that it missed.
@@ -61,6 +61,7 @@ pub(crate) struct Context<'a> {
     pub config: &'a Config,
     pub now: Now,
     pub commands: &'a mut Vec<Command>,
+    pub chores: &'a mut Chores,
 }
 
 /// What an outstanding read is for.

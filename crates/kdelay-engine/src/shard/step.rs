@@ -36,7 +36,7 @@ impl Shard {
 
         let mut upkeep_at = now.steady + 1_000;
         if self.disk != DiskState::Failing {
-            let piece = self.upkeep.step(&mut self.store, between_batches, now);
+            let piece = self.upkeep.step(&mut self.store, between_batches, cx.chores, now);
             self.send_changes(cx);
             if !piece.is_empty() {
                 self.read(piece.clone(), Purpose::Move(piece), cx);

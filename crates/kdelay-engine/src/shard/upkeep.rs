@@ -13,6 +13,7 @@ use kdelay_protocol::UnixMillis;
 use kdelay_slotlog::{LogOffset, SlotId};
 
 use crate::clock::{Now, Steady};
+use crate::status::Chores;
 use crate::store::{CHUNK_LEN, LONG_AGO, Place, Slot, Store, is_long_ago};
 
 const LOOK_EVERY_MS: u64 = 1_000;
@@ -67,6 +68,7 @@ impl Upkeep {
         &mut self,
         store: &mut Store,
         between_batches: bool,
+        chores: &mut Chores,
         now: Now,
     ) -> Vec<Place> {
         if now.steady >= self.rotate_at {
@@ -85,7 +87,7 @@ impl Upkeep {
         if !matches!(self.piece, Piece::None) || now.steady < self.next_at {
             return Vec::new();
         }
-        let Some(mut job) = self.job.take().or_else(|| self.choose(store, now)) else {
+        let Some(mut job) = self.job.take().or_else(|| self.choose(store, chores, now)) else {
             self.next_at = now.steady + LOOK_EVERY_MS.min(store.tuning.checkpoint_ms / 4);
             return Vec::new();
         };
@@ -114,7 +116,7 @@ impl Upkeep {
         (self.piece, self.next_at) = (Piece::None, now.steady + REST_MS);
     }
 
-    fn choose(&self, store: &mut Store, now: Now) -> Option<Job> {
+    fn choose(&self, store: &mut Store, chores: &mut Chores, now: Now) -> Option<Job> {
         let tuning = store.tuning;
         let allowed = 2 * self.recent_live[0].max(self.recent_live[1]) + tuning.slack_bytes;
         let snapshot = |below| Job { slot: SlotId(0), next: 0, snapshot_below: Some(below) };
@@ -122,8 +124,10 @@ impl Upkeep {
             store.eras.close_newest();
             return Some(snapshot(self.rescue_below));
         }
-        let local = to_split(store, now).or_else(|| to_compact(store, allowed, now));
-        if let Some(slot) = local.or_else(|| to_merge(store, now)) {
+        let local = (to_split(store, now).inspect(|_| chores.splits += 1))
+            .or_else(|| to_compact(store, allowed, now).inspect(|_| chores.compactions += 1))
+            .or_else(|| to_merge(store, now).inspect(|_| chores.merges += 1));
+        if let Some(slot) = local {
             store.close(slot);
             return Some(Job { slot, next: 0, snapshot_below: None });
         }
