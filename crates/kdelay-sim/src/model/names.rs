@@ -1,0 +1,159 @@
+//! Promises 5 and 6: what named requests may do, and what they must.
+
+use std::rc::Rc;
+
+use kdelay_protocol::{Event, EventKind};
+
+use super::{Commit, Message, Model, Origin, Sent, origin_of};
+use crate::coverage::{Coverage, Seen};
+use crate::request::Kind;
+use crate::setup::PATIENT;
+
+/// How long a committed request may take to reach the other partitions when all is well.
+const RELAY_MS: u64 = 700;
+
+pub(super) fn check_subject(event: &Event, message: &Message) {
+    let request = &message.sent.request;
+    let found = (&event.source, &event.id, event.target.as_deref(), event.due.map(|due| due.0));
+    let expected = (&message.source(), &request.id, Some(request.target), Some(message.due));
+    check!("event", found == expected, "{event:?} should be about {expected:?}");
+}
+
+impl Model {
+    /// The requests for a message's name that came after it.
+    fn later<'a>(&'a self, message: &'a Message) -> impl Iterator<Item = &'a Rc<Sent>> {
+        let name = message.sent.name().filter(|_| message.named);
+        let namesakes = name.and_then(|name| self.by_name.get(&name)).into_iter().flatten();
+        namesakes.filter(|sent| sent.version() > message.sent.version())
+    }
+
+    /// Those of them that have yet to take effect.
+    fn unapplied<'a>(&'a self, message: &'a Message) -> impl Iterator<Item = &'a Rc<Sent>> {
+        self.later(message).filter(|sent| {
+            !matches!(sent.request.kind, Kind::Reschedule(_))
+                || Some(sent.version()) > message.moved
+        })
+    }
+
+    /// Follows the events that requests cause. `taken` are the requests that this commit read.
+    pub(super) fn check_name_events(
+        &mut self,
+        taken: &[Rc<Sent>],
+        commit: &Commit<'_>,
+        coverage: &mut Coverage,
+    ) {
+        let mut scheduled = Vec::new();
+        for event in commit.events {
+            check!("event", event.at.0 == commit.seal.wall, "{event:?} has the wrong time");
+            let origin = origin_of(&event.source);
+            match event.event {
+                EventKind::Delivered | EventKind::DeadLettered => {}
+                EventKind::Scheduled => {
+                    check_subject(event, self.subject(event));
+                    scheduled.push(origin);
+                }
+                EventKind::Unmatched => {
+                    let sent = taken.iter().find(|sent| sent.origin == origin);
+                    let amends = sent.filter(|it| it.first_due().is_none() && it.refusal.is_none());
+                    let held = amends.map(|sent| self.held_before(sent).is_some());
+                    // A series that gives up its name does so in silence.
+                    let series = amends.and_then(|sent| self.held_before(sent));
+                    let series = series.is_some_and(|it| self.was_registered_again(it));
+                    check!("event", held == Some(false) || series, "{event:?} is not so");
+                    coverage.note(Seen::Unmatched);
+                }
+                _ => self.amend(event, commit, coverage),
+            }
+        }
+        let owed = taken.iter().filter(|sent| sent.refusal.is_none() && self.has_events(sent));
+        let mut owed: Vec<_> =
+            owed.filter(|it| it.first_due().is_some()).map(|it| it.origin).collect();
+        owed.sort_unstable();
+        scheduled.sort_unstable();
+        check!("event", scheduled == owed, "scheduled events for {scheduled:?}, not {owed:?}");
+    }
+
+    /// The message that a request would find in its own partition.
+    fn held_before(&self, request: &Sent) -> Option<&Message> {
+        let namesakes = self.by_name.get(&request.name()?)?.iter();
+        let earlier =
+            |it: &&Rc<Sent>| it.origin.0 == request.origin.0 && it.origin < request.origin;
+        namesakes.filter(earlier).find_map(|it| self.pending.get(&it.origin).filter(|it| it.named))
+    }
+
+    fn subject(&self, event: &Event) -> &Message {
+        let message = self.pending.get(&origin_of(&event.source));
+        message.unwrap_or_else(|| panic!("[twice] {event:?} is about a message that has ended"))
+    }
+
+    fn amend(&mut self, event: &Event, commit: &Commit<'_>, coverage: &mut Coverage) {
+        let mut message = self.subject(event).clone();
+        let explains = |sent: &&Rc<Sent>| match (event.event, sent.request.kind) {
+            (EventKind::Cancelled, kind) => kind == Kind::Cancel,
+            (EventKind::Replaced, _) => sent.first_due().is_some(),
+            (_, Kind::Reschedule(when)) => {
+                event.due.is_some_and(|it| it.0 == when.due(sent.timestamp))
+            }
+            _ => false,
+        };
+        let cause =
+            self.unapplied(&message).filter(explains).min_by_key(|it| it.version()).cloned();
+        let cause = cause.unwrap_or_else(|| panic!("[unjustified] no request explains {event:?}"));
+        let (partition, offset) = cause.origin;
+        if partition != message.sent.origin.0 {
+            coverage.note(Seen::AcrossPartitions);
+        } else if self.positions.get(&partition).is_some_and(|&position| offset >= position) {
+            coverage.note(Seen::PeekedAhead);
+        }
+        self.pending.remove(&message.sent.origin);
+        self.lane_moved.insert((message.sent.origin.0, message.sent.request.target), commit.now);
+        if let Kind::Reschedule(when) = cause.request.kind {
+            (message.due, message.moved) = (when.due(cause.timestamp), Some(cause.version()));
+            self.file(message.clone(), commit);
+        }
+        check_subject(event, &message);
+        coverage.note(match event.event {
+            EventKind::Cancelled => Seen::Cancelled,
+            EventKind::Replaced => Seen::Replaced,
+            _ => Seen::Rescheduled,
+        });
+    }
+
+    /// Whether a series was registered again once this occurrence was due.
+    fn was_registered_again(&self, message: &Message) -> bool {
+        let is_series = |sent: &Sent| matches!(sent.request.kind, Kind::Series { .. });
+        is_series(&message.sent)
+            && self.later(message).any(|sent| is_series(sent) && sent.timestamp >= message.due)
+    }
+
+    pub(super) fn check_last_occurrence(&mut self, origin: Origin) {
+        let justified = self.pending.get(&origin).is_some_and(|it| self.was_registered_again(it));
+        check!("unjustified", justified, "the series {origin:?} lost its name");
+        self.pending.entry(origin).and_modify(|message| message.named = false);
+    }
+
+    /// For a message that is being delivered or dead-lettered.
+    pub(super) fn check_nothing_overlooked(&self, message: &Message, commit: &Commit<'_>) {
+        let partition = message.sent.origin.0;
+        let outage =
+            self.config.relay_wait >= PATIENT && message.due < commit.seal.adopted[&partition];
+        let calm_since = self.disturbed_until.max(self.aborted_at);
+        for sent in self.unapplied(message).filter(|sent| sent.latest_clock < message.due) {
+            let relayed = self.taken.get(&sent.origin).is_some_and(|&(at, clock)| {
+                at > calm_since && at + RELAY_MS < commit.seal.now && clock + RELAY_MS < message.due
+            });
+            let (loser, winner) = (message.source(), sent.source());
+            check!("in-time", sent.origin.0 != partition, "{loser} fired despite {winner}");
+            check!("after-outage", !outage, "{loser} fired despite {winner}");
+            check!("relayed", !relayed, "{loser} fired despite {winner}");
+        }
+    }
+
+    /// Once all is quiet, the latest request for each name has won.
+    pub(crate) fn check_latest_won(&self) {
+        for message in self.pending.values() {
+            let winner = self.unapplied(message).next().map(|sent| sent.source());
+            check!("latest-wins", winner.is_none(), "{} outlived {winner:?}", message.source());
+        }
+    }
+}

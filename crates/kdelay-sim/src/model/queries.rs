@@ -1,0 +1,113 @@
+//! Checks replies to queries. A reply takes time, so it must hold whatever was pending all along,
+//! and be exact if nothing changed meanwhile.
+
+use std::collections::BTreeSet;
+
+use kdelay_engine::{CountQuery, Counts, Pending, Query, Reply};
+
+use super::{Message, Model, origin_of};
+use crate::coverage::Seen;
+
+/// When it queues, its offset, its source, its due time, and the commit that filed it.
+type Row = (u64, u64, String, u64, u64);
+
+pub(crate) struct Asked {
+    query: Query,
+    rows: BTreeSet<Row>,
+    commits: u64,
+    /// No message is moving between log slots, which could count it twice.
+    quiet: bool,
+}
+
+fn matches(query: &Query, message: &Message) -> bool {
+    let request = &message.sent.request;
+    let goes_to = |target: &Option<String>| target.as_ref().is_none_or(|it| it == request.target);
+    match query {
+        Query::List(list) => {
+            goes_to(&list.target) && (list.from.0..list.until.0).contains(&message.queued_at)
+        }
+        Query::Count(count) => goes_to(&count.target),
+        Query::Find { target, id, .. } => {
+            let has_id = request.id.as_ref().is_some_and(|it| it.as_bytes() == id);
+            goes_to(target) && message.named && has_id
+        }
+        Query::Watch { .. } => false,
+    }
+}
+
+fn count(query: &CountQuery, rows: &[&Row]) -> Vec<u64> {
+    let mut counts = vec![0; query.buckets + 2];
+    for row in rows {
+        let bucket = row.0.checked_sub(query.from.0).map_or(0, |it| it / query.bucket_ms + 1);
+        counts[(bucket as usize).min(query.buckets + 1)] += 1;
+    }
+    counts
+}
+
+impl Model {
+    fn rows(&self, partition: i32, query: &Query) -> BTreeSet<Row> {
+        let row = |it: &Message| (it.queued_at, it.sent.origin.1, it.source(), it.due, it.filed.1);
+        self.shard(partition).filter(|message| matches(query, message)).map(row).collect()
+    }
+
+    pub(crate) fn ask(&self, partition: i32, query: &Query, quiet: bool) -> Asked {
+        let rows = self.rows(partition, query);
+        Asked { query: query.clone(), rows, commits: self.commits, quiet }
+    }
+
+    pub(crate) fn check_reply(&self, partition: i32, asked: &Asked, reply: &Reply) -> Seen {
+        let rows = self.rows(partition, &asked.query);
+        let lasting: Vec<&Row> = asked.rows.intersection(&rows).collect();
+        let unchanged = asked.commits == self.commits;
+        match (&asked.query, reply) {
+            (Query::Count(query), Reply::Counts(Counts { before, buckets, after })) => {
+                let (found, least) =
+                    ([&[*before], &buckets[..], &[*after]].concat(), count(query, &lasting));
+                let enough = found.iter().zip(&least).all(|(found, least)| found >= least);
+                let agrees = if unchanged && asked.quiet { found == least } else { enough };
+                check!("count", agrees, "{query:?} gave {found:?} for {least:?}");
+                Seen::CountChecked
+            }
+            (Query::List(query), Reply::Messages(found)) => {
+                let sorted = found.is_sorted_by(|a, b| a.cursor < b.cursor);
+                check!("list", sorted && found.len() <= query.limit, "{query:?} gave {found:?}");
+                self.check_previews(found, query.preview_bytes);
+                let listed =
+                    |row: &&Row| found.iter().any(|it| (&it.source, it.due.0) == (&row.2, row.3));
+                // A full page may stop anywhere, but must have no hole.
+                let missing = lasting.iter().position(|row| !listed(row));
+                let cut_off = |at| found.len() == query.limit && !lasting[at..].iter().any(listed);
+                let exact = found.len() == lasting.len().min(query.limit)
+                    && missing.is_none_or(|at| at == found.len());
+                let agrees = missing.is_none_or(cut_off) && (exact || !unchanged);
+                check!("list", agrees, "{query:?} gave {found:?} for {lasting:?}");
+                Seen::ListChecked
+            }
+            (Query::Find { preview_bytes, .. }, Reply::Messages(found)) => {
+                self.check_previews(found, *preview_bytes);
+                let found: BTreeSet<_> = found.iter().map(|it| (&it.source, it.due.0)).collect();
+                let expected: BTreeSet<_> = asked.rows.iter().map(|row| (&row.2, row.3)).collect();
+                check!(
+                    "find",
+                    found == expected,
+                    "{:?} gave {found:?}, not {expected:?}",
+                    asked.query
+                );
+                Seen::FindChecked
+            }
+            (query, reply) => panic!("[query] {reply:?} does not answer {query:?}"),
+        }
+    }
+
+    fn check_previews(&self, found: &[Pending], bytes: usize) {
+        let preview =
+            |field: &Option<Vec<u8>>| field.as_ref().map(|it| it[..it.len().min(bytes)].to_vec());
+        for pending in found {
+            let request = &self.sent[&origin_of(&pending.source)].request;
+            let agrees = (pending.target.as_str(), &pending.id) == (request.target, &request.id)
+                && pending.key == preview(&request.body.key)
+                && pending.value == preview(&request.body.value);
+            check!("query", agrees, "{pending:?} is not {request:?}");
+        }
+    }
+}

@@ -1,0 +1,73 @@
+//! What an operator can do to kdelay's topics by mistake.
+
+use kdelay_slotlog::{IntakeOffset, pieces};
+
+use crate::kafka::{GroupOffset, Kafka};
+use crate::log::Log;
+use crate::sim::Sim;
+
+/// Each but the last two concerns partition 0.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Slip {
+    GroupOffsetReset,
+    GroupOffsetExpired,
+    IntakeRecreated,
+    /// Retention removes every request, read or not.
+    IntakeExpired,
+    /// The intake loses its last record.
+    IntakeLostTail,
+    StateRecreated,
+    /// DeleteRecords takes the first half.
+    StateLostHead,
+    /// An unclean leader election takes the second half.
+    StateLostTail,
+    /// Another program writes a record to `T.state`.
+    ForeignRecord,
+    /// The log's first frame is written again at its end.
+    RepeatedFrame,
+    NewerFrame,
+    IdsRecreated,
+    /// The workers are pointed at an empty cluster, and keep their data directories.
+    OtherCluster,
+}
+
+impl Sim {
+    /// The contract does not say what survives a slip, so the model stops checking.
+    pub fn slip(&mut self, slip: Slip) {
+        self.world.model = None;
+        let kafka = &mut self.world.kafka;
+        let partition = &mut kafka.partitions[0];
+        let (intake, state) = (&mut partition.intake, &mut partition.state);
+        match slip {
+            Slip::GroupOffsetReset => {
+                let position = IntakeOffset(0);
+                partition.offset = Some(GroupOffset { position, witness: None, ids_floor: None });
+            }
+            Slip::GroupOffsetExpired => partition.offset = None,
+            Slip::IntakeRecreated => {
+                (*intake, partition.offset) = (Log::default(), None);
+                kafka.intake_id += 1;
+            }
+            Slip::IntakeExpired => _ = intake.delete_before(intake.end()),
+            Slip::IntakeLostTail => intake.lose_from(intake.end() - 1),
+            Slip::StateRecreated => *state = Log::default(),
+            Slip::StateLostHead => _ = state.delete_before(state.end() / 2),
+            Slip::StateLostTail => state.lose_from(state.end() / 2),
+            Slip::ForeignRecord => _ = state.append(None, (b"key".into(), b"value".into())),
+            Slip::RepeatedFrame => {
+                let first = state.committed(state.start).expect("the log has a frame").clone();
+                state.append(None, first);
+            }
+            Slip::NewerFrame => {
+                for (key, value) in pieces(b"KDFR\x02 and whatever follows", 1 << 10) {
+                    state.append(None, (key.into(), value.into()));
+                }
+            }
+            Slip::IdsRecreated => kafka.ids = Log::default(),
+            Slip::OtherCluster => {
+                *kafka = Kafka::new(kafka.partitions.len());
+                kafka.cluster = "second".into();
+            }
+        }
+    }
+}

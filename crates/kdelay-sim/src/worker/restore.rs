@@ -1,0 +1,194 @@
+//! Restores a shard a few records at a time, so that anything can happen in the middle.
+
+use std::sync::Arc;
+
+use kdelay_engine::{Halt, Replay, Survey};
+use kdelay_protocol::UnixMillis;
+use kdelay_slotlog::{Disk, LogOffset, SlotFiles};
+
+use super::cache::Cache;
+use super::{Phase, Worker};
+use crate::coverage::Seen;
+use crate::disk::SimDisk;
+use crate::world::World;
+
+/// How long a predecessor's open transaction is waited for before it is fenced.
+const FENCE_AFTER_MS: u64 = 200;
+const POLL_MS: u64 = 10;
+
+pub(super) struct Restore {
+    pub at: u64,
+    began: u64,
+    use_cache: bool,
+    reading: Option<Box<Reading>>,
+}
+
+struct Reading {
+    replay: Replay,
+    files: SlotFiles,
+    from_cache: bool,
+    next: u64,
+    end: u64,
+}
+
+impl Restore {
+    pub(super) fn new(at: u64, use_cache: bool) -> Self {
+        Self { at, began: at, use_cache, reading: None }
+    }
+}
+
+impl Worker {
+    pub(super) fn advance_restores(&mut self, world: &mut World) {
+        for partition in self.held.keys().copied().collect::<Vec<_>>() {
+            let held = self.held.get_mut(&partition).expect("it was just listed");
+            let phase = match std::mem::replace(&mut held.phase, Phase::Halted) {
+                Phase::Restoring(restore) if restore.at <= world.now => {
+                    let outcome = self.advance_restore(partition, restore, world);
+                    outcome.unwrap_or_else(|halt| self.halt(partition, halt, world))
+                }
+                phase => phase,
+            };
+            self.held.get_mut(&partition).expect("it was just listed").phase = phase;
+        }
+    }
+
+    fn halt(&self, partition: i32, halt: Halt, world: &mut World) -> Phase {
+        if self.owns(partition, world) {
+            check!("halt", world.model.is_none(), "partition {partition}: {halt}");
+            world.history.halts.push(halt);
+        }
+        Phase::Halted
+    }
+
+    fn advance_restore(
+        &mut self,
+        partition: i32,
+        mut restore: Restore,
+        world: &mut World,
+    ) -> Result<Phase, Halt> {
+        restore.at = world.soon();
+        let Some(mut reading) = restore.reading.take() else {
+            if self.may_survey(partition, &restore, world) {
+                restore.reading = self.open(partition, restore.use_cache, world)?;
+            } else {
+                restore.at += POLL_MS;
+            }
+            return Ok(Phase::Restoring(restore));
+        };
+        let afresh = Phase::Restoring(Restore::new(restore.at, false));
+        if reading.next < world.kafka.partition(partition).state.start {
+            world.note(Seen::TrimDuringRestore);
+            return Ok(afresh);
+        }
+        let from_cache = reading.from_cache;
+        let outcome = match self.read_log(partition, &mut reading, world) {
+            Ok(()) if reading.next < reading.end => {
+                return Ok(Phase::Restoring(Restore { reading: Some(reading), ..restore }));
+            }
+            Ok(()) => self.adopt(partition, *reading, world),
+            Err(halt) => Err(halt),
+        };
+        match outcome {
+            Err(Halt::Fork(_) | Halt::Unreadable { .. } | Halt::LogLost) if from_cache => {
+                Ok(afresh)
+            }
+            outcome => outcome,
+        }
+    }
+
+    /// Whether its own work on the partition has ended, and the group's offset is stable.
+    fn may_survey(&self, partition: i32, restore: &Restore, world: &mut World) -> bool {
+        if self.transaction.as_ref().is_some_and(|it| it.has_frame_for(partition))
+            || self.caches.get(&partition).is_some_and(|cache| cache.next_at().is_some())
+        {
+            return false;
+        }
+        let Some(blocker) = world.kafka.blocker(partition) else { return true };
+        if restore.began + FENCE_AFTER_MS <= world.now {
+            world.trouble(Seen::FencedPredecessor);
+            world.kafka.end_transaction(blocker, false);
+        }
+        false
+    }
+
+    /// `None` if the directory cannot be emptied just now.
+    fn open(
+        &mut self,
+        partition: i32,
+        use_cache: bool,
+        world: &mut World,
+    ) -> Result<Option<Box<Reading>>, Halt> {
+        self.caches.remove(&partition);
+        let survey = world.kafka.survey(partition, world.setup.accept_data_loss);
+        let disk: Arc<dyn Disk> = Arc::new(SimDisk { drive: Arc::clone(&self.drive), partition });
+        let cached = if use_cache { self.open_cache(&disk, &survey, world)? } else { None };
+        let (from_cache, end) = (cached.is_some(), survey.log_end.0);
+        let opened = cached.or_else(|| {
+            let files = SlotFiles::create(disk, world.setup.buffer_bytes).ok()?;
+            Some((Replay::new(world.setup.config.tuning, survey), files))
+        });
+        Ok(opened.map(|(replay, files)| {
+            Box::new(Reading { next: replay.start().0, replay, files, from_cache, end })
+        }))
+    }
+
+    fn open_cache(
+        &self,
+        disk: &Arc<dyn Disk>,
+        survey: &Survey,
+        world: &mut World,
+    ) -> Result<Option<(Replay, SlotFiles)>, Halt> {
+        let resumed = match SlotFiles::open(Arc::clone(disk), world.setup.buffer_bytes) {
+            Ok(Some((files, image))) if survey.admits(&image)? => {
+                let (tuning, index) = (world.setup.config.tuning, |slot| files.index(slot));
+                Replay::resume(tuning, survey.clone(), &image, index).map(|replay| (replay, files))
+            }
+            Ok(_) => return Ok(None),
+            Err(error) => Err(error),
+        };
+        if let Err(error) = &resumed {
+            world.trace(format_args!("worker {}: {error}", self.index));
+            world.note(Seen::UnusableCache);
+        }
+        Ok(resumed.ok())
+    }
+
+    fn read_log(
+        &self,
+        partition: i32,
+        reading: &mut Reading,
+        world: &mut World,
+    ) -> Result<(), Halt> {
+        let until = reading.end.min(reading.next + world.rng.u64(1..100));
+        let log = &world.kafka.partition(partition).state;
+        for offset in std::mem::replace(&mut reading.next, until)..until {
+            if let Some((key, value)) = log.committed(offset) {
+                let now = UnixMillis(self.wall);
+                reading.replay.record(LogOffset(offset), Some(key), Some(value), now)?;
+            }
+        }
+        reading.files.apply(reading.replay.take_changes());
+        Ok(())
+    }
+
+    fn adopt(
+        &mut self,
+        partition: i32,
+        reading: Reading,
+        world: &mut World,
+    ) -> Result<Phase, Halt> {
+        let restored = reading.replay.finish(world.rng.u64(1..))?;
+        world.trace(format_args!("worker {} adopts {partition}", self.index));
+        world.note(if reading.from_cache { Seen::RestoreFromCache } else { Seen::RestoreFromLog });
+        if self.owns(partition, world) {
+            if let Some(model) = &world.model {
+                model.check_pending("restore", partition, restored.pending());
+                check!("restore", restored.warnings.is_empty(), "{:?}", restored.warnings);
+            }
+            world.history.warnings.extend(restored.warnings.iter().cloned());
+            world.history.requests_lost += restored.requests_lost;
+        }
+        self.caches.insert(partition, Cache::new(reading.files));
+        Ok(Phase::Serving { id: self.engine.adopt(partition, restored), adopted_at: self.wall })
+    }
+}
