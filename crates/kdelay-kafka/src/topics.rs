@@ -14,6 +14,8 @@ use self::commands::Commands;
 use self::rules::{Observed, Role, Survey};
 use crate::client::{self, Cluster, MAX_TOPIC_NAME, RDKafkaErrorCode, TopicError};
 
+/// What a dead letter's headers add to a request.
+pub(crate) const DEAD_LETTER_ROOM: usize = 16 << 10;
 const DEFAULT_PARTITIONS: u32 = 4;
 const TIMEOUT: Duration = Duration::from_secs(30);
 const POLL_PAUSE: Duration = Duration::from_millis(50);

@@ -28,6 +28,8 @@ pub use transactional::{Report, TransactionalProducer};
 /// so it must not block, panic or call into the client.
 pub type Wake = std::sync::Arc<dyn Fn() + Send + Sync>;
 
+/// The producers' `batch.size`: the most that they join into one record batch.
+pub(crate) const BATCH_BYTES: usize = 1_000_000;
 pub(crate) const MAX_TOPIC_NAME: usize = 249;
 
 /// Refuses a name that no Kafka topic can have.

@@ -132,9 +132,6 @@ impl Reader {
         };
         drained.map_err(|error| error.during(format_args!("cannot read {topic}/{partition}")))
     }
-
-    /// Does nothing: client-level events are served on a thread of the client's own.
-    pub fn serve(&mut self) {}
 }
 
 impl Partition {

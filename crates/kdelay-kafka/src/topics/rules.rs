@@ -10,13 +10,10 @@ use super::commands::Commands;
 use super::{DEFAULT_PARTITIONS, Finding, Layout, Severity, Topics};
 use crate::client::{TopicError, TopicInfo};
 
-const KIB: i64 = 1024;
-const MIB: i64 = 1024 * KIB;
+const MIB: i64 = 1 << 20;
 const KAFKA_DEFAULT_MAX_BYTES: i64 = MIB + 12;
-/// The largest record that kdelay writes to its internal topics.
-const INTERNAL_RECORD_BYTES: i64 = 600 * KIB;
-/// What a dead letter's headers add to a request.
-const DEAD_LETTER_ROOM: i64 = 16 * KIB;
+/// The largest record batch that kdelay writes to its internal topics.
+const INTERNAL_RECORD_BYTES: i64 = crate::client::BATCH_BYTES as i64;
 /// Trimming frees only whole segments, and never the newest.
 const SEGMENT_BYTES: i64 = 16 * MIB;
 const MAX_BYTES: &str = "max.message.bytes";
@@ -87,7 +84,7 @@ impl Survey<'_> {
     }
 
     fn dead_min_bytes(&self) -> i64 {
-        self.intake_max_bytes().saturating_add(DEAD_LETTER_ROOM).min(i32::MAX.into())
+        self.intake_max_bytes().saturating_add(super::DEAD_LETTER_ROOM as i64).min(i32::MAX.into())
     }
 
     /// The intake's limit applies to compressed batches, so a request may be far larger.
@@ -289,6 +286,8 @@ impl Check<'_> {
                     "delete",
                     "so only the last event of each message is kept",
                 );
+                let what = "the batches that kdelay writes there";
+                self.takes_records_of(INTERNAL_RECORD_BYTES, KAFKA_DEFAULT_MAX_BYTES, what);
             }
         }
     }

@@ -1,0 +1,129 @@
+//! Commits a worker's batches, one transaction at a time, on a thread of its own.
+//!
+//! Invariant: `Aborted` means that the batch can never commit. A producer whose EndTxn may have been
+//! sent twice begins no other transaction.
+
+mod blame;
+mod producers;
+mod transaction;
+
+use std::ops::RangeInclusive;
+use std::sync::Arc;
+use std::time::{Duration, Instant, SystemTime};
+
+use kdelay_engine::{Abort, Batch};
+use kdelay_protocol::UnixMillis;
+use kdelay_slotlog::LogOffset;
+
+pub(crate) use self::producers::Producer;
+use self::producers::Producers;
+pub(crate) use self::transaction::Logged;
+use self::transaction::{Spoilt, Transaction};
+use crate::client::{Generation, RDKafkaErrorCode};
+use crate::intake::Intake;
+
+/// How long a round trip may take, and so how long one sick target can stall the others. It
+/// doubles with each time-out in a row, so that a slow cluster still makes progress.
+const PATIENCE: RangeInclusive<Duration> = Duration::from_secs(1)..=Duration::from_secs(4);
+/// Giving up on a commit costs a restore, so it gets longer.
+const COMMIT_TIMEOUT: Duration = Duration::from_secs(5);
+/// librdkafka keeps every topic that a producer has used.
+const MOST_TOPICS_PER_PRODUCER: usize = 20_000;
+
+pub(crate) struct Job {
+    pub batch: Batch,
+    /// Taken while every partition of the batch was still ours.
+    pub generation: Generation,
+    /// For each frame, where its shard's log ends.
+    pub log_ends: Vec<LogOffset>,
+}
+
+pub(crate) enum Outcome {
+    Committed {
+        batch: Box<Batch>,
+        logged: Logged,
+        at: UnixMillis,
+        took: Duration,
+    },
+    Aborted {
+        abort: Abort,
+        cause: String,
+    },
+    /// Only the log can tell how the batch's shards stand.
+    Unknown {
+        cause: String,
+    },
+}
+
+pub(crate) struct Committer {
+    intake: Arc<Intake>,
+    producers: Producers,
+    patience: Duration,
+}
+
+impl Committer {
+    pub(crate) fn new(intake: Arc<Intake>, worker: usize) -> Self {
+        Self { producers: Producers::start(&intake, worker), intake, patience: *PATIENCE.start() }
+    }
+
+    pub(crate) fn commit(&mut self, Job { mut batch, generation, log_ends }: Job) -> Outcome {
+        let producer = match self.producers.active(*PATIENCE.start()) {
+            Ok(producer) => producer,
+            Err(cause) => return Outcome::Aborted { abort: Abort::Innocent, cause },
+        };
+        let (started, patience) = (Instant::now(), self.patience);
+        let written =
+            Transaction { intake: &self.intake, producer, patience }.write(&mut batch, &generation);
+
+        let client = &mut producer.client;
+        let sockets_closed = client.sockets_closed();
+        let (outcome, sound) = match written {
+            Ok(logged)
+                if logged.iter().zip(log_ends).any(|((offsets, _), end)| offsets.start < end) =>
+            {
+                let cause = format!("{} is shorter than it was", self.intake.topics.state);
+                (Outcome::Unknown { cause }, client.abort(patience).is_ok())
+            }
+            Ok(logged) => match client.commit(COMMIT_TIMEOUT) {
+                Ok(()) => {
+                    self.patience = *PATIENCE.start();
+                    let (at, took) = (SystemTime::now().into(), started.elapsed());
+                    (Outcome::Committed { batch: Box::new(batch), logged, at, took }, true)
+                }
+                Err(error) => (Outcome::Unknown { cause: error.detail }, false),
+            },
+            // An abort would wait for what is stuck; the next holder of the id does it instead.
+            Err(Spoilt { abort, cause, timed_out: true }) => {
+                self.patience = (patience * 2).min(*PATIENCE.end());
+                (Outcome::Aborted { abort, cause }, false)
+            }
+            Err(Spoilt { abort, cause, timed_out: false }) => {
+                let aborted = client.abort(*PATIENCE.start());
+                let fenced = aborted.as_ref().is_err_and(|error| is_fenced(error.code));
+                // A producer remembers a topic as missing or denied for a while.
+                let sound = aborted.is_ok() && !blames_availability(&abort);
+                (
+                    Outcome::Aborted { abort: if fenced { Abort::Innocent } else { abort }, cause },
+                    sound,
+                )
+            }
+        };
+        let may_have_resent = client.sockets_closed() != sockets_closed;
+        if !sound || may_have_resent || client.topics_used() > MOST_TOPICS_PER_PRODUCER {
+            tracing::debug!(id = %producer.id, may_have_resent, "replacing the producer");
+            self.intake.meters.producer_replacements.increment(1);
+            self.producers.replace();
+        }
+        outcome
+    }
+}
+
+fn is_fenced(code: RDKafkaErrorCode) -> bool {
+    use RDKafkaErrorCode::{Fatal, Fenced, InvalidProducerEpoch, ProducerFenced};
+    matches!(code, Fatal | Fenced | InvalidProducerEpoch | ProducerFenced)
+}
+
+fn blames_availability(abort: &Abort) -> bool {
+    let Abort::Targets(blamed) = abort else { return false };
+    blamed.iter().any(|(_, blame)| matches!(blame, kdelay_engine::Blame::Unavailable))
+}

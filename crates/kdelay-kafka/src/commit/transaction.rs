@@ -1,0 +1,201 @@
+//! Writes one batch into an open transaction, in the order that keeps a torn one harmless.
+//!
+//! Invariant: it returns Ok only if the offsets were accepted and every record was acknowledged.
+
+use std::collections::HashMap;
+use std::ops::Range;
+use std::sync::Arc;
+use std::time::Duration;
+
+use kdelay_engine::{Abort, Batch, Destination};
+use kdelay_slotlog::{LogOffset, MAX_PIECE_BYTES, pieces};
+
+use super::blame;
+use super::producers::Producer;
+use crate::client::{self, BATCH_BYTES, Generation, Report};
+use crate::intake::Intake;
+use crate::receipt::Receipt;
+
+/// Where each frame landed in `T.state`, and its size.
+pub(crate) type Logged = Vec<(Range<LogOffset>, usize)>;
+
+/// Why a transaction must not commit.
+pub(super) struct Spoilt {
+    pub abort: Abort,
+    pub cause: String,
+    /// Something may still be on its way, so the producer cannot be used again.
+    pub timed_out: bool,
+}
+
+impl From<client::Error> for Spoilt {
+    fn from(error: client::Error) -> Self {
+        Self { abort: Abort::Innocent, timed_out: error.is_passing(), cause: error.detail }
+    }
+}
+
+pub(super) struct Transaction<'a> {
+    pub intake: &'a Intake,
+    pub producer: &'a mut Producer,
+    /// How long each round trip may take.
+    pub patience: Duration,
+}
+
+impl Transaction<'_> {
+    pub(super) fn write(
+        &mut self,
+        batch: &mut Batch,
+        generation: &Generation,
+    ) -> Result<Logged, Spoilt> {
+        self.producer.client.begin()?;
+        self.send_offsets(batch, generation)?;
+        self.send_records(batch)?;
+        for notice in &batch.notices {
+            self.send_own(&self.intake.topics.ids, Some(0), None, &notice.encode())?;
+        }
+        self.flush(batch)?;
+        self.send_events(batch)?;
+        let frames = self.send_frames(batch)?;
+        self.flush(batch)?;
+
+        let offset = |index: usize| match self.producer.client.reports()[index] {
+            Report::Acked { offset, .. } if offset != u64::MAX => Some(offset),
+            _ => None,
+        };
+        let logged = frames.into_iter().map(|(records, bytes)| {
+            Some((
+                LogOffset(offset(records.start)?)..LogOffset(offset(records.end - 1)? + 1),
+                bytes,
+            ))
+        });
+        logged.collect::<Option<_>>().ok_or_else(|| Spoilt {
+            abort: Abort::Innocent,
+            cause: "the broker did not say where a resent frame lies".into(),
+            timed_out: false,
+        })
+    }
+
+    /// First, so that a stale owner writes nothing at all, and a new one has to wait for us.
+    fn send_offsets(&mut self, batch: &Batch, generation: &Generation) -> client::Result<()> {
+        let offsets = batch.frames.iter().map(|(partition, frame)| {
+            let receipt = Receipt {
+                log: frame.header.log_id,
+                sequence: frame.header.sequence,
+                ids: frame.ids_floor().0,
+                writer: self.producer.id.as_str().into(),
+                instance: self.intake.process.instance_id.as_str().into(),
+                url: self.intake.settings().advertised_url.as_str().into(),
+            };
+            (*partition, frame.header.intake_position.0, receipt.to_metadata())
+        });
+        let offsets: Vec<_> = offsets.collect();
+        self.producer.client.send_offsets(
+            &self.intake.topics.intake,
+            &offsets,
+            generation,
+            self.patience,
+        )
+    }
+
+    fn send_records(&mut self, batch: &Batch) -> Result<(), Spoilt> {
+        let mut unflushed: HashMap<(&str, Option<i32>), usize> = HashMap::new();
+        for record in batch.records() {
+            let (topic, max_bytes) = match record.destination() {
+                Destination::Dead => {
+                    (self.intake.topics.dead.as_str(), Some(self.intake.dead_max_bytes))
+                }
+                Destination::Target { topic, max_bytes } => (&**topic, *max_bytes),
+            };
+            if let Some(limit) = max_bytes.filter(|&limit| limit < BATCH_BYTES) {
+                let place = (topic, record.partition());
+                if unflushed.get(&place).is_some_and(|bytes| bytes + record.wire_bytes() > limit) {
+                    self.flush(batch)?;
+                    unflushed.clear();
+                }
+                *unflushed.entry(place).or_default() += record.wire_bytes();
+            }
+            let client = &mut self.producer.client;
+            let sent = client.send(
+                topic,
+                record.partition(),
+                record.key(),
+                record.value(),
+                record.headers(),
+            );
+            // An error here does not doom the transaction, which would commit without the record.
+            if let Err(error) = sent {
+                self.flush(batch)?;
+                let abort = match (record.destination(), blame::judge(error.code)) {
+                    (Destination::Target { topic, .. }, Some(blame)) => {
+                        Abort::Targets(vec![(Arc::clone(topic), blame)])
+                    }
+                    _ => Abort::Innocent,
+                };
+                return Err(Spoilt { abort, cause: format!("{topic}: {error}"), timed_out: false });
+            }
+        }
+        Ok(())
+    }
+
+    fn send_own(
+        &mut self,
+        topic: &str,
+        partition: Option<i32>,
+        key: Option<&[u8]>,
+        value: &[u8],
+    ) -> client::Result<usize> {
+        let sent =
+            self.producer.client.send(topic, partition, key, Some(value), std::iter::empty());
+        sent.map_err(|error| error.during(format_args!("cannot write to {topic}")))
+    }
+
+    fn send_events(&mut self, batch: &mut Batch) -> client::Result<()> {
+        let reports = &self.producer.client.reports()[..batch.records().len()];
+        let reports = reports.to_vec();
+        let acknowledged = |index: usize| match reports[index] {
+            Report::Acked { partition, offset } if offset != u64::MAX => Some((partition, offset)),
+            _ => None,
+        };
+        let mut json = Vec::new();
+        for event in batch.take_events(acknowledged) {
+            json.clear();
+            serde_json::to_writer(&mut json, &event).expect("an event serialises");
+            let key = event.id.as_ref().unwrap_or(&event.source);
+            self.send_own(&self.intake.topics.events, None, Some(key.as_bytes()), &json)?;
+        }
+        Ok(())
+    }
+
+    /// Returns each frame's indexes among the reports, and its size.
+    fn send_frames(&mut self, batch: &mut Batch) -> client::Result<Vec<(Range<usize>, usize)>> {
+        let mut sent = Vec::with_capacity(batch.frames.len());
+        for (partition, frame) in &mut batch.frames {
+            frame.writer.clone_from(&self.producer.id);
+            let (bytes, first) = (frame.encode(), self.producer.client.reports().len());
+            for (key, value) in pieces(&bytes, MAX_PIECE_BYTES) {
+                self.send_own(&self.intake.topics.state, Some(*partition), Some(&key), value)?;
+            }
+            sent.push((first..self.producer.client.reports().len(), bytes.len()));
+        }
+        Ok(sent)
+    }
+
+    /// Waits until all that was sent is acknowledged.
+    fn flush(&mut self, batch: &Batch) -> Result<(), Spoilt> {
+        let complete = self.producer.client.flush(self.patience);
+        let reports = self.producer.client.reports();
+        if reports.iter().all(|report| matches!(report, Report::Acked { .. })) {
+            return Ok(());
+        }
+        let codes = reports.iter().filter_map(|report| match report {
+            Report::Failed(code) => Some(*code),
+            _ => None,
+        });
+        let cause = match codes.max_by_key(|&code| blame::judge(code).is_some()) {
+            Some(code) => format!("a record failed: {code}"),
+            None => format!("records were not acknowledged within {:?}", self.patience),
+        };
+        let records =
+            batch.records().map(|record| record.destination()).zip(reports.iter().copied());
+        Err(Spoilt { abort: blame::from_reports(records), cause, timed_out: !complete })
+    }
+}

@@ -1,0 +1,130 @@
+//! What the threads of a service share: for the whole process, and for one intake.
+
+use std::collections::BTreeMap;
+use std::sync::atomic::{AtomicU32, Ordering};
+use std::sync::{Arc, OnceLock};
+
+use kdelay_engine::{Config, Throttle};
+use parking_lot::Mutex;
+
+use crate::client::Cluster;
+use crate::data_dir::DataDir;
+use crate::settings::Settings;
+use crate::status::{IntakeStatus, PartitionState, TargetStatus, WorkerStatus};
+use crate::telemetry::Meters;
+use crate::topics::{Layout, Topics};
+
+pub(crate) struct Process {
+    pub settings: Settings,
+    pub instance_id: String,
+    pub cluster: Cluster,
+    pub data_dir: DataDir,
+    pub throttle: Arc<Throttle>,
+    /// For each intake: the partitions served here, and all of them.
+    pub shares: Mutex<BTreeMap<String, (usize, u32)>>,
+    /// The first error that the process cannot work around.
+    pub failure: OnceLock<String>,
+}
+
+pub(crate) struct Intake {
+    pub process: Arc<Process>,
+    pub topics: Topics,
+    pub config: Config,
+    pub dead_max_bytes: usize,
+    pub meters: Meters,
+    partitions: AtomicU32,
+    workers: Mutex<Vec<WorkerStatus>>,
+}
+
+impl Intake {
+    pub(crate) fn new(
+        process: Arc<Process>,
+        topics: Topics,
+        config: Config,
+        layout: Layout,
+    ) -> Self {
+        process.shares.lock().insert(topics.intake.clone(), (0, layout.partitions));
+        let workers = (0..process.settings.workers).map(|_| WorkerStatus::default()).collect();
+        Self {
+            meters: Meters::new(&topics.intake),
+            dead_max_bytes: layout.dead_max_bytes,
+            partitions: AtomicU32::new(layout.partitions),
+            workers: Mutex::new(workers),
+            process,
+            topics,
+            config,
+        }
+    }
+
+    pub(crate) fn cluster(&self) -> &Cluster {
+        &self.process.cluster
+    }
+
+    pub(crate) fn settings(&self) -> &Settings {
+        &self.process.settings
+    }
+
+    /// As last seen.
+    pub(crate) fn partitions(&self) -> u32 {
+        self.partitions.load(Ordering::Relaxed)
+    }
+
+    /// Asks the cluster for the intake's id and all its partitions.
+    pub(crate) fn describe(
+        &self,
+        timeout: std::time::Duration,
+    ) -> Result<(u128, Vec<i32>), String> {
+        let name = &self.topics.intake;
+        let described = self.cluster().describe_topics(&[name], timeout).map_err(|it| it.detail)?;
+        let info = described.into_iter().next().ok_or("the cluster gave no answer")?;
+        let info = info.map_err(|error| format!("{name}: {error}"))?;
+        self.partitions.store(info.partitions.len() as u32, Ordering::Relaxed);
+        Ok((info.id, (0..).take(info.partitions.len()).collect()))
+    }
+
+    /// Takes a worker's news, and updates the gauges and the process's share of the rate limits.
+    pub(crate) fn publish(&self, worker: usize, status: WorkerStatus) {
+        let mut workers = self.workers.lock();
+        workers[worker] = status;
+        self.meters.set_gauges(&workers, &self.targets(&workers), self.partitions());
+
+        let delivers =
+            |state| matches!(state, PartitionState::Running | PartitionState::IntakePaused);
+        let served = workers.iter().map(|worker| worker.count(delivers)).sum();
+        let mut shares = self.process.shares.lock();
+        shares.insert(self.topics.intake.clone(), (served, self.partitions()));
+        let (own, all) = shares.values().fold((0, 0), |sum, it| (sum.0 + it.0, sum.1 + it.1));
+        self.process.throttle.set_share((own as f64 / f64::from(all.max(1))).min(1.0));
+    }
+
+    fn targets(&self, workers: &[WorkerStatus]) -> Vec<TargetStatus> {
+        let mut all = BTreeMap::new();
+        for (name, part) in workers.iter().flat_map(|worker| &worker.targets) {
+            let whole = all.entry(name).or_insert_with(|| TargetStatus {
+                target: name.to_string(),
+                pending: 0,
+                overdue_ms: 0,
+                paused: false,
+                rate_limit: self.process.throttle.limit(name),
+                fault: None,
+            });
+            whole.pending += part.pending;
+            whole.overdue_ms = whole.overdue_ms.max(part.overdue_ms);
+            whole.paused |= part.paused;
+            whole.fault = whole.fault.take().or(part.fault.map(str::to_owned));
+        }
+        all.into_values().collect()
+    }
+
+    pub(crate) fn status(&self) -> IntakeStatus {
+        let workers = self.workers.lock();
+        let mut partitions: Vec<_> = workers.iter().flat_map(|it| it.partitions.clone()).collect();
+        partitions.sort_by_key(|status| status.partition);
+        IntakeStatus { partitions, targets: self.targets(&workers) }
+    }
+
+    pub(crate) fn readiness(&self) -> Result<(), String> {
+        let ready = self.workers.lock().iter().try_for_each(WorkerStatus::readiness);
+        ready.map_err(|why| format!("intake {}: {why}", self.topics.intake))
+    }
+}

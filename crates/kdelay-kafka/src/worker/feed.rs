@@ -1,0 +1,140 @@
+//! Reads the intake and `T.ids` into the engine, from wherever it asks and as fast as it has room.
+//!
+//! Invariant: the engine sees each partition's records in order, with no gap that it was not told of.
+
+use std::collections::HashMap;
+use std::ops::ControlFlow;
+use std::sync::Arc;
+use std::time::Duration;
+
+use kdelay_engine::Engine;
+use kdelay_slotlog::{IdsOffset, IntakeOffset};
+
+use super::mailbox::waker;
+use crate::client::{self, Isolation, Reader, ReaderOptions};
+use crate::intake::Intake;
+
+/// About two milliseconds of parsing, after which deliveries get their turn.
+const RECORDS_PER_TURN: usize = 2_048;
+/// About what a parsed request takes besides its record.
+const QUEUED_REQUEST_BYTES: usize = 128;
+const NOTICES_PER_TURN: usize = 64;
+/// Fetched and not yet parsed, over all partitions.
+const QUEUE_KBYTES: u32 = 16 << 10;
+
+pub(super) struct Feed {
+    intake: Arc<Intake>,
+    requests: Reader,
+    notices: Reader,
+    /// The next offset that each reader will hand over.
+    positions: HashMap<i32, IntakeOffset>,
+    ids_position: Option<IdsOffset>,
+    turn: usize,
+}
+
+impl Feed {
+    pub(super) fn new(intake: Arc<Intake>) -> client::Result<Self> {
+        // The embedded broker sleeps all of this, even if a record arrives meanwhile.
+        let fetch_wait = Duration::from_millis(if intake.settings().embedded { 5 } else { 100 });
+        let reader = |isolation, queue_kbytes| {
+            let options = ReaderOptions {
+                group: intake.topics.group.clone(),
+                isolation,
+                fetch_wait,
+                queue_kbytes,
+            };
+            Reader::new(&intake.settings().connection, options, waker())
+        };
+        Ok(Self {
+            requests: reader(Isolation::Committed, (QUEUE_KBYTES / intake.partitions()).max(256))?,
+            // An aborted announcement still describes a real request.
+            notices: reader(Isolation::Uncommitted, 4 << 10)?,
+            positions: HashMap::new(),
+            ids_position: None,
+            turn: 0,
+            intake,
+        })
+    }
+
+    pub(super) fn stop(&mut self, partition: i32) {
+        self.positions.remove(&partition);
+        self.requests.stop(&self.intake.topics.intake, partition);
+    }
+
+    /// Feeds a bounded number of requests. Returns whether it fed any, or the partition that failed.
+    pub(super) fn requests(
+        &mut self,
+        engine: &mut Engine,
+        running: &[i32],
+    ) -> Result<bool, (i32, client::Error)> {
+        let (mut left, mut fed) = (RECORDS_PER_TURN, false);
+        for nth in 0..running.len() {
+            let partition = running[(self.turn + nth) % running.len()];
+            let read =
+                self.partition(engine, partition, left).map_err(|error| (partition, error))?;
+            fed |= read.is_some();
+            left = left.saturating_sub(read.unwrap_or(0));
+            if left == 0 {
+                self.turn += nth + 1;
+                break;
+            }
+        }
+        Ok(fed)
+    }
+
+    /// How many records it read, unless there was nothing new.
+    fn partition(
+        &mut self,
+        engine: &mut Engine,
+        partition: i32,
+        most: usize,
+    ) -> client::Result<Option<usize>> {
+        let topic = &self.intake.topics.intake;
+        let Some((wanted, mut room)) = engine.intake_wanted(partition) else { return Ok(None) };
+        if self.positions.get(&partition) != Some(&wanted) {
+            self.requests.start(topic, partition, wanted.0)?;
+            self.positions.insert(partition, wanted);
+        }
+        if room == 0 || !self.requests.has_news(topic, partition) {
+            return Ok(None);
+        }
+        let mut read = 0;
+        let drained = self.requests.drain(topic, partition, most, |fetched| {
+            let (offset, record) = (IntakeOffset(fetched.offset), fetched.record);
+            engine.accept(partition, offset, fetched.timestamp, record);
+            let bytes = QUEUED_REQUEST_BYTES + record_bytes(record);
+            (read, room) = (read + 1, room.saturating_sub(bytes));
+            if room == 0 { ControlFlow::Break(()) } else { ControlFlow::Continue(()) }
+        })?;
+        engine.advance_intake(partition, IntakeOffset(drained.position));
+        self.positions.insert(partition, IntakeOffset(drained.position));
+        Ok(Some(read))
+    }
+
+    /// Feeds a bounded number of notices. Returns whether there was anything new.
+    pub(super) fn notices(&mut self, engine: &mut Engine) -> client::Result<bool> {
+        let topic = &self.intake.topics.ids;
+        let Some(wanted) = engine.ids_wanted() else { return Ok(false) };
+        let mut position = match self.ids_position.take() {
+            Some(position) if position <= wanted => position,
+            _ => self.notices.start(topic, 0, wanted.0).map(|()| wanted)?,
+        };
+        let has_news = self.notices.has_news(topic, 0);
+        if has_news {
+            let drained = self.notices.drain(topic, 0, NOTICES_PER_TURN, |fetched| {
+                let end = IdsOffset(fetched.offset + 1);
+                engine.hear(std::mem::replace(&mut position, end)..end, fetched.record.value);
+                ControlFlow::Continue(())
+            })?;
+            engine.hear(position..IdsOffset(drained.position), None);
+            position = IdsOffset(drained.position);
+        }
+        self.ids_position = Some(position);
+        Ok(has_news)
+    }
+}
+
+fn record_bytes(record: kdelay_protocol::Record<'_>) -> usize {
+    let headers = record.headers.iter().flat_map(|&(name, value)| [Some(name), value]);
+    headers.chain([record.key, record.value]).flatten().map(<[u8]>::len).sum()
+}

@@ -1,0 +1,90 @@
+//! The engine's questions to the cluster: how far the intake reaches, and how targets are.
+
+use std::collections::HashMap;
+use std::sync::Arc;
+use std::time::{Duration, Instant};
+
+use kdelay_engine::Facts;
+use kdelay_slotlog::{IdsOffset, IntakeOffset};
+
+use crate::client::{Committed, PartitionInfo, Stability, TopicError, TopicInfo};
+use crate::intake::Intake;
+
+const TIMEOUT: Duration = Duration::from_secs(2);
+const LONGEST_PAUSE: Duration = Duration::from_millis(50);
+
+pub(super) fn sample(intake: &Intake, partitions: &[i32]) -> Option<Vec<IntakeOffset>> {
+    let ends = intake.cluster().ends(&intake.topics.intake, partitions, TIMEOUT).ok()?;
+    Some(ends.into_iter().map(IntakeOffset).collect())
+}
+
+/// The end of `T.ids`, once it announces every named request that is in the intake now.
+pub(super) fn catch_up(intake: &Intake, limit: Duration) -> Option<IdsOffset> {
+    let (cluster, topics, deadline) = (intake.cluster(), &intake.topics, Instant::now() + limit);
+    let (_, mut behind) = intake.describe(TIMEOUT).ok()?;
+    // A lone partition has no other to wait for, and the embedded broker keeps no offsets.
+    if behind.len() == 1 {
+        behind.clear();
+    }
+    let ends = if behind.is_empty() {
+        Vec::new()
+    } else {
+        cluster.ends(&topics.intake, &behind, TIMEOUT).ok()?
+    };
+    let mut pause = Duration::from_millis(2);
+    while !behind.is_empty() {
+        // Announcements commit together with the offsets of their requests.
+        let committed = cluster
+            .committed(&topics.group, &topics.intake, &behind, Stability::Any, TIMEOUT)
+            .ok()?;
+        let offset = |it: &Option<Committed>| it.as_ref().map_or(0, |committed| committed.offset);
+        let unread =
+            behind.iter().zip(&committed).filter(|(it, at)| offset(at) < ends[**it as usize]);
+        behind = unread.map(|(&partition, _)| partition).collect();
+        if !behind.is_empty() {
+            std::thread::sleep(pause.min(deadline.checked_duration_since(Instant::now())?));
+            pause = (pause * 2).min(LONGEST_PAUSE);
+        }
+    }
+    cluster.ends(&topics.ids, &[0], TIMEOUT).ok()?.pop().map(IdsOffset)
+}
+
+pub(super) fn describe(intake: &Intake, targets: &[Arc<str>]) -> Option<Vec<Option<Facts>>> {
+    let names: Vec<&str> = targets.iter().map(|target| &**target).collect();
+    let infos = intake.cluster().describe_topics(&names, TIMEOUT).ok()?;
+    let present = names.iter().zip(&infos).filter(|(_, info)| info.is_ok()).map(|(name, _)| *name);
+    let present: Vec<&str> = present.collect();
+    let configs = if present.is_empty() || intake.settings().embedded {
+        Vec::new()
+    } else {
+        intake.cluster().topic_configs(&present, TIMEOUT).ok()?
+    };
+    let mut configs = configs.into_iter();
+    let sizes_are_exact = !intake.settings().connection.compresses();
+    let facts = infos.into_iter().map(|info| match info {
+        Ok(info) => {
+            Some(facts(&info, &configs.next().flatten().unwrap_or_default(), sizes_are_exact))
+        }
+        Err(TopicError::Missing) => Some(Facts::Missing),
+        Err(TopicError::Denied) => Some(Facts::Denied),
+        Err(TopicError::Other(_)) => None,
+    });
+    Some(facts.collect())
+}
+
+/// `config` is empty if the ACLs hide it. Faults are then found by trial instead.
+fn facts(info: &TopicInfo, config: &HashMap<String, String>, sizes_are_exact: bool) -> Facts {
+    if !info.may_write {
+        return Facts::Denied;
+    }
+    let number = |key: &str| config.get(key).and_then(|value| value.parse::<usize>().ok());
+    let least_in_sync = number("min.insync.replicas").unwrap_or(1);
+    let writable =
+        |it: &PartitionInfo| it.has_leader && it.in_sync >= least_in_sync.min(it.replicas);
+    Facts::Present {
+        writable: info.partitions.iter().map(writable).collect(),
+        max_bytes: number("max.message.bytes"),
+        sizes_are_exact,
+        compacted: config.get("cleanup.policy").is_some_and(|policy| policy.contains("compact")),
+    }
+}
