@@ -1,0 +1,189 @@
+//! The command line: its commands, their examples, and who runs each.
+
+use std::env;
+use std::io::{self, Write};
+
+use anyhow::Result;
+use clap::{ArgMatches, Command, CommandFactory, FromArgMatches, Parser, Subcommand};
+use clap_complete::Shell;
+
+use crate::commands::{Exit, change, dead, demo, dev, doctor, pause, pending, send, stats, trace};
+use crate::config::{Config, ServeOptions};
+use crate::server;
+
+/// Delayed delivery for Apache Kafka
+#[derive(Parser)]
+#[command(
+    name = "kdelay",
+    version,
+    max_term_width = 100,
+    after_help = "\
+Examples:
+  kdelay demo
+  kdelay serve --brokers localhost:9092
+  kdelay send --target orders --for 15m --id order-42 --value unpaid
+  kdelay cancel order-42 --target orders
+
+Exit codes: 0 done, 1 failed, 2 wrong usage, 3 not found, 4 done only in part"
+)]
+enum Cli {
+    /// Watch a few messages go through an embedded broker; needs no Kafka
+    #[command(after_help = "Example:\n  kdelay demo")]
+    Demo,
+    /// Run the service on an embedded broker, for your own clients to try
+    #[command(after_help = "\
+Examples:
+  kdelay dev
+  kdelay dev --port 19092 --topic orders")]
+    Dev(dev::Dev),
+    /// Run the service
+    #[command(after_help = "\
+Examples:
+  kdelay serve --brokers kafka:9092 --intake delay --data-dir /var/lib/kdelay
+  kdelay serve --config kdelay.toml --http 0.0.0.0:9470 --token-file /run/secrets/token
+  KDELAY_X_SASL_PASSWORD=... kdelay serve --brokers kafka:9093 -X security.protocol=sasl_ssl \\
+      -X sasl.mechanism=SCRAM-SHA-512 -X sasl.username=kdelay")]
+    Serve(ServeOptions),
+    /// Schedule one message, or many from JSON Lines
+    #[command(after_help = r#"Examples:
+  kdelay send --target orders --for 15m --id order-42 --value '{"order": 42}'
+  kdelay send --target jobs --id nightly --cron '0 2 * * *' --zone Europe/Berlin --value go
+  kdelay send --target emails --file reminders.jsonl
+
+A line has the flags' names as its fields, and the flags give what it leaves out:
+  {"id": "r-1", "until": "2027-01-05T09:00:00Z", "key": "ann", "value": {"n": 1}}"#)]
+    Send(Box<send::Send>),
+    /// Cancel a pending message
+    #[command(after_help = "\
+The service answers whether it was pending. With --brokers the request is only written to Kafka,
+which works while the service is down.
+
+Examples:
+  kdelay cancel order-42 --target orders
+  kdelay cancel order-42 --target orders --brokers kafka:9092")]
+    Cancel(change::Cancel),
+    /// Give a pending message a new due time, and keep its payload
+    #[command(after_help = "\
+The service answers whether it was pending. With --brokers the request is only written to Kafka,
+which works while the service is down.
+
+Examples:
+  kdelay reschedule loan-7 --target overdue --for 30d
+  kdelay reschedule loan-7 --target overdue --now")]
+    Reschedule(change::Reschedule),
+    /// List pending messages in due order
+    #[command(after_help = "\
+Examples:
+  kdelay ls --until 12h
+  kdelay ls --target orders --all --json > pending.jsonl")]
+    Ls(pending::Ls),
+    /// Show a pending message
+    #[command(after_help = "Example:\n  kdelay get order-42")]
+    Get(pending::Get),
+    /// Show what has happened to a message
+    #[command(after_help = "Example:\n  kdelay trace order-42 --group billing")]
+    Trace(trace::ShowTrace),
+    /// Show instances, partitions, targets and lateness
+    #[command(after_help = "Example:\n  kdelay stats --url http://kdelay-0:9470")]
+    Stats(stats::ShowStats),
+    /// Hold back a target's deliveries, on every instance
+    #[command(after_help = "Example:\n  kdelay pause --target emails")]
+    Pause(pause::SetPaused),
+    /// Deliver to a paused target again
+    #[command(after_help = "Example:\n  kdelay resume --target emails")]
+    Resume(pause::SetPaused),
+    /// List dead letters, or send them again
+    #[command(subcommand, after_help = "Example:\n  kdelay dead ls")]
+    Dead(Dead),
+    /// Check the connection, topics, ACLs and clocks, and print the commands that mend them
+    #[command(after_help = "\
+It takes the settings of `serve`. It changes nothing, but writes one record to the intake in a
+transaction that it aborts.
+
+Examples:
+  kdelay doctor --config kdelay.toml --target orders
+  kdelay doctor --brokers kafka:9092 --requirements --principal User:kdelay")]
+    Doctor(doctor::Doctor),
+    /// Print a shell's completion script
+    #[command(after_help = "Example:\n  source <(kdelay completions bash)")]
+    Completions { shell: Shell },
+}
+
+#[derive(Subcommand)]
+enum Dead {
+    /// List dead letters, newest first
+    #[command(after_help = "Example:\n  kdelay dead ls --reason target-missing")]
+    Ls(dead::ListDead),
+    /// Send dead letters again, unnamed and at their original due times
+    #[command(after_help = "\
+A dead letter stays in its topic, so resending it twice delivers it twice.
+
+Examples:
+  kdelay dead resend 0/17 0/19
+  kdelay dead resend --target orders --reason target-missing --dry-run")]
+    Resend(dead::ResendDead),
+}
+
+pub(crate) fn run() -> Result<Exit> {
+    let matches = discreet(Cli::command()).get_matches();
+    let cli = Cli::from_arg_matches(&matches).unwrap_or_else(|error| error.exit());
+    let (_, flags) = matches.subcommand().expect("clap requires a command");
+    match cli {
+        Cli::Demo => demo::run(),
+        Cli::Dev(dev) => dev.run(flags),
+        Cli::Serve(_) => serve(flags),
+        Cli::Send(send) => send.run(flags),
+        Cli::Cancel(cancel) => cancel.run(flags),
+        Cli::Reschedule(reschedule) => reschedule.run(flags),
+        Cli::Ls(ls) => ls.run(),
+        Cli::Get(get) => get.run(),
+        Cli::Trace(trace) => trace.run(),
+        Cli::Stats(stats) => stats.run(),
+        Cli::Pause(pause) => pause.run(true),
+        Cli::Resume(resume) => resume.run(false),
+        Cli::Dead(Dead::Ls(ls)) => ls.run(),
+        Cli::Dead(Dead::Resend(resend)) => resend.run(),
+        Cli::Doctor(doctor) => doctor.run(flags),
+        Cli::Completions { shell } => completions(shell),
+    }
+}
+
+/// Keeps variables' values out of `--help`, and takes an empty variable for an unset one, which is
+/// how Compose and Helm pass a setting that was left out.
+fn discreet(command: Command) -> Command {
+    command.mut_subcommands(discreet).mut_args(|arg| match arg.get_env().map(env::var_os) {
+        Some(Some(value)) if value.is_empty() => arg.env(None),
+        Some(_) => arg.hide_env_values(true),
+        None => arg,
+    })
+}
+
+fn serve(flags: &ArgMatches) -> Result<Exit> {
+    let config = Config::for_cluster(flags)?;
+    config.log.install("info");
+    server::run(config, None)?;
+    Ok(Exit::Done)
+}
+
+fn completions(shell: Shell) -> Result<Exit> {
+    let mut script = Vec::new();
+    clap_complete::generate(shell, &mut Cli::command(), "kdelay", &mut script);
+    io::stdout().write_all(&script)?;
+    Ok(Exit::Done)
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn every_command_is_well_formed_and_has_an_example() {
+        fn check(command: &Command) {
+            let help = command.get_after_help().map(ToString::to_string).unwrap_or_default();
+            assert!(help.contains("Example"), "{} has no example", command.get_name());
+            command.get_subcommands().for_each(check);
+        }
+        check(&Cli::command());
+        Cli::command().debug_assert();
+    }
+}

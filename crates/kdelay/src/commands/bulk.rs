@@ -1,0 +1,153 @@
+//! Sends a message for each line of JSON Lines.
+//!
+//! Invariant: nothing is sent unless every line is good, so a mended file can be sent whole.
+
+use std::fs::File;
+use std::io::{self, BufRead, BufReader, Read, Seek};
+use std::path::Path;
+
+use anyhow::{Context, Result, anyhow, ensure};
+use kdelay_protocol::Rules;
+use serde_json::{Value, json};
+
+use super::Exit;
+use super::intake::{Intake, refused};
+use super::output::{self, Format};
+use crate::http::wire::Payload;
+use crate::message::{Checked, NewMessage};
+
+const MAX_LINE_BYTES: u64 = 16 << 20;
+const MAX_SHOWN: usize = 20;
+
+pub(super) struct Lines<'a> {
+    /// A copy of the input: a pipe can be read only once, and a file may change.
+    copy: File,
+    shared: NewMessage,
+    rules: &'a Rules,
+    count: u64,
+}
+
+impl<'a> Lines<'a> {
+    pub(super) fn check(path: &Path, shared: NewMessage, rules: &'a Rules) -> Result<Self> {
+        let mut copy = tempfile::tempfile().context("cannot make a temporary file; set TMPDIR")?;
+        let copied = match path.to_str() {
+            Some("-") => io::copy(&mut io::stdin(), &mut copy),
+            _ => File::open(path).and_then(|mut file| io::copy(&mut file, &mut copy)),
+        };
+        copied.with_context(|| format!("cannot read --file {}", path.display()))?;
+
+        let lines = Self { copy, shared, rules, count: 0 };
+        let (progress, mut bad) = (output::progress("checked", None), 0);
+        lines.each(|number, line| {
+            progress.inc(1);
+            if let Err(problem) = line {
+                bad += 1;
+                if bad <= MAX_SHOWN {
+                    progress.suspend(|| output::note(&format!("line {number}: {problem}")));
+                }
+            }
+            Ok(())
+        })?;
+        let count = progress.position();
+        if bad > 0 {
+            return Err(refused(format!("nothing was sent: {bad} of {count} lines are bad")));
+        }
+        Ok(Self { count, ..lines })
+    }
+
+    pub(super) fn print(&self) -> Result<Exit> {
+        self.each(|_, line| Ok(output::json_lines(line.as_ref().map(as_json))?))?;
+        output::note(&format!("would send {}", self.count));
+        Ok(Exit::Done)
+    }
+
+    pub(super) fn send(&self, intake: &Intake, format: &Format) -> Result<Exit> {
+        let progress = output::progress("sending", Some(self.count));
+        let (mut numbers, mut failures) = (Vec::new(), Vec::new());
+        let mut pipeline = intake.sender.pipeline(|index, result| {
+            progress.inc(1);
+            failures.extend(result.err().map(|error| (index, error)));
+        });
+        let pushed = self.each(|number, line| {
+            // Time has passed since the check, so a cron or a limit may judge differently.
+            let Checked { draft, .. } =
+                line.map_err(|why| anyhow!("line {number}: {why}; the lines before it were sent"))?;
+            numbers.push(number);
+            let partition = draft.partition(intake.partitions);
+            draft.lend(|record| pipeline.push(intake.topic, partition, record));
+            Ok(())
+        });
+        pipeline.finish();
+        drop(progress);
+
+        // Every one is named, since these are the lines to send again.
+        failures.sort_by_key(|(index, _)| *index);
+        for (index, error) in &failures {
+            output::note(&format!("line {}: not sent: {error}", numbers[*index]));
+        }
+        pushed?;
+        let (sent, failed) = (numbers.len() - failures.len(), failures.len());
+        if format.json {
+            output::json_lines([json!({"sent": sent, "failed": failed})])?;
+        } else {
+            output::line(&format!("sent {sent} of {}", numbers.len()))?;
+        }
+        Ok(if failed == 0 { Exit::Done } else { Exit::Partial })
+    }
+
+    /// Passes on each line that is not blank, with its number.
+    fn each(
+        &self,
+        mut visit: impl FnMut(u64, Result<Checked, String>) -> Result<()>,
+    ) -> Result<()> {
+        let mut input = BufReader::new(&self.copy);
+        input.rewind()?;
+        let mut line = Vec::new();
+        for number in 1.. {
+            line.clear();
+            let length = input.by_ref().take(MAX_LINE_BYTES + 1).read_until(b'\n', &mut line)?;
+            if length == 0 {
+                break;
+            }
+            ensure!(
+                length as u64 <= MAX_LINE_BYTES,
+                "line {number} is over 16 MiB; nothing was sent"
+            );
+            let text = str::from_utf8(&line).map_err(|_| {
+                anyhow!(
+                    "line {number} is not UTF-8; nothing was sent\n help: save the file as UTF-8"
+                )
+            })?;
+            let text = text.trim_start_matches('\u{feff}');
+            if !text.trim().is_empty() {
+                visit(number, self.parse(text))?;
+            }
+        }
+        Ok(())
+    }
+
+    fn parse(&self, line: &str) -> Result<Checked, String> {
+        // serde would take an array for the fields in their order.
+        if !line.trim_start().starts_with('{') {
+            return Err("this is not a JSON object; give one whole object on each line".into());
+        }
+        let message: NewMessage = serde_json::from_str(line.trim_end())
+            .map_err(|error| error.to_string().replace(" at line 1 column ", " at column "))?;
+        message.or(&self.shared).draft()?.check(self.rules)
+    }
+}
+
+/// The record that would be sent.
+pub(super) fn as_json(Checked { draft, meaning }: &Checked) -> Value {
+    let size = draft.value.as_ref().map_or(0, Vec::len);
+    let payload = Payload::preview(draft.key.as_deref(), draft.value.as_deref(), size, usize::MAX);
+    let headers = draft.headers.iter().map(|(name, value)| {
+        json!([String::from_utf8_lossy(name), value.as_deref().map(String::from_utf8_lossy)])
+    });
+    let mut record = json!(payload);
+    record["id"] = json!(meaning.id);
+    record["target"] = json!(meaning.target);
+    record["due"] = json!(meaning.due);
+    record["headers"] = headers.collect();
+    record
+}

@@ -1,0 +1,134 @@
+//! Tries a transaction, and compares this machine's clock with the broker's stamp on its record.
+//!
+//! Invariant: the transaction is aborted, so the service never reads the record.
+
+use std::ops::ControlFlow;
+use std::sync::Arc;
+use std::time::{Duration, Instant};
+
+use kdelay_kafka::client::{
+    Error, Isolation, RDKafkaErrorCode, Reader, ReaderOptions, Report, TransactionalProducer,
+};
+use kdelay_kafka::topics::Topics;
+use kdelay_protocol::UnixMillis;
+
+use super::{Checks, TIMEOUT, Verdict, output};
+use crate::http::now;
+
+/// A difference of clocks that users would notice in their deliveries.
+const NOTICEABLE_SKEW: Duration = Duration::from_millis(250);
+/// Short, since an open transaction on the intake holds up named messages.
+const TRANSACTION_TIMEOUT: Duration = Duration::from_secs(5);
+
+impl Checks<'_> {
+    pub(super) fn transaction(&self) -> Vec<Verdict> {
+        let Topics { intake, group, .. } = Topics::of(&self.intake.topic);
+        let id = format!("{group}.doctor");
+        let producer =
+            TransactionalProducer::new(&self.settings.connection, &id, TRANSACTION_TIMEOUT)
+                .and_then(|mut producer| producer.init(TIMEOUT).map(|()| producer));
+        let producer = match producer {
+            Ok(producer) => producer,
+            Err(error) if error.code == RDKafkaErrorCode::TransactionalIdAuthorizationFailed => {
+                let problem =
+                    format!("ids that begin with {group}. are denied by the broker's ACLs");
+                let remedy = self.remedies.allow_transactions(&group);
+                return vec![Verdict::error("transactions", problem, Some(remedy))];
+            }
+            Err(error) => {
+                let remedy = "with fewer than three brokers, lower their \
+                              transaction.state.log.replication.factor and .min.isr";
+                return vec![Verdict::error("transactions", error.detail, Some(remedy.to_owned()))];
+            }
+        };
+        let clock = match self.stamps(producer, &intake, &group) {
+            Ok(Some(stamps)) => judge(stamps),
+            Ok(None) => {
+                let why = format!("not compared: that needs {intake}, on LogAppendTime");
+                Verdict::warning("clock", why, None)
+            }
+            Err(error) => Verdict::warning("clock", format!("not compared: {error}"), None),
+        };
+        vec![Verdict::ok("transactions", format!("ids that begin with {group}. work")), clock]
+    }
+
+    /// This machine's clock before a record is sent, the broker's stamp, and the clock after.
+    fn stamps(
+        &self,
+        mut producer: TransactionalProducer,
+        intake: &str,
+        group: &str,
+    ) -> Result<Option<[UnixMillis; 3]>, Error> {
+        let settings =
+            self.cluster.topic_configs(&[intake], TIMEOUT)?.remove(0).unwrap_or_default();
+        if settings.get("message.timestamp.type").is_none_or(|kind| kind != "LogAppendTime") {
+            return Ok(None);
+        }
+        producer.begin()?;
+        // The first record pays for connecting; the second is the measurement. Each has a key
+        // because an etf1 intake is compacted.
+        let mut send = || {
+            let before = now();
+            let index =
+                producer.send(intake, Some(0), Some(b"kdelay-doctor"), None, [].into_iter())?;
+            producer.flush(TRANSACTION_TIMEOUT);
+            match producer.reports()[index] {
+                Report::Acked { offset, .. } => Ok((before, offset, now())),
+                Report::Failed(code) => Err(Error::from(code)),
+                Report::Pending => Err(RDKafkaErrorCode::OperationTimedOut.into()),
+            }
+        };
+        let sent = send().and_then(|_| send());
+        let aborted = producer.abort(TIMEOUT);
+        let (before, offset, after) = sent?;
+        aborted?;
+        Ok(Some([before, self.stamp_at(intake, group, offset)?, after]))
+    }
+
+    fn stamp_at(&self, intake: &str, group: &str, offset: u64) -> Result<UnixMillis, Error> {
+        let options = ReaderOptions {
+            group: group.to_owned(),
+            isolation: Isolation::Uncommitted,
+            fetch_wait: Duration::from_millis(10),
+            queue_kbytes: 64,
+        };
+        let mut reader = Reader::new(&self.settings.connection, options, Arc::new(|| ()))?;
+        reader.start(intake, 0, offset)?;
+        let (started, mut stamp) = (Instant::now(), None);
+        while stamp.is_none() && started.elapsed() < TIMEOUT {
+            std::thread::sleep(Duration::from_millis(10));
+            reader.drain(intake, 0, 1, |fetched| {
+                stamp = fetched.timestamp;
+                ControlFlow::Break(())
+            })?;
+        }
+        stamp.ok_or_else(|| RDKafkaErrorCode::OperationTimedOut.into())
+    }
+}
+
+fn judge([before, stamp, after]: [UnixMillis; 3]) -> Verdict {
+    let (skew, side, effect) = match (before.since(stamp), stamp.since(after)) {
+        (ahead, _) if ahead >= NOTICEABLE_SKEW => (ahead, "ahead of", "short"),
+        (_, behind) if behind >= NOTICEABLE_SKEW => (behind, "behind", "long"),
+        _ => {
+            let bound = output::span(after.since(stamp).max(stamp.since(before)));
+            return Verdict::ok("clock", format!("within {bound} of the broker's"));
+        }
+    };
+    let skew = output::span(skew);
+    let problem = format!("this machine is {skew} {side} the broker, so delays would run {effect}");
+    Verdict::error("clock", problem, Some("timedatectl set-ntp true  # on both".to_owned()))
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_slow_round_trip_is_not_taken_for_skew() {
+        let detail = |stamps: [u64; 3]| judge(stamps.map(UnixMillis)).detail;
+        assert_eq!(detail([10_000, 10_900, 11_000]), "within 900ms of the broker's");
+        assert!(detail([10_000, 8_000, 10_005]).contains("2.0s ahead of the broker"));
+        assert!(detail([10_000, 10_505, 10_005]).contains("500ms behind the broker"));
+    }
+}

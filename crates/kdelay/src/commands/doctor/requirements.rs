@@ -1,0 +1,108 @@
+//! Kafka's own commands for all that the service needs, to hand to whoever runs the cluster.
+//!
+//! Invariant: whatever came from a user is one shell word.
+
+use kdelay_kafka::IntakeSettings;
+use kdelay_kafka::topics::Topics;
+
+const USE: &[&str] = &["Read", "Write", "DescribeConfigs"];
+const USE_AND_TRIM: &[&str] = &["Read", "Write", "Delete", "DescribeConfigs"];
+const DELIVER: &[&str] = &["Write", "DescribeConfigs"];
+
+pub(super) struct Remedies {
+    brokers: String,
+    principal: String,
+}
+
+impl Remedies {
+    pub(super) fn new(brokers: &str, principal: &str) -> Self {
+        Self { brokers: quoted(brokers), principal: quoted(principal) }
+    }
+
+    pub(super) fn all(&self, intake: &IntakeSettings, targets: &[String]) -> Vec<String> {
+        const KEEP: &str = "retention.ms=-1 retention.bytes=-1";
+        const USUAL_SIZE: &str = "max.message.bytes=1048588";
+        let internal = format!(
+            "{KEEP} {USUAL_SIZE} segment.bytes=16777216 unclean.leader.election.enable=false"
+        );
+        let Topics { intake: topic, state, ids, dead, events, group } = Topics::of(&intake.topic);
+        let partitions = intake.partitions.unwrap_or(4);
+        let topics = [
+            (topic, partitions, format!("message.timestamp.type=LogAppendTime {USUAL_SIZE}"), USE),
+            (state, partitions, internal.clone(), USE_AND_TRIM),
+            (ids, 1, internal, USE_AND_TRIM),
+            (dead, 1, format!("{KEEP} max.message.bytes=8388704"), USE),
+            (events, partitions, USUAL_SIZE.to_owned(), USE),
+        ];
+
+        let mut commands = vec![format!("# The topics of the intake {}", intake.topic)];
+        for (topic, partitions, settings, _) in &topics {
+            let settings = format!(" cleanup.policy=delete {settings}").replace(' ', " --config ");
+            let create = self.topics("--create --if-not-exists", topic);
+            commands.push(format!("{create} --partitions {partitions}{settings}"));
+        }
+        commands.push("# Its ACLs, if the cluster has them on".to_owned());
+        commands
+            .extend(topics.iter().map(|(topic, .., rights)| self.allow(rights, "topic", topic)));
+        commands.extend([self.allow_group(&group), self.allow_transactions(&group)]);
+
+        commands.push("# Each of its targets needs Write and DescribeConfigs".to_owned());
+        let rules = &intake.rules;
+        for pattern in targets.iter().chain(&rules.default_target).chain(&rules.allowed_targets) {
+            let command = match pattern.split_once('*') {
+                None => self.allow_target(pattern),
+                Some(("", _)) => self.allow_target("*"),
+                Some((prefix, _)) => prefixed(self.allow_target(prefix)),
+            };
+            if !commands.contains(&command) {
+                commands.push(command);
+            }
+        }
+        commands
+    }
+
+    pub(super) fn allow_group(&self, group: &str) -> String {
+        self.allow(&["Read"], "group", group)
+    }
+
+    pub(super) fn allow_transactions(&self, group: &str) -> String {
+        prefixed(self.allow(&["Write"], "transactional-id", &format!("{group}.")))
+    }
+
+    pub(super) fn allow_target(&self, target: &str) -> String {
+        self.allow(DELIVER, "topic", target)
+    }
+
+    pub(super) fn create_target(&self, target: &str) -> String {
+        self.topics("--create", target)
+    }
+
+    pub(super) fn describe(&self, topic: &str) -> String {
+        self.topics("--describe", topic)
+    }
+
+    fn topics(&self, action: &str, topic: &str) -> String {
+        format!(
+            "kafka-topics --bootstrap-server {} {action} --topic {}",
+            self.brokers,
+            quoted(topic)
+        )
+    }
+
+    fn allow(&self, operations: &[&str], kind: &str, name: &str) -> String {
+        let Self { brokers, principal } = self;
+        let (operations, name) = (operations.join(" --operation "), quoted(name));
+        format!(
+            "kafka-acls --bootstrap-server {brokers} --add --allow-principal {principal} \
+             --operation {operations} --{kind} {name}"
+        )
+    }
+}
+
+fn prefixed(command: String) -> String {
+    command + " --resource-pattern-type prefixed"
+}
+
+pub(super) fn quoted(text: &str) -> String {
+    shlex::try_quote(&text.replace('\0', "")).unwrap_or_default().into_owned()
+}

@@ -1,0 +1,49 @@
+//! Writes requests straight to an intake, which needs no running service.
+
+use std::time::Duration;
+
+use anyhow::{Result, anyhow, bail};
+use kdelay_kafka::client::{Appended, Cluster, Sender, TopicError};
+
+use crate::config::ProducerConfig;
+use crate::message::Draft;
+
+pub(super) const CONNECT_TIMEOUT: Duration = Duration::from_secs(10);
+/// Longer than the sender's own limit, so that its verdict is heard.
+const SEND_TIMEOUT: Duration = Duration::from_secs(35);
+
+pub(super) struct Intake<'a> {
+    pub(super) topic: &'a str,
+    pub(super) partitions: usize,
+    pub(super) sender: Sender,
+}
+
+impl<'a> Intake<'a> {
+    pub(super) fn open(config: &'a ProducerConfig) -> Result<Self> {
+        let topic = &config.intake;
+        let sender = Sender::new(&config.connection)?;
+        let cluster = Cluster::connect(&config.connection, CONNECT_TIMEOUT)
+            .map_err(|error| anyhow!("{error}\n help: check --brokers, and -X for TLS and SASL"))?;
+        match cluster.describe_topics(&[topic], CONNECT_TIMEOUT)?.remove(0) {
+            Ok(info) => Ok(Self { topic, partitions: info.partitions.len(), sender }),
+            Err(TopicError::Missing) => bail!(
+                "the intake {topic} does not exist\n \
+                 help: check --intake; `kdelay serve` creates it at its first start"
+            ),
+            Err(error) => bail!("--intake {topic}: {error}"),
+        }
+    }
+
+    pub(super) fn send(&self, draft: &Draft) -> Result<Appended> {
+        let partition = draft.partition(self.partitions);
+        Ok(draft.lend(|record| self.sender.send(self.topic, partition, record, SEND_TIMEOUT))?)
+    }
+}
+
+/// Explains a refusal, which speaks of headers, to someone who gave flags or fields.
+pub(super) fn refused(problem: impl std::fmt::Display) -> anyhow::Error {
+    anyhow!(
+        "{problem}\n help: --target sets delay-target, and so on. If the intake has defaults or \
+         other limits, give this command the service's --config or the same flags"
+    )
+}

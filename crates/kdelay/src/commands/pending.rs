@@ -1,0 +1,173 @@
+//! `kdelay ls` and `kdelay get`.
+
+use anyhow::{Result, anyhow};
+use clap::{Args, value_parser};
+use kdelay_protocol::{UnixMillis, parse_duration, parse_instant};
+
+use super::output::{self, Format, Table, or_dash};
+use super::remote::RemoteOptions;
+use super::{Exit, Id};
+use crate::http::now;
+use crate::http::wire::{Lookup, Message, MessagePage};
+
+const PAGE: u64 = 5000;
+
+#[derive(Args)]
+pub(crate) struct Ls {
+    /// Only messages for this topic
+    #[arg(long, short, value_name = "TOPIC")]
+    target: Option<String>,
+    /// Only those due at or after this instant, or this long from now
+    #[arg(long, value_name = "TIME", value_parser = time)]
+    from: Option<UnixMillis>,
+    /// Only those due before this instant, or this long from now
+    #[arg(long, value_name = "TIME", value_parser = time)]
+    until: Option<UnixMillis>,
+    /// How many to list
+    #[arg(long, short = 'n', value_name = "N", default_value_t = 50)]
+    #[arg(value_parser = value_parser!(u64).range(1..))]
+    limit: u64,
+    /// List every one
+    #[arg(long, conflicts_with = "limit")]
+    all: bool,
+    #[command(flatten)]
+    format: Format,
+    #[command(flatten)]
+    remote: RemoteOptions,
+}
+
+/// The fields of a message that need no read from disk.
+#[derive(serde::Serialize)]
+struct Line<'a> {
+    id: &'a Option<String>,
+    target: &'a str,
+    due: UnixMillis,
+    source: &'a str,
+    series: &'a Option<String>,
+    value_bytes: usize,
+}
+
+impl Ls {
+    pub(crate) fn run(self) -> Result<Exit> {
+        let remote = self.remote.open()?;
+        let mut table = Table::new(["DUE", "", "TARGET", "ID", "SOURCE", "REPEATS"]);
+        let progress = output::listing_progress();
+        let limit = if self.all { u64::MAX } else { self.limit };
+        let (mut listed, mut after, mut exit) = (0, None, Exit::Done);
+        loop {
+            let page: MessagePage = remote.get(
+                "messages",
+                &[
+                    ("target", self.target.clone()),
+                    ("from", self.from.map(|from| from.to_string())),
+                    ("until", self.until.map(|until| until.to_string())),
+                    ("after", after),
+                    ("limit", Some(PAGE.min(limit - listed).to_string())),
+                    ("preview_bytes", Some("0".to_owned())),
+                ],
+            )?;
+            if self.format.json {
+                output::json_lines(page.messages.iter().map(json_line))?;
+            } else {
+                table.print(page.messages.iter().map(row))?;
+            }
+            if exit == Exit::Done {
+                exit = progress.suspend(|| output::covered(&page.coverage));
+            }
+            listed += page.messages.len() as u64;
+            progress.set_position(listed);
+            after = page.next.map(|next| next.to_string());
+            if after.is_none() || listed >= limit {
+                break;
+            }
+        }
+        drop(progress);
+        if after.is_some() {
+            output::note(&format!("these are the first {listed}; --all lists every one"));
+        } else if listed == 0 && exit == Exit::Done {
+            output::note("no such message is pending");
+        }
+        Ok(exit)
+    }
+}
+
+fn json_line(message: &Message) -> Line<'_> {
+    let Message { id, target, due, source, series, payload, .. } = message;
+    Line { id, target, due: *due, source, series, value_bytes: payload.value_bytes }
+}
+
+fn row(message: &Message) -> [String; 6] {
+    [
+        message.due.to_rfc3339(),
+        output::relative(message.due),
+        message.target.clone(),
+        or_dash(message.id.as_ref()),
+        message.source.clone(),
+        or_dash(message.series.as_ref()),
+    ]
+}
+
+fn time(text: &str) -> Result<UnixMillis> {
+    if text.trim().eq_ignore_ascii_case("now") {
+        return Ok(now());
+    }
+    parse_instant(text, None).or_else(|not_an_instant| {
+        let span = parse_duration(text)
+            .map_err(|_| anyhow!("{not_an_instant}, or a duration from now such as 12h"))?;
+        Ok(now().saturating_add(span))
+    })
+}
+
+#[derive(Args)]
+pub(crate) struct Get {
+    #[command(flatten)]
+    id: Id,
+    /// Only the message for this topic
+    #[arg(long, short, value_name = "TOPIC")]
+    target: Option<String>,
+    /// How much of the key and the value to show, up to 1048576
+    #[arg(long, value_name = "N", default_value_t = 4096)]
+    preview_bytes: usize,
+    #[command(flatten)]
+    format: Format,
+    #[command(flatten)]
+    remote: RemoteOptions,
+}
+
+impl Get {
+    pub(crate) fn run(self) -> Result<Exit> {
+        let id = self.id.get();
+        let preview = ("preview_bytes", Some(self.preview_bytes.to_string()));
+        let query = [("id", Some(id.clone())), ("target", self.target), preview];
+        let Lookup { messages, coverage } = self.remote.open()?.get("lookup", &query)?;
+        if self.format.json {
+            output::json_lines(&messages)?;
+        } else {
+            for (index, message) in messages.iter().enumerate() {
+                if index > 0 {
+                    output::line("")?;
+                }
+                describe(message, self.preview_bytes)?;
+            }
+        }
+        let exit = output::covered(&coverage);
+        if messages.is_empty() && exit == Exit::Done {
+            output::note(&format!("{id:?} is not pending; `kdelay trace` shows what became of it"));
+            return Ok(Exit::NotFound);
+        }
+        Ok(exit)
+    }
+}
+
+fn describe(message: &Message, preview_bytes: usize) -> std::io::Result<()> {
+    let fields = [
+        ("id", or_dash(message.id.as_ref())),
+        ("target", message.target.clone()),
+        ("due", format!("{} ({})", message.due.to_rfc3339(), output::relative(message.due))),
+        ("repeats", or_dash(message.series.as_ref())),
+        ("source", message.source.clone()),
+        ("key", output::key(&message.payload)),
+        ("value", output::value(&message.payload, preview_bytes)),
+    ];
+    fields.iter().try_for_each(|(name, value)| output::line(&format!("{name:<9}{value}")))
+}

@@ -1,0 +1,211 @@
+//! Reads the TOML file, whose keys are the flags of `kdelay serve` and go through the same parsers.
+//!
+//! Invariant: an error names the line and the key, and never quotes a line: it may hold a secret.
+
+use std::error::Error;
+use std::path::{Path, PathBuf};
+
+use anyhow::{Context, Result, anyhow};
+use clap::error::{ContextKind, ErrorKind};
+use clap::{ArgMatches, Args, Command};
+use toml::de::{DeTable, DeValue};
+
+use super::options::{IntakeOptions, ServeOptions};
+use super::read_text;
+
+/// Flags that have no key: they name the file, or a table stands for them.
+const FLAGS_ONLY: [&str; 4] = ["config", "property", "property-file", "rate-limit"];
+const TABLES: [&str; 4] = ["intakes", "kafka", "kafka-files", "rate-limits"];
+
+/// One `key = value`, with the value as it would be typed after a flag.
+pub(super) struct Entry {
+    pub(super) key: String,
+    values: Vec<String>,
+    line: usize,
+}
+
+impl Entry {
+    pub(super) fn value(&self) -> String {
+        self.values.join(",")
+    }
+}
+
+#[derive(Default)]
+pub(super) struct File {
+    path: PathBuf,
+    pub(super) top: Vec<Entry>,
+    pub(super) intakes: Vec<(String, Vec<Entry>)>,
+    pub(super) kafka: Vec<Entry>,
+    pub(super) kafka_files: Vec<Entry>,
+    pub(super) rate_limits: Vec<Entry>,
+}
+
+impl File {
+    /// Reads and checks the whole file. No path is an empty file.
+    pub(super) fn read(path: Option<&Path>) -> Result<Self> {
+        let Some(path) = path else { return Ok(Self::default()) };
+        let text = read_text(path).context("--config")?;
+        let source = Source { path, text: &text };
+        let root = DeTable::parse(&text).map_err(|error| {
+            source.error(error.span().map_or(0, |span| span.start), error.message())
+        })?;
+
+        let mut file = Self { path: path.to_owned(), ..Self::default() };
+        for (key, value) in root.get_ref() {
+            let (at, key, value) = (key.span().start, key.get_ref().as_ref(), value.get_ref());
+            match (key, value) {
+                ("kafka", DeValue::Table(table)) => file.kafka = source.entries(table)?,
+                ("kafka-files", DeValue::Table(table)) => {
+                    file.kafka_files = source.entries(table)?
+                }
+                ("rate-limits", DeValue::Table(table)) => {
+                    file.rate_limits = source.entries(table)?
+                }
+                ("intakes", DeValue::Table(table)) => file.intakes = source.intakes(table)?,
+                _ if TABLES.contains(&key) => {
+                    return Err(source.error(at, &format!("`{key}` must be a table: [{key}]")));
+                }
+                _ => source.flatten(key.to_owned(), at, value, &mut file.top)?,
+            }
+        }
+        file.check::<ServeOptions>(&file.top, &TABLES)?;
+        for (_, entries) in &file.intakes {
+            file.check::<IntakeOptions>(entries, &[])?;
+        }
+        Ok(file)
+    }
+
+    /// `T` from the top of the file, then from `table`, then from variables and flags.
+    pub(super) fn layered<T: Args>(&self, table: &[Entry], flags: &ArgMatches) -> Result<T> {
+        let command = command::<T>();
+        let mut options = T::from_arg_matches(&command.clone().try_get_matches_from([""; 0])?)?;
+        for entry in self.top.iter().chain(table) {
+            if keys(&command).any(|key| key == entry.key) {
+                options.update_from_arg_matches(&self.parse(&command, entry)?)?;
+            }
+        }
+        options.update_from_arg_matches(flags)?;
+        Ok(options)
+    }
+
+    pub(super) fn error(&self, entry: &Entry, problem: &str) -> anyhow::Error {
+        anyhow!("{} line {}: `{}`: {problem}", self.path.display(), entry.line, entry.key)
+    }
+
+    fn check<T: Args>(&self, entries: &[Entry], tables: &[&str]) -> Result<()> {
+        let command = command::<T>();
+        for entry in entries {
+            if keys(&command).any(|key| key == entry.key) {
+                self.parse(&command, entry)?;
+                continue;
+            }
+            let known = keys(&command).map(|key| key.to_owned());
+            let known: Vec<_> =
+                known.chain(tables.iter().map(|name| format!("[{name}]"))).collect();
+            let problem = format!("no such key here\n help: the keys are {}", known.join(", "));
+            return Err(self.error(entry, &problem));
+        }
+        Ok(())
+    }
+
+    fn parse(&self, command: &Command, entry: &Entry) -> Result<ArgMatches> {
+        // An empty allow-list must not come to mean "no list", which allows everything.
+        if entry.values.is_empty() {
+            return Err(self.error(entry, "the list is empty; fill it or remove the key"));
+        }
+        let flags = entry.values.iter().map(|value| format!("--{}={value}", entry.key));
+        command.clone().try_get_matches_from(flags).map_err(|error| {
+            let problem = match (error.source(), error.get(ContextKind::ValidValue)) {
+                (Some(cause), _) => cause.to_string(),
+                _ if error.kind() == ErrorKind::ArgumentConflict => "takes one value".to_owned(),
+                _ if entry.value().is_empty() => "is empty".to_owned(),
+                (None, Some(valid)) => format!("must be one of {valid}"),
+                (None, None) => error.kind().to_string(),
+            };
+            self.error(entry, &problem)
+        })
+    }
+}
+
+/// The flags of `T`, deaf to the environment.
+pub(super) fn command<T: Args>() -> Command {
+    T::augment_args(Command::new("file").no_binary_name(true)).mut_args(|arg| arg.env(None))
+}
+
+fn keys(command: &Command) -> impl Iterator<Item = &str> {
+    command.get_arguments().filter_map(|arg| arg.get_long()).filter(|key| !FLAGS_ONLY.contains(key))
+}
+
+struct Source<'a> {
+    path: &'a Path,
+    text: &'a str,
+}
+
+impl Source<'_> {
+    fn line(&self, at: usize) -> usize {
+        1 + self.text.bytes().take(at).filter(|&byte| byte == b'\n').count()
+    }
+
+    fn error(&self, at: usize, problem: &str) -> anyhow::Error {
+        anyhow!("{} line {}: {problem}", self.path.display(), self.line(at))
+    }
+
+    fn intakes(&self, table: &DeTable) -> Result<Vec<(String, Vec<Entry>)>> {
+        let intakes = table.iter().map(|(topic, settings)| match settings.get_ref() {
+            DeValue::Table(settings) => Ok((topic.get_ref().to_string(), self.entries(settings)?)),
+            _ => Err(self.error(topic.span().start, "give each intake a table: [intakes.TOPIC]")),
+        });
+        intakes.collect()
+    }
+
+    fn entries(&self, table: &DeTable) -> Result<Vec<Entry>> {
+        let mut entries = Vec::new();
+        for (key, value) in table {
+            self.flatten(
+                key.get_ref().to_string(),
+                key.span().start,
+                value.get_ref(),
+                &mut entries,
+            )?;
+        }
+        Ok(entries)
+    }
+
+    /// Joins nested keys with dots, so that `sasl.username` needs no quotes.
+    fn flatten(
+        &self,
+        key: String,
+        at: usize,
+        value: &DeValue,
+        into: &mut Vec<Entry>,
+    ) -> Result<()> {
+        let values = match value {
+            DeValue::Table(table) if !table.is_empty() => {
+                return table.iter().try_for_each(|(inner, value)| {
+                    let path = format!("{key}.{}", inner.get_ref());
+                    self.flatten(path, inner.span().start, value.get_ref(), into)
+                });
+            }
+            DeValue::Array(items) => items.iter().map(|item| scalar(item.get_ref())).collect(),
+            single => scalar(single).map(|value| vec![value]),
+        };
+        let values = values.ok_or_else(|| {
+            let tables = "[intakes.TOPIC], [kafka], [kafka-files] and [rate-limits]";
+            self.error(at, &format!("`{key}` is not a plain value; the tables are {tables}"))
+        })?;
+        into.push(Entry { key, values, line: self.line(at) });
+        Ok(())
+    }
+}
+
+fn scalar(value: &DeValue) -> Option<String> {
+    match value {
+        DeValue::String(text) => Some(text.to_string()),
+        DeValue::Integer(number) => {
+            i128::from_str_radix(number.as_str(), number.radix()).ok().map(|n| n.to_string())
+        }
+        DeValue::Float(number) => Some(number.as_str().to_owned()),
+        DeValue::Boolean(value) => Some(value.to_string()),
+        DeValue::Datetime(_) | DeValue::Array(_) | DeValue::Table(_) => None,
+    }
+}

@@ -1,0 +1,216 @@
+//! Settles the configuration: flags over `KDELAY_*` variables, over the TOML file, over defaults.
+//!
+//! Invariant: whatever can be refused without a broker is refused here, by the name of its flag.
+
+mod file;
+mod options;
+mod properties;
+mod token;
+
+use std::collections::BTreeMap;
+use std::net::{Ipv4Addr, SocketAddr};
+use std::path::Path;
+use std::time::Duration;
+
+use anyhow::{Context, Result, anyhow, bail, ensure};
+use clap::{ArgMatches, FromArgMatches};
+use kdelay_kafka::client::{Connection, GroupProtocol};
+use kdelay_kafka::topics::Topics;
+use kdelay_kafka::{Events, IntakeSettings, Settings};
+use kdelay_protocol::Rules;
+
+use file::{Entry, File};
+use options::{
+    HttpOptions, InstanceOptions, IntakeOptions, KafkaOptions, LimitOptions, RuleOptions, Selection,
+};
+pub(crate) use options::{LocalOptions, ProducerOptions, ServeOptions};
+pub(crate) use token::{Token, TokenOptions};
+
+use crate::logging::LogOptions;
+
+const DEFAULT_INTAKE: &str = "delay";
+const DEFAULT_BROKERS: &str = "127.0.0.1:9092";
+const DEFAULT_HTTP: (Ipv4Addr, u16) = (Ipv4Addr::LOCALHOST, 9470);
+
+pub(crate) struct Config {
+    /// An empty `advertised_url` is filled in once the HTTP port is bound.
+    pub(crate) settings: Settings,
+    pub(crate) http: SocketAddr,
+    pub(crate) token: Option<Token>,
+    pub(crate) log: LogOptions,
+}
+
+/// What a command needs to write to one intake.
+pub(crate) struct ProducerConfig {
+    pub(crate) connection: Connection,
+    pub(crate) intake: String,
+    pub(crate) rules: Rules,
+}
+
+/// The file, under one command's flags and variables.
+struct Layers<'a> {
+    file: File,
+    flags: &'a ArgMatches,
+}
+
+impl Config {
+    /// From the matches of `ServeOptions`.
+    pub(crate) fn for_cluster(flags: &ArgMatches) -> Result<Self> {
+        let layers = Layers::read(flags)?;
+        layers.config(layers.connection()?, layers.file.layered(&[], flags)?, false)
+    }
+
+    /// From the matches of `LocalOptions`. The file's Kafka and instance settings are not used.
+    pub(crate) fn for_embedded(flags: &ArgMatches, broker: &str, data_dir: &Path) -> Result<Self> {
+        let instance = InstanceOptions { data_dir: Some(data_dir.into()), ..Default::default() };
+        Layers::read(flags)?.config(Connection::new(broker, Vec::new())?, instance, true)
+    }
+
+    /// Defaults alone, whatever the environment says, and any free HTTP port.
+    pub(crate) fn for_demo(broker: &str, data_dir: &Path) -> Result<Self> {
+        let flags = file::command::<LocalOptions>().try_get_matches_from(["--http=127.0.0.1:0"])?;
+        Self::for_embedded(&flags, broker, data_dir)
+    }
+}
+
+impl ProducerConfig {
+    /// From the matches of `ProducerOptions`.
+    pub(crate) fn new(flags: &ArgMatches) -> Result<Self> {
+        let layers = Layers::read(flags)?;
+        let [(intake, table)] = &layers.intakes()?[..] else {
+            bail!("the file has several intakes\n help: choose one with --intake");
+        };
+        let rules = layers.rules(intake, layers.file.layered(table, flags)?)?;
+        Ok(Self { connection: layers.connection()?, intake: intake.clone(), rules })
+    }
+}
+
+impl<'a> Layers<'a> {
+    fn read(flags: &'a ArgMatches) -> Result<Self> {
+        Ok(Self { file: File::read(Selection::from_arg_matches(flags)?.config.as_deref())?, flags })
+    }
+
+    fn config(
+        &self,
+        connection: Connection,
+        instance: InstanceOptions,
+        embedded: bool,
+    ) -> Result<Config> {
+        let session_timeout = instance.session_timeout.unwrap_or(Duration::from_secs(6));
+        ensure!(
+            (1..=1800).contains(&session_timeout.as_secs()),
+            "--session-timeout must be from 1s to 30m"
+        );
+        let intakes = self.intakes()?.into_iter().map(|(topic, table)| self.intake(topic, table));
+        let settings = Settings {
+            connection,
+            data_dir: instance.data_dir.unwrap_or_else(|| "kdelay-data".into()),
+            instance_id: instance.instance_id,
+            advertised_url: instance.advertise_url.unwrap_or_default(),
+            workers: instance.workers.unwrap_or(1).into(),
+            group_protocol: instance.group_protocol.unwrap_or(GroupProtocol::Classic),
+            session_timeout,
+            min_free_disk: instance.min_free_disk.unwrap_or(64 << 20),
+            accept_data_loss: instance.accept_data_loss.unwrap_or(false),
+            rate_limits: self.rate_limits()?,
+            embedded,
+            intakes: intakes.collect::<Result<_>>()?,
+        };
+        let http: HttpOptions = self.file.layered(&[], self.flags)?;
+        let token = match TokenOptions::from_arg_matches(self.flags)?.or_environment()? {
+            Some(token) => Some(token),
+            None => http.token.read()?,
+        };
+        let log = self.file.layered(&[], self.flags)?;
+        Ok(Config { settings, http: http.http.unwrap_or(DEFAULT_HTTP.into()), token, log })
+    }
+
+    fn connection(&self) -> Result<Connection> {
+        let options: KafkaOptions = self.file.layered(&[], self.flags)?;
+        let brokers = match &options.brokers[..] {
+            [] => DEFAULT_BROKERS.to_owned(),
+            brokers => brokers.join(","),
+        };
+        let properties = properties::gather(&self.file, &options)?;
+        Ok(Connection::new(&brokers, properties.into_iter().collect())?)
+    }
+
+    /// The intakes to work on, each with its table of the file.
+    fn intakes(&self) -> Result<Vec<(String, &[Entry])>> {
+        let named = self.file.layered::<Selection>(&[], self.flags)?.intake;
+        if self.file.intakes.is_empty() {
+            return Ok(vec![(named.unwrap_or_else(|| DEFAULT_INTAKE.to_owned()), &[])]);
+        }
+        if let Some(entry) = self.file.top.iter().find(|entry| entry.key == "intake") {
+            return Err(self.file.error(entry, "[intakes.TOPIC] tables name the intakes already"));
+        }
+        let mut intakes = Vec::new();
+        for (topic, table) in &self.file.intakes {
+            options::intake_topic(topic).map_err(|why| anyhow!("[intakes.{topic:?}]: {why}"))?;
+            if named.as_ref().is_none_or(|named| named == topic) {
+                intakes.push((topic.clone(), &table[..]));
+            }
+        }
+        ensure!(
+            !intakes.is_empty(),
+            "--intake {} has no table in the file\n help: add one, or leave out --intake",
+            named.unwrap_or_default()
+        );
+        Ok(intakes)
+    }
+
+    fn intake(&self, topic: String, table: &[Entry]) -> Result<IntakeSettings> {
+        let Topics { state, ids, dead, events, .. } = Topics::of(&topic);
+        for (other, _) in &self.file.intakes {
+            let is_taken = [&state, &ids, &dead, &events].contains(&other);
+            ensure!(!is_taken, "{other} belongs to the intake {topic}, so it cannot be an intake");
+        }
+        let options: IntakeOptions = self.file.layered(table, self.flags)?;
+        Ok(IntakeSettings {
+            partitions: options.partitions,
+            rules: self.rules(&topic, options.rules)?,
+            events: options.events.unwrap_or(Events::Named),
+            target_grace: options.target_grace.unwrap_or(Duration::from_secs(3600)),
+            relay_wait: options.relay_wait.unwrap_or(Duration::from_secs(30)),
+            max_pending: options.max_pending,
+            topic,
+        })
+    }
+
+    fn rules(&self, topic: &str, options: RuleOptions) -> Result<Rules> {
+        // Intakes that only other instances serve are no targets either.
+        let others = self.file.intakes.iter().map(|(other, _)| other).filter(|&it| it != topic);
+        let rules = Rules {
+            dialect: options.dialect.unwrap_or_default(),
+            default_target: options.default_target,
+            default_delay: options.default_delay,
+            default_zone: options.default_zone,
+            max_delay: options.max_delay.unwrap_or(Rules::default().max_delay),
+            allowed_targets: options.allow_target,
+            intakes: others.cloned().chain([topic.to_owned()]).collect(),
+        };
+        if let Some(target) = &rules.default_target {
+            rules.check_target(target).with_context(|| format!("--default-target of {topic}"))?;
+        }
+        ensure!(
+            rules.default_delay.is_none_or(|delay| delay <= rules.max_delay),
+            "--default-delay of {topic} is longer than its --max-delay"
+        );
+        Ok(rules)
+    }
+
+    fn rate_limits(&self) -> Result<BTreeMap<String, f64>> {
+        let from_file = self.file.rate_limits.iter().map(|entry| {
+            options::target_rate(&entry.key, &entry.value())
+                .map_err(|problem| self.file.error(entry, &problem))
+        });
+        let from_flags = LimitOptions::from_arg_matches(self.flags)?.rate_limit;
+        from_file.chain(from_flags.into_iter().map(Ok)).collect()
+    }
+}
+
+fn read_text(path: &Path) -> Result<String> {
+    let text =
+        std::fs::read_to_string(path).with_context(|| format!("cannot read {}", path.display()))?;
+    Ok(text.trim_start_matches('\u{feff}').to_owned())
+}

@@ -1,0 +1,192 @@
+//! The routes that list dead letters and send them again.
+//!
+//! Invariant: a listing's cursor only moves back, so it never meets a letter that died after the
+//! listing began.
+
+use std::collections::{BTreeMap, VecDeque};
+use std::time::Instant;
+
+use axum::http::StatusCode;
+use kdelay_kafka::client::Fetched;
+use kdelay_protocol::{Dialect, Reason, Record, Rules, UnixMillis, header};
+use serde::Deserialize;
+
+use super::error::ApiError;
+use super::routes::WithStatus;
+use super::scan::{SEARCH_TIME, Scan};
+use super::wire::{
+    DeadLetter, DeadLetterPage, Payload, Place, Resend, ResendOutcome, ResendResult, Resent,
+};
+use super::{Scope, preview_bytes, within};
+use crate::message::{Draft, unsent};
+
+const MAX_PAGE: usize = 1000;
+const SHOWN_HEADERS: usize = 64;
+const SHOWN_HEADER_BYTES: usize = 256;
+/// Enough for the longest id, target or detail that kdelay accepts or writes.
+const SHOWN_FIELD_BYTES: usize = 1024;
+/// Reading through a gap of this many offsets is cheaper than a new fetch.
+const MAX_GAP: u64 = 1000;
+
+#[derive(Deserialize)]
+#[serde(deny_unknown_fields)]
+pub(super) struct DeadQuery {
+    target: Option<String>,
+    reason: Option<String>,
+    after: Option<String>,
+    limit: Option<usize>,
+    preview_bytes: Option<usize>,
+}
+
+pub(super) fn list(scope: &Scope, query: DeadQuery) -> Result<DeadLetterPage, ApiError> {
+    let limit = within("limit", query.limit.unwrap_or(100), 1..=MAX_PAGE)?;
+    let preview_bytes = preview_bytes(query.preview_bytes, limit)?;
+    let reason = query.reason.map(|reason| reason.parse::<Reason>()).transpose();
+    let reason = reason.map_err(|error| ApiError::invalid(format!("reason {error}")))?;
+    let is_wanted = |letter: &DeadLetter| {
+        (query.target.is_none() || query.target == letter.target)
+            && reason.is_none_or(|reason| letter.reason.as_deref() == Some(reason.as_str()))
+    };
+
+    let started = Instant::now();
+    let mut scan = Scan::open(scope, &scope.intake.topics.dead, query.after.as_deref())?;
+    // By partition, the newest letters that are wanted, in offset order.
+    let mut newest = Vec::new();
+    for partition in 0..scan.unread.len() {
+        let mut kept = VecDeque::new();
+        // Each letter may be followed by a transaction's marker.
+        let mut step = 2 * (limit as u64 + 1);
+        while kept.len() <= limit && !scan.unread[partition].is_empty() {
+            let mut older = VecDeque::new();
+            scan.step_back(partition, step, |fetched| {
+                let letter = describe(&scope.intake.rules, partition, &fetched, preview_bytes);
+                older.extend(Some(letter).filter(is_wanted));
+                // One more than a page is kept, to mark where the next page starts.
+                if older.len() + kept.len() > limit + 1 {
+                    older.pop_front();
+                }
+            })?;
+            older.append(&mut kept);
+            (kept, step) = (older, (step * 4).min(50_000));
+            if started.elapsed() >= SEARCH_TIME {
+                break;
+            }
+        }
+        newest.push(kept);
+    }
+
+    let next_newest = || {
+        let latest = newest.iter_mut().max_by_key(|kept| kept.back().map(|letter| letter.at));
+        latest?.pop_back()
+    };
+    let dead_letters: Vec<_> = std::iter::from_fn(next_newest).take(limit).collect();
+    for (unread, kept) in scan.unread.iter_mut().zip(&newest) {
+        unread.end = kept.back().map_or(unread.end, |letter| letter.place.offset + 1);
+    }
+    Ok(DeadLetterPage { dead_letters, next: scan.cursor() })
+}
+
+fn describe(rules: &Rules, partition: usize, fetched: &Fetched, preview: usize) -> DeadLetter {
+    let record = fetched.record;
+    let text = |name| record.last_header(name).map(|value| shown(value, SHOWN_FIELD_BYTES));
+    // As the service reads it: without the spaces and the JSON quotes that some clients add.
+    let control = |name| {
+        let value = text(name)?;
+        let bare = value.trim().strip_prefix('"').and_then(|rest| rest.strip_suffix('"'));
+        Some(bare.unwrap_or(&value).trim().to_owned())
+    };
+    let (id, target) = match rules.dialect {
+        Dialect::Kdelay => (control(header::ID), control(header::TARGET)),
+        Dialect::Etf1 => {
+            let id = record.key.map(|key| shown(key, SHOWN_FIELD_BYTES));
+            (id, control(header::SCHEDULER_TARGET_TOPIC))
+        }
+    };
+    let headers = record.headers.iter().take(SHOWN_HEADERS).map(|(name, value)| {
+        (shown(name, SHOWN_HEADER_BYTES), value.map(|value| shown(value, SHOWN_HEADER_BYTES)))
+    });
+    let value_bytes = record.value.map_or(0, <[u8]>::len);
+    DeadLetter {
+        place: Place { partition: partition as i32, offset: fetched.offset },
+        at: fetched.timestamp,
+        reason: text(header::DELAYED_ERROR),
+        detail: text(header::DELAYED_ERROR_DETAIL),
+        id,
+        target: target.or_else(|| rules.default_target.clone()),
+        due: text(header::DELAYED_DUE).and_then(|due| due.parse().ok().map(UnixMillis)),
+        source: text(header::DELAYED_SOURCE),
+        payload: Payload::preview(record.key, record.value, value_bytes, preview),
+        headers: headers.collect(),
+    }
+}
+
+fn shown(bytes: &[u8], limit: usize) -> String {
+    String::from_utf8_lossy(&bytes[..bytes.len().min(limit)]).into_owned()
+}
+
+pub(super) fn resend(scope: &Scope, request: Resend) -> Result<WithStatus<Resent>, ApiError> {
+    within("the number of dead_letters", request.dead_letters.len(), 1..=MAX_PAGE)?;
+    let mut scan = Scan::open(scope, &scope.intake.topics.dead, None)?;
+    let mut places = request.dead_letters.clone();
+    places.sort_unstable();
+    places.dedup();
+    places.retain(|place| {
+        let kept = usize::try_from(place.partition).ok().and_then(|it| scan.unread.get(it));
+        kept.is_some_and(|kept| kept.contains(&place.offset))
+    });
+
+    // Letters are sent as they are read, so that their payloads are never all in memory.
+    let (mut checks, mut pushed, mut failures) = (BTreeMap::new(), Vec::new(), Vec::new());
+    let sender = scope.node.sender()?;
+    let mut pipeline =
+        sender.pipeline(|index, sent| failures.extend(sent.err().map(|e| (index, e))));
+    let mut runs =
+        places.chunk_by(|a, b| a.partition == b.partition && b.offset - a.offset < MAX_GAP);
+    let read = runs.try_for_each(|run| {
+        let partition = run[0].partition;
+        scan.read(partition, run[0].offset..run[run.len() - 1].offset + 1, |fetched| {
+            let place = Place { partition, offset: fetched.offset };
+            if run.binary_search(&place).is_err() {
+                return;
+            }
+            let check = again(&scope.intake.rules, fetched.record).map(|(draft, target)| {
+                if !request.dry_run {
+                    draft.lend(|record| pipeline.push(&scope.intake.topic, None, record));
+                    pushed.push(place);
+                }
+                target
+            });
+            checks.insert(place, check);
+        })
+    });
+    pipeline.finish();
+    if !pushed.is_empty() {
+        let count = pushed.len() - failures.len();
+        tracing::info!(intake = scope.intake.topic, count, "resent dead letters");
+    }
+    checks.extend(failures.into_iter().map(|(index, error)| (pushed[index], Err(error.detail))));
+
+    // After a failed read the caller must still learn which were sent.
+    let absent = read.map_or_else(|error| error.error, |()| "no dead letter is there".to_owned());
+    let results = request.dead_letters.iter().map(|&place| {
+        let (outcome, target, detail) = match checks.get(&place) {
+            Some(Ok(target)) if request.dry_run => {
+                (ResendOutcome::WouldResend, target.clone(), None)
+            }
+            Some(Ok(target)) => (ResendOutcome::Resent, target.clone(), None),
+            Some(Err(why)) => (ResendOutcome::Refused, None, Some(why.clone())),
+            None => (ResendOutcome::Refused, None, Some(absent.clone())),
+        };
+        ResendResult { place, outcome, target, detail }
+    });
+    Ok(WithStatus(StatusCode::OK, Resent { results: results.collect() }))
+}
+
+/// The request that sends a dead letter again, and its target, unless it would die the same way.
+fn again(rules: &Rules, letter: Record<'_>) -> Result<(Draft, Option<String>), String> {
+    let resend = rules.dialect.resend(letter).map_err(|error| error.to_string())?;
+    let value = letter.value.map(<[u8]>::to_vec);
+    let draft = Draft { key: resend.key, value, headers: resend.headers };
+    let target = draft.meaning(rules, unsent())?.target;
+    Ok((draft, target))
+}

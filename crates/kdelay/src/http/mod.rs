@@ -1,0 +1,57 @@
+//! The HTTP side: probes, metrics, the console, the API and the calls between instances.
+//!
+//! Invariant: handlers block, so they run off the runtime's thread and in bounded numbers, and the
+//! probes answer whatever else is going on.
+
+mod access;
+mod changes;
+mod counters;
+mod dead;
+mod error;
+mod node;
+mod peers;
+mod pending;
+mod routes;
+mod scan;
+mod stats;
+mod trace;
+pub(crate) mod wire;
+
+use std::fmt::Display;
+use std::ops::RangeInclusive;
+use std::time::SystemTime;
+
+use kdelay_protocol::UnixMillis;
+
+pub(crate) use access::Access;
+pub(crate) use error::ApiError;
+pub(crate) use node::Node;
+use node::{KAFKA_TIMEOUT, Scope};
+pub(crate) use peers::{MAX_REPLY_BYTES, agent, base_url};
+pub(crate) use routes::router;
+
+/// Room for Kafka's default largest record, as base64.
+const MAX_BODY_BYTES: usize = 2 << 20;
+const MAX_PREVIEW_BYTES: usize = 1 << 20;
+const MAX_PAGE_PREVIEW_BYTES: usize = 16 << 20;
+
+pub(crate) fn now() -> UnixMillis {
+    SystemTime::now().into()
+}
+
+fn within<T: PartialOrd + Display>(
+    name: &str,
+    value: T,
+    range: RangeInclusive<T>,
+) -> Result<T, ApiError> {
+    if range.contains(&value) {
+        return Ok(value);
+    }
+    let (least, most) = range.into_inner();
+    Err(ApiError::invalid(format!("{name} is {value}; give {least} to {most}")))
+}
+
+fn preview_bytes(asked: Option<usize>, page_size: usize) -> Result<usize, ApiError> {
+    let most = MAX_PREVIEW_BYTES.min(MAX_PAGE_PREVIEW_BYTES / page_size);
+    within("preview_bytes", asked.unwrap_or(256), 0..=most)
+}

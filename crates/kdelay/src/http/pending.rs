@@ -1,0 +1,117 @@
+//! The routes that list and look up pending messages.
+//!
+//! Invariant: pages follow one order for the whole cluster, so a message that stays pending
+//! appears on exactly one of them.
+
+use kdelay_kafka::{Answer, Cursor, ListQuery, Pending};
+use kdelay_protocol::UnixMillis;
+use serde::{Deserialize, Serialize};
+
+use super::error::ApiError;
+use super::peers::{Part, Question};
+use super::wire::{Lookup, Message, MessagePage, Payload};
+use super::{Scope, preview_bytes, within};
+
+type Found = Vec<(Cursor, Message)>;
+
+#[derive(Deserialize)]
+#[serde(deny_unknown_fields)]
+pub(super) struct PageQuery {
+    target: Option<String>,
+    from: Option<UnixMillis>,
+    until: Option<UnixMillis>,
+    after: Option<Cursor>,
+    limit: Option<usize>,
+    preview_bytes: Option<usize>,
+}
+
+#[derive(Serialize, Deserialize)]
+pub(super) struct List {
+    target: Option<String>,
+    from: UnixMillis,
+    until: UnixMillis,
+    after: Option<Cursor>,
+    limit: usize,
+    preview_bytes: usize,
+}
+
+impl Question for List {
+    const PATH: &'static str = "/peer/v1/list";
+    type Reply = Part<Found>;
+
+    fn answer(&self, scope: &Scope) -> Result<Self::Reply, ApiError> {
+        let Self { from, until, after, limit, preview_bytes, .. } = *self;
+        let target = self.target.clone();
+        let query = ListQuery { target, from, until, after, limit, preview_bytes };
+        Ok(found(scope.handle.list(&scope.intake.topic, query)?, preview_bytes))
+    }
+}
+
+pub(super) fn list(scope: &Scope, query: PageQuery) -> Result<MessagePage, ApiError> {
+    let limit = within("limit", query.limit.unwrap_or(100), 1..=10_000)?;
+    let (parts, coverage) = scope.gather(&List {
+        target: query.target,
+        from: query.from.unwrap_or_default(),
+        until: query.until.unwrap_or(UnixMillis(u64::MAX)),
+        after: query.after,
+        limit,
+        preview_bytes: preview_bytes(query.preview_bytes, limit)?,
+    })?;
+    let mut page = merged(parts);
+    page.truncate(limit);
+    let next = page.last().filter(|_| page.len() == limit).map(|(cursor, _)| *cursor);
+    let messages = page.into_iter().map(|(_, message)| message).collect();
+    Ok(MessagePage { messages, next, coverage })
+}
+
+#[derive(Deserialize)]
+#[serde(deny_unknown_fields)]
+pub(super) struct LookupQuery {
+    id: String,
+    target: Option<String>,
+    preview_bytes: Option<usize>,
+}
+
+#[derive(Serialize, Deserialize)]
+pub(super) struct Find {
+    pub(super) id: String,
+    pub(super) target: Option<String>,
+    pub(super) preview_bytes: usize,
+}
+
+impl Question for Find {
+    const PATH: &'static str = "/peer/v1/find";
+    type Reply = Part<Found>;
+
+    fn answer(&self, scope: &Scope) -> Result<Self::Reply, ApiError> {
+        let (target, id) = (self.target.as_deref(), self.id.as_bytes());
+        let answer = scope.handle.find(&scope.intake.topic, target, id, self.preview_bytes)?;
+        Ok(found(answer, self.preview_bytes))
+    }
+}
+
+pub(super) fn look_up(scope: &Scope, query: LookupQuery) -> Result<Lookup, ApiError> {
+    let preview_bytes = preview_bytes(query.preview_bytes, 1)?;
+    let (parts, coverage) =
+        scope.gather(&Find { id: query.id, target: query.target, preview_bytes })?;
+    let messages = merged(parts).into_iter().map(|(_, message)| message).collect();
+    Ok(Lookup { messages, coverage })
+}
+
+fn found(answer: Answer<Vec<Pending>>, preview_bytes: usize) -> Part<Found> {
+    let message = |pending: Pending| {
+        let Pending { cursor, partition, id, target, due, source, series, .. } = pending;
+        let (key, value) = (pending.key.as_deref(), pending.value.as_deref());
+        let payload = Payload::preview(key, value, pending.value_bytes, preview_bytes);
+        (cursor, Message { id, target, due, source, partition, series, payload })
+    };
+    Part { partitions: answer.partitions, value: answer.value.into_iter().map(message).collect() }
+}
+
+fn merged(parts: Vec<Found>) -> Found {
+    let mut all: Found = parts.into_iter().flatten().collect();
+    all.sort_by_key(|(cursor, _)| *cursor);
+    // In a hand-over, two instances may answer for one partition.
+    all.dedup_by_key(|(cursor, _)| *cursor);
+    all
+}

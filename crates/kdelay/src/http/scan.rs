@@ -1,0 +1,117 @@
+//! Reads stretches of the events and dead-letter topics, newest first.
+//!
+//! Invariant: only committed records are seen, and a stretch is read whole or not at all.
+
+use std::ops::{ControlFlow, Range};
+use std::sync::{Arc, mpsc};
+use std::time::{Duration, Instant};
+
+use kdelay_kafka::client::{Fetched, Isolation, Reader, ReaderOptions};
+
+use super::error::ApiError;
+use super::{KAFKA_TIMEOUT, Scope};
+
+/// How long one call searches before it hands back a cursor.
+pub(super) const SEARCH_TIME: Duration = Duration::from_secs(2);
+
+pub(super) struct Scan<'a> {
+    topic: &'a str,
+    reader: Reader,
+    news: mpsc::Receiver<()>,
+    /// By partition, the offsets that have not been looked at yet.
+    pub(super) unread: Vec<Range<u64>>,
+}
+
+impl<'a> Scan<'a> {
+    /// Starts at the topic's end, or at the `cursor` of an earlier scan.
+    pub(super) fn open(
+        scope: &Scope,
+        topic: &'a str,
+        after: Option<&str>,
+    ) -> Result<Self, ApiError> {
+        let cluster = scope.handle.cluster();
+        let info = cluster.describe_topics(&[topic], KAFKA_TIMEOUT)?.remove(0);
+        let info = info.map_err(|error| ApiError::unavailable(format!("{topic}: {error}")))?;
+        let partitions: Vec<_> = (0..info.partitions.len() as i32).collect();
+        let starts = cluster.starts(topic, &partitions, KAFKA_TIMEOUT)?;
+        let mut ends = cluster.ends(topic, &partitions, KAFKA_TIMEOUT)?;
+        if let Some(cursor) = after {
+            let limits: Result<Vec<u64>, _> = cursor.split('.').map(str::parse).collect();
+            let limits =
+                limits.map_err(|_| ApiError::invalid("`after` is not an answer's `next`"))?;
+            for (partition, end) in ends.iter_mut().enumerate() {
+                *end = limits.get(partition).map_or(0, |&limit| limit.min(*end));
+            }
+        }
+
+        let (wake, news) = mpsc::sync_channel(1);
+        let options = ReaderOptions {
+            group: scope.intake.topics.group.clone(),
+            isolation: Isolation::Committed,
+            fetch_wait: Duration::from_millis(10),
+            queue_kbytes: 1024,
+        };
+        // A full channel has woken the reader already.
+        let wake = Arc::new(move || _ = wake.try_send(()));
+        let reader = Reader::new(&scope.node.connection, options, wake)?;
+        let unread = starts.into_iter().zip(ends).map(|(start, end)| start..end.max(start));
+        Ok(Self { topic, reader, news, unread: unread.collect() })
+    }
+
+    /// Reads the last `count` unread offsets of a partition, in ascending order.
+    pub(super) fn step_back(
+        &mut self,
+        partition: usize,
+        count: u64,
+        each: impl FnMut(Fetched<'_>),
+    ) -> Result<(), ApiError> {
+        let Range { start, end } = self.unread[partition];
+        let from = end.saturating_sub(count).max(start);
+        self.read(partition as i32, from..end, each)?;
+        self.unread[partition].end = from;
+        Ok(())
+    }
+
+    pub(super) fn read(
+        &mut self,
+        partition: i32,
+        offsets: Range<u64>,
+        mut each: impl FnMut(Fetched<'_>),
+    ) -> Result<(), ApiError> {
+        if offsets.is_empty() {
+            return Ok(());
+        }
+        self.reader.start(self.topic, partition, offsets.start)?;
+        let (mut position, mut last_progress) = (offsets.start, Instant::now());
+        while position < offsets.end {
+            let drained = self.reader.drain(self.topic, partition, usize::MAX, |fetched| {
+                if fetched.offset >= offsets.end {
+                    return ControlFlow::Break(());
+                }
+                each(fetched);
+                ControlFlow::Continue(())
+            })?;
+            if drained.position > position {
+                (position, last_progress) = (drained.position, Instant::now());
+            } else if last_progress.elapsed() > KAFKA_TIMEOUT {
+                return Err(ApiError::unavailable(format!(
+                    "{}/{partition} cannot be read past offset {position}: a broker is down, or a \
+                     transaction is open there; try again",
+                    self.topic
+                )));
+            } else if !drained.more {
+                // Transaction markers move the position without a wake-up.
+                let _ = self.news.recv_timeout(Duration::from_millis(20));
+            }
+        }
+        self.reader.stop(self.topic, partition);
+        Ok(())
+    }
+
+    /// Where a later scan goes on. `None` when all is read.
+    pub(super) fn cursor(&self) -> Option<String> {
+        let ends = self.unread.iter().map(|unread| unread.end.to_string());
+        let is_done = self.unread.iter().all(Range::is_empty);
+        (!is_done).then(|| ends.collect::<Vec<_>>().join("."))
+    }
+}

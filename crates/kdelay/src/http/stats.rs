@@ -1,0 +1,211 @@
+//! The routes that describe the service: its intakes, its state and its timeline.
+
+use std::collections::{BTreeMap, BTreeSet};
+
+use kdelay_kafka::{CountQuery, Events, IntakeStatus, TargetStatus};
+use kdelay_protocol::UnixMillis;
+use serde::{Deserialize, Serialize};
+use serde_json::{Value, json};
+
+use super::error::ApiError;
+use super::peers::{Part, Question};
+use super::wire::{Counters, Coverage, Instance, Lateness, Partition, Stats, word};
+use super::{Node, Scope, counters, now, within};
+
+pub(super) fn service(node: &Node) -> Result<Value, ApiError> {
+    let intakes = node.intakes.iter().map(|intake| {
+        let events = match intake.events {
+            Events::Named => "named",
+            Events::All => "all",
+            Events::Off => "off",
+        };
+        json!({"topic": intake.topic, "default_target": intake.rules.default_target, "events": events})
+    });
+    Ok(json!({
+        "version": env!("CARGO_PKG_VERSION"),
+        "instance": node.handle()?.instance_id(),
+        "embedded": node.embedded,
+        "intakes": intakes.collect::<Vec<_>>(),
+    }))
+}
+
+#[derive(Serialize, Deserialize)]
+#[serde(deny_unknown_fields)]
+pub(super) struct Status {}
+
+#[derive(Serialize, Deserialize)]
+pub(super) struct Report {
+    not_ready: Option<String>,
+    pub(super) status: IntakeStatus,
+    counters: Counters,
+    lateness: Lateness,
+}
+
+impl Question for Status {
+    const PATH: &'static str = "/peer/v1/status";
+    type Reply = Report;
+
+    fn answer(&self, scope: &Scope) -> Result<Report, ApiError> {
+        let topic = &scope.intake.topic;
+        let (counters, lateness) = counters::read(&scope.node.metrics.render(), topic);
+        let status = scope.handle.status(topic)?;
+        Ok(Report { not_ready: scope.node.readiness().err(), status, counters, lateness })
+    }
+}
+
+pub(super) fn stats(scope: &Scope, question: Status) -> Result<Stats, ApiError> {
+    let members = scope.members()?;
+    let (mut counters, mut lateness) = (Counters::default(), Lateness::empty());
+    let mut instances = Vec::new();
+    let mut partitions = BTreeMap::new();
+    let mut targets = BTreeMap::new();
+
+    for (member, reply) in members.instances.iter().zip(scope.ask_all(&members, &question)) {
+        let owned = (0..).zip(&members.owners).filter_map(|(partition, owner)| {
+            (owner.as_ref()?.instance == member.instance).then_some(partition)
+        });
+        let mut instance = Instance {
+            instance: member.instance.clone(),
+            url: member.url.clone(),
+            state: "unreachable".to_owned(),
+            detail: reply.as_ref().err().cloned(),
+            partitions: owned.collect(),
+            counters: None,
+            lateness: None,
+        };
+        if let Ok(report) = reply {
+            counters.add(&report.counters);
+            lateness.add(&report.lateness);
+            for status in &report.status.partitions {
+                // In a hand-over two may report one partition; the committed owner is believed.
+                let is_owner = instance.partitions.contains(&status.partition);
+                if is_owner || !partitions.contains_key(&status.partition) {
+                    let partition = Partition {
+                        partition: status.partition,
+                        instance: Some(member.instance.clone()),
+                        state: word(status.state),
+                        detail: status.detail.clone(),
+                        pending: status.pending,
+                        pending_bytes: status.pending_bytes,
+                        lag: status.lag,
+                    };
+                    partitions.insert(status.partition, partition);
+                }
+            }
+            instance.partitions = report.status.partitions.iter().map(|p| p.partition).collect();
+            instance.partitions.sort_unstable();
+            instance.state = report.not_ready.as_ref().map_or("ready", |_| "not-ready").to_owned();
+            instance.detail = report.not_ready;
+            (instance.counters, instance.lateness) = (Some(report.counters), Some(report.lateness));
+            report.status.targets.into_iter().for_each(|target| merge(&mut targets, target));
+        }
+        instances.push(instance);
+    }
+
+    // A partition that is being restored, or has halted, does not know what it holds.
+    let counted = partitions.values().filter(|p| !["restoring", "halted"].contains(&&*p.state));
+    let coverage = members.coverage(&counted.map(|p| p.partition).collect::<BTreeSet<_>>());
+    for (partition, owner) in (0..).zip(&members.owners) {
+        partitions.entry(partition).or_insert_with(|| Partition {
+            partition,
+            instance: owner.as_ref().map(|owner| owner.instance.clone()),
+            state: "unknown".to_owned(),
+            detail: Some("no instance answered for it".to_owned()),
+            pending: 0,
+            pending_bytes: 0,
+            lag: 0,
+        });
+    }
+    instances.sort_by(|a, b| a.instance.cmp(&b.instance));
+    Ok(Stats {
+        intake: scope.intake.topic.clone(),
+        at: now(),
+        coverage,
+        pending: partitions.values().map(|partition| partition.pending).sum(),
+        pending_bytes: partitions.values().map(|partition| partition.pending_bytes).sum(),
+        lag: partitions.values().map(|partition| partition.lag).sum(),
+        counters,
+        lateness,
+        instances,
+        partitions: partitions.into_values().collect(),
+        targets: targets.into_values().collect(),
+    })
+}
+
+fn merge(targets: &mut BTreeMap<String, TargetStatus>, more: TargetStatus) {
+    let Some(sum) = targets.get_mut(&more.target) else {
+        targets.insert(more.target.clone(), more);
+        return;
+    };
+    sum.pending += more.pending;
+    sum.overdue_ms = sum.overdue_ms.max(more.overdue_ms);
+    sum.paused |= more.paused;
+    sum.rate_limit = sum.rate_limit.or(more.rate_limit);
+    sum.fault = sum.fault.take().or(more.fault);
+}
+
+#[derive(Deserialize)]
+#[serde(deny_unknown_fields)]
+pub(super) struct TimelineQuery {
+    target: Option<String>,
+    from: Option<UnixMillis>,
+    bucket_ms: Option<u64>,
+    buckets: Option<usize>,
+}
+
+#[derive(Serialize, Deserialize)]
+pub(super) struct Count {
+    target: Option<String>,
+    from: UnixMillis,
+    bucket_ms: u64,
+    buckets: usize,
+}
+
+#[derive(Serialize, Deserialize)]
+pub(super) struct Tally {
+    before: u64,
+    buckets: Vec<u64>,
+    after: u64,
+}
+
+impl Question for Count {
+    const PATH: &'static str = "/peer/v1/count";
+    type Reply = Part<Tally>;
+
+    fn answer(&self, scope: &Scope) -> Result<Self::Reply, ApiError> {
+        let Self { from, bucket_ms, buckets, .. } = *self;
+        let query = CountQuery { target: self.target.clone(), from, bucket_ms, buckets };
+        let answer = scope.handle.count(&scope.intake.topic, query)?;
+        let counts = answer.value;
+        let value = Tally { before: counts.before, buckets: counts.buckets, after: counts.after };
+        Ok(Part { partitions: answer.partitions, value })
+    }
+}
+
+#[derive(Serialize)]
+pub(super) struct Timeline {
+    from: UnixMillis,
+    bucket_ms: u64,
+    #[serde(flatten)]
+    tally: Tally,
+    #[serde(flatten)]
+    coverage: Coverage,
+}
+
+pub(super) fn timeline(scope: &Scope, query: TimelineQuery) -> Result<Timeline, ApiError> {
+    let latest = UnixMillis::MAX_DUE.0;
+    let count = Count {
+        target: query.target,
+        from: UnixMillis(within("from", query.from.unwrap_or_else(now).0, 0..=latest)?),
+        bucket_ms: within("bucket_ms", query.bucket_ms.unwrap_or(3_600_000), 1..=latest)?,
+        buckets: within("buckets", query.buckets.unwrap_or(24), 1..=1000)?,
+    };
+    let (parts, coverage) = scope.gather(&count)?;
+    let mut tally = Tally { before: 0, buckets: vec![0; count.buckets], after: 0 };
+    for part in parts {
+        tally.before += part.before;
+        tally.after += part.after;
+        tally.buckets.iter_mut().zip(part.buckets).for_each(|(sum, count)| *sum += count);
+    }
+    Ok(Timeline { from: count.from, bucket_ms: count.bucket_ms, tally, coverage })
+}

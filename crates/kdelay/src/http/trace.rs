@@ -1,0 +1,99 @@
+//! The route that finds one message's events.
+
+use std::collections::BTreeMap;
+use std::time::Instant;
+
+use kdelay_kafka::Events;
+use kdelay_kafka::client::Stability;
+use kdelay_protocol::{Event, EventKind, Record};
+use serde::Deserialize;
+
+use super::error::ApiError;
+use super::scan::{SEARCH_TIME, Scan};
+use super::wire::{Trace, TracedEvent};
+use super::{KAFKA_TIMEOUT, Scope};
+
+/// Offsets read at a time.
+const STEP: u64 = 50_000;
+/// With this many events, a page takes no further step.
+const PAGE: usize = 1000;
+
+#[derive(Deserialize)]
+#[serde(deny_unknown_fields)]
+pub(super) struct TraceQuery {
+    id: Option<String>,
+    source: Option<String>,
+    target: Option<String>,
+    group: Option<String>,
+    after: Option<String>,
+}
+
+pub(super) fn trace(scope: &Scope, query: TraceQuery) -> Result<Trace, ApiError> {
+    if query.id.is_some() == query.source.is_some() {
+        return Err(ApiError::invalid("give either `id` or `source`"));
+    }
+    if matches!(scope.intake.events, Events::Off) {
+        return Err(ApiError::invalid("this intake keeps no events; run it with --events named"));
+    }
+    let started = Instant::now();
+    let mut scan = Scan::open(scope, &scope.intake.topics.events, query.after.as_deref())?;
+    let mut found = Vec::new();
+    // Always the partition with the most left, so that all go back at about the same pace.
+    while let Some((partition, _)) = (scan.unread.iter().enumerate())
+        .filter(|(_, unread)| !unread.is_empty())
+        .max_by_key(|(_, unread)| unread.end - unread.start)
+    {
+        scan.step_back(partition, STEP, |fetched| {
+            found.extend(query.matching(fetched.record).map(|event| (fetched.offset, event)));
+        })?;
+        if started.elapsed() >= SEARCH_TIME || found.len() >= PAGE {
+            break;
+        }
+    }
+    found.sort_by_key(|(offset, event)| (event.at, *offset));
+    let mut events: Vec<_> =
+        found.into_iter().map(|(_, event)| TracedEvent { event, read: None }).collect();
+    if let Some(group) = &query.group {
+        mark_read(scope, group, &mut events)?;
+    }
+    Ok(Trace { events, next: scan.cursor() })
+}
+
+impl TraceQuery {
+    /// Looks at the bytes first: parsing every event would be most of the work.
+    fn matching(&self, record: Record<'_>) -> Option<Event> {
+        let value = record.value?;
+        let event: Event = match (&self.id, &self.source) {
+            (Some(id), _) if record.key == Some(id.as_bytes()) => {
+                serde_json::from_slice(value).ok()?
+            }
+            (_, Some(source)) if str::from_utf8(value).ok()?.contains(source) => {
+                let event: Event = serde_json::from_slice(value).ok()?;
+                let occurrence = event.source.strip_prefix(source)?;
+                (occurrence.is_empty() || occurrence.starts_with('#')).then_some(event)?
+            }
+            _ => return None,
+        };
+        (self.target.is_none() || self.target == event.target).then_some(event)
+    }
+}
+
+fn mark_read(scope: &Scope, group: &str, events: &mut [TracedEvent]) -> Result<(), ApiError> {
+    let mut positions = BTreeMap::new();
+    for TracedEvent { event, read } in events {
+        let (EventKind::Delivered, Some(target), Some(partition), Some(offset)) =
+            (event.event, &event.target, event.partition, event.offset)
+        else {
+            continue;
+        };
+        let place = (target.clone(), partition);
+        if !positions.contains_key(&place) {
+            let cluster = scope.handle.cluster();
+            let mut committed =
+                cluster.committed(group, target, &[partition], Stability::Any, KAFKA_TIMEOUT)?;
+            positions.insert(place.clone(), committed.remove(0).map_or(0, |it| it.offset));
+        }
+        *read = Some(positions[&place] > offset);
+    }
+    Ok(())
+}

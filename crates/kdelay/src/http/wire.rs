@@ -1,0 +1,293 @@
+//! The API's bodies, shared by its handlers and by the commands that call it.
+//!
+//! Invariant: each type matches its namesake in `openapi.json`.
+
+use base64::prelude::{BASE64_STANDARD, Engine};
+use kdelay_kafka::{Cursor, TargetStatus};
+use kdelay_protocol::UnixMillis;
+use serde::{Deserialize, Serialize};
+
+use crate::message::Text;
+
+/// How much of the cluster stands behind an answer.
+#[derive(Serialize, Deserialize)]
+pub(crate) struct Coverage {
+    pub(crate) complete: bool,
+    pub(crate) missing_partitions: Vec<i32>,
+}
+
+/// A key and a value: as text where they are UTF-8, otherwise as base64.
+#[derive(Serialize, Deserialize)]
+pub(crate) struct Payload {
+    pub(crate) key: Option<String>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub(crate) key_base64: Option<String>,
+    pub(crate) value: Option<String>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub(crate) value_base64: Option<String>,
+    pub(crate) value_bytes: usize,
+}
+
+impl Payload {
+    pub(crate) fn preview(
+        key: Option<&[u8]>,
+        value: Option<&[u8]>,
+        value_bytes: usize,
+        limit: usize,
+    ) -> Self {
+        let (key, key_base64) = text_or_base64(key, limit, key.is_some_and(|k| k.len() >= limit));
+        let (value, value_base64) = text_or_base64(value, limit, value_bytes > limit);
+        Self { key, key_base64, value, value_base64, value_bytes }
+    }
+}
+
+fn text_or_base64(
+    bytes: Option<&[u8]>,
+    limit: usize,
+    is_cut: bool,
+) -> (Option<String>, Option<String>) {
+    let Some(bytes) = bytes else { return (None, None) };
+    let bytes = &bytes[..bytes.len().min(limit)];
+    let text = match str::from_utf8(bytes) {
+        // The cut went through a character.
+        Err(error) if is_cut && error.error_len().is_none() => &bytes[..error.valid_up_to()],
+        Err(_) => return (None, Some(BASE64_STANDARD.encode(bytes))),
+        Ok(_) => bytes,
+    };
+    (Some(String::from_utf8_lossy(text).into_owned()), None)
+}
+
+#[derive(Serialize, Deserialize)]
+pub(crate) struct Message {
+    pub(crate) id: Option<String>,
+    pub(crate) target: String,
+    pub(crate) due: UnixMillis,
+    pub(crate) source: String,
+    pub(crate) partition: i32,
+    pub(crate) series: Option<String>,
+    #[serde(flatten)]
+    pub(crate) payload: Payload,
+}
+
+#[derive(Serialize, Deserialize)]
+pub(crate) struct MessagePage {
+    pub(crate) messages: Vec<Message>,
+    pub(crate) next: Option<Cursor>,
+    #[serde(flatten)]
+    pub(crate) coverage: Coverage,
+}
+
+#[derive(Serialize, Deserialize)]
+pub(crate) struct Lookup {
+    pub(crate) messages: Vec<Message>,
+    #[serde(flatten)]
+    pub(crate) coverage: Coverage,
+}
+
+#[derive(Serialize)]
+pub(crate) struct Scheduled {
+    pub(crate) id: Option<String>,
+    pub(crate) target: Option<String>,
+    pub(crate) due: Option<UnixMillis>,
+    pub(crate) source: String,
+}
+
+#[derive(Clone, Serialize, Deserialize)]
+#[serde(deny_unknown_fields)]
+pub(crate) struct Name {
+    pub(crate) id: Text,
+    pub(crate) target: Option<String>,
+}
+
+#[derive(Clone, Serialize, Deserialize)]
+#[serde(deny_unknown_fields)]
+pub(crate) struct Move {
+    pub(crate) id: Text,
+    pub(crate) target: Option<String>,
+    #[serde(rename = "for")]
+    pub(crate) delay: Option<Text>,
+    pub(crate) until: Option<Text>,
+    pub(crate) zone: Option<Text>,
+}
+
+/// In the order of how much each says.
+#[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
+#[serde(rename_all = "kebab-case")]
+pub(crate) enum Outcome {
+    Cancelled,
+    Rescheduled,
+    NotPending,
+    Unconfirmed,
+}
+
+#[derive(Serialize, Deserialize)]
+pub(crate) struct Change {
+    pub(crate) outcome: Outcome,
+    pub(crate) id: String,
+    pub(crate) target: Option<String>,
+    pub(crate) detail: Option<String>,
+}
+
+#[derive(Serialize, Deserialize)]
+#[serde(deny_unknown_fields)]
+pub(crate) struct TargetName {
+    pub(crate) target: String,
+}
+
+#[derive(Serialize, Deserialize)]
+pub(crate) struct Paused {
+    pub(crate) target: String,
+    pub(crate) paused: bool,
+}
+
+#[derive(Serialize, Deserialize)]
+pub(crate) struct Stats {
+    pub(crate) intake: String,
+    pub(crate) at: UnixMillis,
+    #[serde(flatten)]
+    pub(crate) coverage: Coverage,
+    pub(crate) pending: u64,
+    pub(crate) pending_bytes: u64,
+    pub(crate) lag: u64,
+    pub(crate) counters: Counters,
+    pub(crate) lateness: Lateness,
+    pub(crate) instances: Vec<Instance>,
+    pub(crate) partitions: Vec<Partition>,
+    pub(crate) targets: Vec<TargetStatus>,
+}
+
+#[derive(Clone, Default, Serialize, Deserialize)]
+pub(crate) struct Counters {
+    pub(crate) scheduled: u64,
+    pub(crate) delivered: u64,
+    pub(crate) cancelled: u64,
+    pub(crate) replaced: u64,
+    pub(crate) dead_letters: u64,
+}
+
+#[derive(Clone, Serialize, Deserialize)]
+pub(crate) struct Lateness {
+    pub(crate) bounds_seconds: Vec<f64>,
+    /// One for each bound, and one for all that is above them.
+    pub(crate) counts: Vec<u64>,
+}
+
+#[derive(Serialize, Deserialize)]
+pub(crate) struct Instance {
+    pub(crate) instance: String,
+    pub(crate) url: String,
+    pub(crate) state: String,
+    pub(crate) detail: Option<String>,
+    pub(crate) partitions: Vec<i32>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub(crate) counters: Option<Counters>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub(crate) lateness: Option<Lateness>,
+}
+
+#[derive(Serialize, Deserialize)]
+pub(crate) struct Partition {
+    pub(crate) partition: i32,
+    pub(crate) instance: Option<String>,
+    pub(crate) state: String,
+    pub(crate) detail: Option<String>,
+    pub(crate) pending: u64,
+    pub(crate) pending_bytes: u64,
+    pub(crate) lag: u64,
+}
+
+#[derive(Serialize, Deserialize)]
+pub(crate) struct TracedEvent {
+    #[serde(flatten)]
+    pub(crate) event: kdelay_protocol::Event,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub(crate) read: Option<bool>,
+}
+
+#[derive(Serialize, Deserialize)]
+pub(crate) struct Trace {
+    pub(crate) events: Vec<TracedEvent>,
+    pub(crate) next: Option<String>,
+}
+
+/// A record's place in the dead-letter topic.
+#[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
+pub(crate) struct Place {
+    pub(crate) partition: i32,
+    pub(crate) offset: u64,
+}
+
+#[derive(Serialize, Deserialize)]
+pub(crate) struct DeadLetter {
+    #[serde(flatten)]
+    pub(crate) place: Place,
+    pub(crate) at: Option<UnixMillis>,
+    pub(crate) reason: Option<String>,
+    pub(crate) detail: Option<String>,
+    pub(crate) id: Option<String>,
+    pub(crate) target: Option<String>,
+    pub(crate) due: Option<UnixMillis>,
+    pub(crate) source: Option<String>,
+    #[serde(flatten)]
+    pub(crate) payload: Payload,
+    pub(crate) headers: Vec<(String, Option<String>)>,
+}
+
+#[derive(Serialize, Deserialize)]
+pub(crate) struct DeadLetterPage {
+    pub(crate) dead_letters: Vec<DeadLetter>,
+    pub(crate) next: Option<String>,
+}
+
+#[derive(Serialize, Deserialize)]
+#[serde(deny_unknown_fields)]
+pub(crate) struct Resend {
+    pub(crate) dead_letters: Vec<Place>,
+    #[serde(default)]
+    pub(crate) dry_run: bool,
+}
+
+#[derive(Clone, Copy, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "kebab-case")]
+pub(crate) enum ResendOutcome {
+    Resent,
+    WouldResend,
+    Refused,
+}
+
+#[derive(Serialize, Deserialize)]
+pub(crate) struct ResendResult {
+    #[serde(flatten)]
+    pub(crate) place: Place,
+    pub(crate) outcome: ResendOutcome,
+    pub(crate) target: Option<String>,
+    pub(crate) detail: Option<String>,
+}
+
+#[derive(Serialize, Deserialize)]
+pub(crate) struct Resent {
+    pub(crate) results: Vec<ResendResult>,
+}
+
+/// How the JSON spells a variant without fields.
+pub(crate) fn word(variant: impl Serialize) -> String {
+    let value = serde_json::to_value(variant).unwrap_or_default();
+    value.as_str().unwrap_or_default().to_owned()
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_preview_that_cuts_a_character_is_still_text() {
+        let payload = Payload::preview(None, Some("añ".as_bytes()), 3, 2);
+        assert_eq!((payload.value.as_deref(), payload.value_base64), (Some("a"), None));
+    }
+
+    #[test]
+    fn a_whole_value_that_ends_in_half_a_character_loses_nothing() {
+        let payload = Payload::preview(None, Some(b"a\xc3"), 2, 2);
+        assert_eq!((payload.value, payload.value_base64.as_deref()), (None, Some("YcM=")));
+    }
+}

@@ -1,0 +1,81 @@
+//! Reads the loosely typed parts of a message from JSON.
+//!
+//! Invariant: a number keeps the digits that were written, however many.
+
+use std::fmt;
+
+use serde::de::{self, MapAccess, SeqAccess, Visitor};
+use serde::{Deserialize, Deserializer, Serialize};
+use serde_json::value::RawValue;
+
+/// A header's value: a string, or a number as it was written.
+#[derive(Clone, Serialize)]
+pub(crate) struct Text(pub(crate) String);
+
+impl From<String> for Text {
+    fn from(text: String) -> Self {
+        Self(text)
+    }
+}
+
+impl<'de> Deserialize<'de> for Text {
+    fn deserialize<D: Deserializer<'de>>(deserializer: D) -> Result<Self, D::Error> {
+        let raw = Box::<RawValue>::deserialize(deserializer)?;
+        if !raw.get().starts_with(|first: char| matches!(first, '"' | '-' | '0'..='9')) {
+            return Err(de::Error::custom("expected a string or a number"));
+        }
+        text_of(&raw).map(Self)
+    }
+}
+
+/// A key or a value: a string's content, or any other JSON as it was written.
+#[derive(Clone)]
+pub(crate) struct Content(pub(crate) String);
+
+impl From<String> for Content {
+    fn from(text: String) -> Self {
+        Self(text)
+    }
+}
+
+impl<'de> Deserialize<'de> for Content {
+    fn deserialize<D: Deserializer<'de>>(deserializer: D) -> Result<Self, D::Error> {
+        text_of(&Box::<RawValue>::deserialize(deserializer)?).map(Self)
+    }
+}
+
+fn text_of<E: de::Error>(raw: &RawValue) -> Result<String, E> {
+    if !raw.get().starts_with('"') {
+        return Ok(raw.get().to_owned());
+    }
+    serde_json::from_str(raw.get()).map_err(|_| E::custom("a string holds half a surrogate pair"))
+}
+
+pub(super) type Pairs = Vec<(String, Option<Text>)>;
+
+/// Headers from an object or a list of pairs, in order and with repeats.
+pub(super) fn headers<'de, D: Deserializer<'de>>(deserializer: D) -> Result<Pairs, D::Error> {
+    struct Headers;
+
+    impl<'de> Visitor<'de> for Headers {
+        type Value = Pairs;
+
+        fn expecting(&self, f: &mut fmt::Formatter) -> fmt::Result {
+            f.write_str("headers as an object, or as a list of [name, value] pairs")
+        }
+
+        fn visit_unit<E>(self) -> Result<Pairs, E> {
+            Ok(Vec::new())
+        }
+
+        fn visit_map<A: MapAccess<'de>>(self, mut map: A) -> Result<Pairs, A::Error> {
+            std::iter::from_fn(|| map.next_entry().transpose()).collect()
+        }
+
+        fn visit_seq<A: SeqAccess<'de>>(self, mut list: A) -> Result<Pairs, A::Error> {
+            std::iter::from_fn(|| list.next_element().transpose()).collect()
+        }
+    }
+
+    deserializer.deserialize_any(Headers)
+}
