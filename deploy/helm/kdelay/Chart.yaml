@@ -1,0 +1,6 @@
+apiVersion: v2
+name: kdelay
+description: Delayed delivery for Apache Kafka
+type: application
+version: 0.1.0
+appVersion: 0.1.0

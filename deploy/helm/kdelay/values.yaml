@@ -1,0 +1,71 @@
+image:
+  # Build it from deploy/Dockerfile and push it to your registry. Required.
+  repository: ""
+  # Default: the chart's appVersion.
+  tag: ""
+  pullPolicy: IfNotPresent
+  pullSecrets: []
+
+# Instances beyond the number of intake partitions stand by.
+replicas: 3
+
+kafka:
+  # As HOST:PORT. Required.
+  brokers: []
+  # librdkafka properties that are not secret, such as `security.protocol: sasl_ssl`.
+  properties: {}
+  # A Secret of yours. Each of its keys becomes a file in /etc/kdelay/kafka.
+  existingSecret: ""
+  # Properties whose values are in that Secret, as PROPERTY: KEY, such as `sasl.password: password`.
+  secretProperties: {}
+
+# The token of the API, the console and the calls between instances. Give one of the two.
+token:
+  # A Secret of yours, with the key `token`.
+  existingSecret: ""
+  value: ""
+
+# The TOML file of docs/configuration.md. The chart itself sets brokers, http, data-dir,
+# advertise-url and the token. Keep secrets out: this becomes a ConfigMap.
+config: |
+  intake = "delay"
+  log-format = "json"
+
+# More flags for `kdelay serve`, and more variables, as in a container's spec.
+extraArgs: []
+extraEnv: []
+
+persistence:
+  # Without a volume, every new pod rebuilds its partitions from Kafka.
+  enabled: true
+  size: 10Gi
+  storageClass: ""
+
+# Memory grows with the number of pending messages; see docs/performance.md.
+resources:
+  requests:
+    cpu: 500m
+    memory: 512Mi
+
+podDisruptionBudget:
+  enabled: true
+  maxUnavailable: 1
+
+# These two need the Prometheus operator.
+serviceMonitor:
+  enabled: false
+  interval: 15s
+  labels: {}
+prometheusRule:
+  # --set-file prometheusRule.rules=deploy/prometheus/alerts.yml
+  rules: ""
+  labels: {}
+
+serviceAccountName: ""
+priorityClassName: ""
+podAnnotations: {}
+podLabels: {}
+nodeSelector: {}
+tolerations: []
+# Default: prefer a node for each pod.
+affinity: {}
