@@ -12,12 +12,13 @@ use crate::request::{Kind, Request};
 use crate::setup::{Setup, pick};
 use crate::sim::Sim;
 use crate::topics::{Health, target};
+use crate::worker::Worker;
 use crate::workload::Workload;
 use crate::world::History;
 
 const MOST_PARTITIONS: usize = 5;
 
-#[derive(Clone, Copy)]
+#[derive(Clone, Copy, PartialEq)]
 enum Fault {
     Kill,
     PowerCut,
@@ -99,9 +100,18 @@ impl Chaos {
     fn new(seed: u64, trace: bool) -> Self {
         let mut rng = Rng::with_seed(seed);
         let setup = Setup { trace, ..Setup::drawn(seed, &mut rng) };
-        let workload = Workload::new(&setup, rng.fork());
         let share = pick(&mut rng, &[0, 15, 30, 30, 60, 100]);
-        let faults = FAULTS.into_iter().filter(|_| rng.u8(..100) < share).collect();
+        let mut faults: Vec<_> = FAULTS.into_iter().filter(|_| rng.u8(..100) < share).collect();
+        let mut troubled = Vec::new();
+        if faults.contains(&Fault::Target) {
+            faults.push(Fault::Target);
+            troubled.extend([target::FLAKY; 3]);
+        }
+        if faults.contains(&Fault::Pause) {
+            faults.push(Fault::Pause);
+            troubled.extend(target::PAUSABLE.repeat(2));
+        }
+        let workload = Workload::new(&setup, &troubled, rng.fork());
         let mut sim = Sim::new(setup);
         sim.world.mishaps = pick(&mut rng, &[0, 0, 2, 20]);
         sim.world.trace(format_args!("{:?}", sim.world.setup));
@@ -151,7 +161,9 @@ impl Chaos {
         match self.rng.u8(..100) {
             0 => {
                 let (when, target) = (self.workload.when(now), self.workload.target());
-                for _ in 0..self.rng.usize(10..60) {
+                // Now and then more than one chunk of the engine's memory holds.
+                let count = if self.rng.u8(..60) == 0 { 1_200 } else { self.rng.usize(10..60) };
+                for _ in 0..count {
                     let request = self.workload.one_shot(when, target);
                     self.send(request);
                 }
@@ -174,9 +186,23 @@ impl Chaos {
         self.rng.u64(1..longest)
     }
 
+    /// Most of what can go wrong needs a transaction in flight, which chance would seldom hit.
+    fn await_transaction(&mut self, node: usize) {
+        for _ in 0..200 {
+            if self.sim.nodes[node].worker.as_ref().is_none_or(Worker::is_in_transaction) {
+                break;
+            }
+            self.sim.run_for(1);
+        }
+        self.sim.run_for(self.rng.u64(..=3 * self.sim.world.setup.latency_ms));
+    }
+
     fn inject(&mut self, fault: Fault) {
         let (node, partition) = (self.rng.usize(..self.sim.nodes.len()), self.partition());
         let span = self.span();
+        if self.rng.bool() {
+            self.await_transaction(node);
+        }
         let (sim, rng) = (&mut self.sim, &mut self.rng);
         match fault {
             Fault::Kill => sim.kill(node),

@@ -323,6 +323,10 @@ impl Sim {
         }
     }
 
+    pub fn watch(&mut self, target: &str, id: &str) {
+        self.ask(&Query::Watch { target: target.into(), id: id.into() }, false);
+    }
+
     /// Puts a query to every shard; the model checks the replies.
     pub(crate) fn ask(&mut self, query: &Query, quiet: bool) {
         self.tickets += 1;

@@ -23,12 +23,11 @@ pub(crate) struct Workload {
 }
 
 impl Workload {
-    pub(crate) fn new(setup: &Setup, mut rng: Rng) -> Self {
+    /// It uses the `troubled` targets, the healthy ones, and some of the others.
+    pub(crate) fn new(setup: &Setup, troubled: &[&'static str], mut rng: Rng) -> Self {
         use target::*;
-        let [one, other] = PAUSABLE;
-        let difficult =
-            [LIMITED, one, other, FLAKY, FLAKY, ABSENT, SMALL, ZIPPED, COMPACTED, PICKY];
-        let mut targets = vec![ORDERS, ORDERS, SINGLE];
+        let difficult = [LIMITED, ABSENT, SMALL, ZIPPED, COMPACTED, PICKY];
+        let mut targets = [&[ORDERS, ORDERS, SINGLE], troubled].concat();
         targets.extend(difficult.into_iter().filter(|_| rng.u8(..3) == 0));
         Self {
             targets,

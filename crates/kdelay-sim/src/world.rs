@@ -3,7 +3,7 @@
 use std::fmt;
 
 use fastrand::Rng;
-use kdelay_engine::Halt;
+use kdelay_engine::{Halt, Reply};
 use kdelay_protocol::Event;
 
 use crate::coverage::{Coverage, Seen};
@@ -29,6 +29,8 @@ pub struct Output {
 pub struct History {
     pub outputs: Vec<Output>,
     pub events: Vec<Event>,
+    /// The replies to [`Sim::watch`](crate::Sim::watch).
+    pub watched: Vec<Reply>,
     pub warnings: Vec<String>,
     pub halts: Vec<Halt>,
     pub requests_lost: u64,

@@ -186,11 +186,23 @@ impl Model {
     fn check_punctual(&self, message: &Message, commit: &Commit<'_>, coverage: &mut Coverage) {
         let (sent, seal) = (&message.sent, commit.seal);
         let moved = self.lane_moved.get(&(sent.origin.0, sent.request.target)).copied();
-        let free_since = moved.unwrap_or(0).max(message.filed.0).max(self.disturbed_until);
         let late_ms = seal.wall.saturating_sub(message.queued_at);
-        let stood_ms = late_ms.min(seal.now.saturating_sub(free_since));
-        let limit_ms = if self.aborted_at + STALL_MS > seal.now { STALL_MS } else { PUNCTUAL_MS };
-        check!("late", stood_ms <= limit_ms, "{} stood for {stood_ms} ms", message.source());
-        coverage.add(Seen::PunctualityChecked, (self.disturbed_until + limit_ms < seal.now).into());
+        self.check_standstill(sent, moved.unwrap_or(0).max(message.filed.0), late_ms, commit);
+        let calm = self.disturbed_until + PUNCTUAL_MS < seal.now;
+        coverage.add(Seen::PunctualityChecked, calm.into());
+    }
+
+    /// A queue that has been free to move since `since`, and for at most `most_ms`, did so in time.
+    pub(super) fn check_standstill(
+        &self,
+        head: &Sent,
+        since: u64,
+        most_ms: u64,
+        commit: &Commit<'_>,
+    ) {
+        let now = commit.seal.now;
+        let stood_ms = most_ms.min(now.saturating_sub(since.max(self.disturbed_until)));
+        let limit_ms = if self.aborted_at + STALL_MS > now { STALL_MS } else { PUNCTUAL_MS };
+        check!("late", stood_ms <= limit_ms, "{} stood for {stood_ms} ms", head.source());
     }
 }

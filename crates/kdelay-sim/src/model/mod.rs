@@ -77,8 +77,9 @@ struct Message {
     queued_at: u64,
     /// When the commit that last filed it happened, and that commit's number.
     filed: (u64, u64),
-    /// The latest reschedule that took effect.
-    moved: Option<(u64, Origin)>,
+    /// The latest reschedule that took effect: the first and the last that it may have been, since
+    /// several may ask for the same time.
+    moved: Option<[(u64, Origin); 2]>,
     occurrence: u64,
     planned: u64,
     /// The last occurrence of a replaced series answers to no name.
@@ -130,6 +131,8 @@ pub(crate) struct Model {
     /// Refused requests whose dead letter is owed by the commit in hand.
     refused: BTreeSet<Origin>,
     commits: u64,
+    /// When each shard last read a request.
+    intake_moved: BTreeMap<i32, u64>,
     /// When each shard last ended a message for each target.
     lane_moved: BTreeMap<(i32, &'static str), u64>,
     /// When each delivery to the limited target was sealed.
@@ -166,6 +169,7 @@ impl Model {
             pending: BTreeMap::new(),
             refused: BTreeSet::new(),
             commits: 0,
+            intake_moved: BTreeMap::new(),
             lane_moved: BTreeMap::new(),
             limited: Vec::new(),
             retries: Vec::new(),
@@ -276,6 +280,10 @@ impl Model {
         check!("twice", from <= until, "partition {partition} went back from {from} to {until}");
         let range = self.sent.range((partition, from)..(partition, until));
         let taken: Vec<_> = range.map(|(_, sent)| Rc::clone(sent)).collect();
+        if let Some(first) = taken.first() {
+            let moved = self.intake_moved.insert(partition, commit.now).unwrap_or(0);
+            self.check_standstill(first, moved.max(first.timestamp), u64::MAX, commit);
+        }
         for sent in &taken {
             if sent.request.id.is_some() {
                 self.taken.insert(sent.origin, (commit.now, self.latest_clock));

@@ -27,11 +27,15 @@ impl Model {
         namesakes.filter(|sent| sent.version() > message.sent.version())
     }
 
-    /// Those of them that have yet to take effect.
-    fn unapplied<'a>(&'a self, message: &'a Message) -> impl Iterator<Item = &'a Rc<Sent>> {
-        self.later(message).filter(|sent| {
-            !matches!(sent.request.kind, Kind::Reschedule(_))
-                || Some(sent.version()) > message.moved
+    /// Those of them that may have yet to take effect, or that `certainly` have.
+    fn unapplied<'a>(
+        &'a self,
+        message: &'a Message,
+        certainly: bool,
+    ) -> impl Iterator<Item = &'a Rc<Sent>> {
+        let moved = message.moved.map(|[first, last]| if certainly { last } else { first });
+        self.later(message).filter(move |sent| {
+            !matches!(sent.request.kind, Kind::Reschedule(_)) || Some(sent.version()) > moved
         })
     }
 
@@ -96,9 +100,11 @@ impl Model {
             }
             _ => false,
         };
-        let cause =
-            self.unapplied(&message).filter(explains).min_by_key(|it| it.version()).cloned();
-        let cause = cause.unwrap_or_else(|| panic!("[unjustified] no request explains {event:?}"));
+        let mut causes: Vec<_> =
+            self.unapplied(&message, false).filter(explains).cloned().collect();
+        causes.sort_by_key(|cause| cause.version());
+        check!("unjustified", !causes.is_empty(), "no request explains {event:?}");
+        let (cause, last) = (&causes[0], &causes[causes.len() - 1]);
         let (partition, offset) = cause.origin;
         if partition != message.sent.origin.0 {
             coverage.note(Seen::AcrossPartitions);
@@ -108,7 +114,8 @@ impl Model {
         self.pending.remove(&message.sent.origin);
         self.lane_moved.insert((message.sent.origin.0, message.sent.request.target), commit.now);
         if let Kind::Reschedule(when) = cause.request.kind {
-            (message.due, message.moved) = (when.due(cause.timestamp), Some(cause.version()));
+            (message.due, message.moved) =
+                (when.due(cause.timestamp), Some([cause.version(), last.version()]));
             self.file(message.clone(), commit);
         }
         check_subject(event, &message);
@@ -138,7 +145,7 @@ impl Model {
         let outage =
             self.config.relay_wait >= PATIENT && message.due < commit.seal.adopted[&partition];
         let calm_since = self.disturbed_until.max(self.aborted_at);
-        for sent in self.unapplied(message).filter(|sent| sent.latest_clock < message.due) {
+        for sent in self.unapplied(message, true).filter(|sent| sent.latest_clock < message.due) {
             let relayed = self.taken.get(&sent.origin).is_some_and(|&(at, clock)| {
                 at > calm_since && at + RELAY_MS < commit.seal.now && clock + RELAY_MS < message.due
             });
@@ -152,7 +159,7 @@ impl Model {
     /// Once all is quiet, the latest request for each name has won.
     pub(crate) fn check_latest_won(&self) {
         for message in self.pending.values() {
-            let winner = self.unapplied(message).next().map(|sent| sent.source());
+            let winner = self.unapplied(message, true).next().map(|sent| sent.source());
             check!("latest-wins", winner.is_none(), "{} outlived {winner:?}", message.source());
         }
     }

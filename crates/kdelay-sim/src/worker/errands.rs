@@ -10,7 +10,7 @@ use crate::coverage::Seen;
 use crate::world::World;
 
 const CATCH_UP_POLL_MS: u64 = 15;
-/// How long an unlucky DeleteRecords is on its way, which may be into the next owner's time.
+/// How long a DeleteRecords can be on its way, which may be into the next owner's time.
 const SLOW_TRIM_MS: u64 = 400;
 
 pub(super) enum Errand {
@@ -122,7 +122,10 @@ impl Worker {
     }
 
     fn check_reply(&mut self, ticket: u64, partition: i32, reply: &Reply, world: &mut World) {
-        if let Some((lease, asked)) = self.asked.remove(&(ticket, partition))
+        if matches!(reply, Reply::Watching(_) | Reply::Outcome(_)) {
+            self.asked.remove(&(ticket, partition));
+            world.history.watched.push(reply.clone());
+        } else if let Some((lease, asked)) = self.asked.remove(&(ticket, partition))
             && world.kafka.partition(partition).lease == Some(lease)
             && let Some(model) = &world.model
         {

@@ -15,6 +15,7 @@ use crate::world::World;
 /// How long a predecessor's open transaction is waited for before it is fenced.
 const FENCE_AFTER_MS: u64 = 200;
 const POLL_MS: u64 = 10;
+const SLOW_FETCH_MS: u64 = 300;
 
 pub(super) struct Restore {
     pub at: u64,
@@ -75,6 +76,9 @@ impl Worker {
             }
             return Ok(Phase::Restoring(restore));
         };
+        if world.unlucky() {
+            restore.at += SLOW_FETCH_MS;
+        }
         let afresh = Phase::Restoring(Restore::new(restore.at, false));
         if reading.next < world.kafka.partition(partition).state.start {
             world.note(Seen::TrimDuringRestore);

@@ -1,0 +1,157 @@
+//! An operator's slips are detected, and never guessed around.
+
+use kdelay_engine::Halt;
+use kdelay_sim::{Sim, Slip};
+
+use crate::story::*;
+
+const ALL: [&str; 6] = ["fired", "a", "b", "c", "d", "after"];
+
+/// One message has fired, and four are pending in a frame each.
+fn busy() -> Sim {
+    let mut sim = cluster(1);
+    sim.send(0, unnamed("fired", 0));
+    for id in ["a", "b", "c", "d"] {
+        sim.run_for(200);
+        sim.send(0, schedule(id, 60_000));
+    }
+    sim.run_until(12_000);
+    sim
+}
+
+fn restart(sim: &mut Sim, keep_directory: bool, accept_data_loss: bool) {
+    sim.kill_all();
+    if !keep_directory {
+        sim.delete_directory(0);
+    }
+    sim.setup_mut().accept_data_loss = accept_data_loss;
+    sim.start_all();
+    sim.run_for(3_000);
+}
+
+fn after(slip: Slip, keep_directory: bool) -> Sim {
+    let mut sim = busy();
+    sim.kill_all();
+    sim.slip(slip);
+    restart(&mut sim, keep_directory, false);
+    sim
+}
+
+/// Shows that it works from here on, also once restored from the log alone.
+fn finish(sim: &mut Sim) -> Vec<&str> {
+    let halts = sim.history().halts.len();
+    sim.send(0, unnamed("after", 61_000));
+    sim.run_for(1_000);
+    restart(sim, false, false);
+    assert_eq!(sim.history().halts[halts..], []);
+    sim.run_until(62_000);
+    delivered(sim)
+}
+
+fn warned(sim: &Sim, words: &str) -> bool {
+    sim.history().warnings.iter().any(|warning| warning.contains(words))
+}
+
+/// It halts at every start until the loss is accepted once, and then delivers `left`.
+fn check_halts(slip: Slip, is_expected: fn(&Halt) -> bool, left: &[&str]) {
+    for keep_directory in [true, false] {
+        let mut sim = after(slip, keep_directory);
+        restart(&mut sim, keep_directory, false);
+        let halts = &sim.history().halts;
+        assert!(halts.len() == 2 && halts.iter().all(is_expected), "{keep_directory}: {halts:?}");
+        assert_eq!(sim.shard_status(), []);
+
+        restart(&mut sim, keep_directory, true);
+        assert_eq!(sim.history().halts.len(), 2);
+        assert!(warned(&sim, "loss accepted"), "{keep_directory}");
+        assert_eq!(finish(&mut sim), left, "{keep_directory}");
+    }
+}
+
+#[test]
+fn a_reset_or_expired_group_offset_repeats_nothing() {
+    for slip in [Slip::GroupOffsetReset, Slip::GroupOffsetExpired] {
+        for keep_directory in [true, false] {
+            let mut sim = after(slip, keep_directory);
+            assert!(warned(&sim, "reset or has expired"));
+            assert_eq!(finish(&mut sim), ALL);
+        }
+    }
+}
+
+#[test]
+fn a_recreated_intake_halts_and_pending_messages_are_safe() {
+    check_halts(Slip::IntakeRecreated, |halt| *halt == Halt::IntakeLost, &ALL);
+}
+
+#[test]
+fn a_truncated_intake_halts_and_pending_messages_are_safe() {
+    check_halts(Slip::IntakeLostTail, |halt| *halt == Halt::IntakeLost, &ALL);
+}
+
+#[test]
+fn requests_that_expired_unread_are_reported() {
+    let mut sim = busy();
+    sim.kill_all();
+    sim.send(0, unnamed("unread", 0));
+    sim.slip(Slip::IntakeExpired);
+    restart(&mut sim, true, false);
+    assert_eq!(finish(&mut sim), ALL);
+    assert_eq!(sim.history().requests_lost, 1);
+}
+
+#[test]
+fn a_recreated_state_topic_halts() {
+    check_halts(Slip::StateRecreated, |halt| *halt == Halt::LogLost, &["fired", "after"]);
+}
+
+#[test]
+fn a_log_without_its_tail_halts_and_what_the_intake_still_has_is_read_again() {
+    check_halts(Slip::StateLostTail, |halt| *halt == Halt::LogLost, &ALL);
+}
+
+#[test]
+fn a_foreign_record_in_the_log_halts() {
+    check_halts(Slip::ForeignRecord, |halt| matches!(halt, Halt::Unreadable { .. }), &ALL);
+}
+
+#[test]
+fn a_log_without_its_head_halts_if_there_is_no_cache() {
+    let mut sim = after(Slip::StateLostHead, false);
+    assert_eq!(sim.history().halts, [Halt::LogLost]);
+    restart(&mut sim, false, true);
+    assert_eq!(finish(&mut sim), ["fired", "b", "c", "d", "after"]);
+}
+
+#[test]
+fn a_log_without_its_head_is_mended_from_the_cache() {
+    assert_eq!(finish(&mut after(Slip::StateLostHead, true)), ALL);
+}
+
+#[test]
+fn a_log_that_loses_its_head_under_a_running_shard_is_mended() {
+    let mut sim = busy();
+    sim.slip(Slip::StateLostHead);
+    sim.run_for(4_000);
+    assert!(warned(&sim, "truncated by someone else"));
+    assert_eq!(finish(&mut sim), ALL);
+}
+
+#[test]
+fn a_log_from_a_newer_version_halts_whatever_is_accepted() {
+    let mut sim = after(Slip::NewerFrame, true);
+    restart(&mut sim, false, true);
+    assert_eq!(sim.history().halts, [Halt::Newer, Halt::Newer]);
+}
+
+#[test]
+fn a_recreated_ids_topic_is_warned_about() {
+    let mut sim = after(Slip::IdsRecreated, true);
+    assert!(warned(&sim, "ids topic was recreated"));
+    assert_eq!(finish(&mut sim), ALL);
+}
+
+#[test]
+fn a_data_directory_from_another_cluster_is_not_used() {
+    assert_eq!(finish(&mut after(Slip::OtherCluster, true)), ["fired", "after"]);
+}

@@ -1,0 +1,58 @@
+//! The words that stories are told in. Times are milliseconds since the start.
+
+use kdelay_protocol::{EventKind, Misfire};
+use kdelay_sim::target::SINGLE;
+use kdelay_sim::{Kind, Request, START, Setup, Sim, When};
+
+pub(crate) const NOTHING: [&str; 0] = [];
+
+/// It has started up by the time that the story begins, at 100.
+pub(crate) fn started(setup: Setup) -> Sim {
+    let mut sim = Sim::new(setup);
+    sim.run_until(100);
+    sim
+}
+
+/// With one worker for each partition.
+pub(crate) fn cluster(partitions: usize) -> Sim {
+    started(Setup { workers: partitions, partitions, ..Setup::default() })
+}
+
+pub(crate) fn unnamed(value: &str, due: u64) -> Request {
+    Request::new(Kind::Once(When::Until(START + due)), SINGLE).value(value)
+}
+
+/// Its value is its id, unless it is given another.
+pub(crate) fn schedule(id: &str, due: u64) -> Request {
+    unnamed(id, due).id(id)
+}
+
+pub(crate) fn cancel(id: &str) -> Request {
+    Request::new(Kind::Cancel, SINGLE).id(id)
+}
+
+pub(crate) fn reschedule(id: &str, due: u64) -> Request {
+    Request::new(Kind::Reschedule(When::Until(START + due)), SINGLE).id(id)
+}
+
+pub(crate) fn every_second(id: &str, times: Option<u64>, misfire: Misfire) -> Request {
+    let kind = Kind::Series { every_ms: 1_000, times, misfire, cron: false };
+    Request::new(kind, SINGLE).id(id).value(id)
+}
+
+/// The values of the deliveries, in order.
+pub(crate) fn delivered(sim: &Sim) -> Vec<&str> {
+    let deliveries = sim.history().outputs.iter().filter(|output| output.target.is_some());
+    let values = deliveries.map(|output| output.record.value.as_deref().unwrap_or_default());
+    values.map(|value| str::from_utf8(value).unwrap()).collect()
+}
+
+/// The due times of the deliveries and dead letters, in order.
+pub(crate) fn due_times(sim: &Sim) -> Vec<u64> {
+    let dues = sim.history().outputs.iter().filter_map(|it| it.record.header("delayed-due"));
+    dues.map(|due| due.parse::<u64>().unwrap() - START).collect()
+}
+
+pub(crate) fn count(sim: &Sim, kind: EventKind) -> usize {
+    sim.history().events.iter().filter(|event| event.event == kind).count()
+}
