@@ -72,6 +72,10 @@ impl Courier<'_, '_> {
             };
             if let Some(name) = entry.message.name {
                 if self.draft.has_changed(name.hash) {
+                    // It leaves with the next batch, and nothing may pass it.
+                    if self.draft.requeued.contains(&item.place) {
+                        break;
+                    }
                     taken.push(item);
                     lane.pop_staged();
                     continue;

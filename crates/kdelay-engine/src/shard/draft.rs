@@ -6,7 +6,7 @@
 use std::sync::Arc;
 
 use bytes::Bytes;
-use hashbrown::HashMap;
+use hashbrown::{HashMap, HashSet};
 use kdelay_protocol::{EventKind, UnixMillis};
 use kdelay_slotlog::{Announcement, Filed, Frame, Gone, Message, NameHash, Payload, Serial};
 
@@ -30,6 +30,8 @@ pub(super) struct Draft {
     pub clearance: Clearance,
     /// Stored messages that it ends, moves or copies.
     pub outdated: Vec<Place>,
+    /// Those of them that it files again at the same place in their lanes.
+    pub requeued: HashSet<Place>,
     /// What it took out of each lane, to be put back if it aborts.
     pub taken: Vec<(Arc<str>, Vec<Item>)>,
     /// For each lane that it delivers from, the last message.

@@ -251,6 +251,9 @@ impl Intake<'_, '_> {
         if let Some(recurrence) = &mut meta.recurrence {
             recurrence.series.times = Some(recurrence.occurrence);
         }
+        if let Holder::Stored(place) = holder {
+            self.draft.requeued.insert(place);
+        }
         self.draft.remove_named(holder, &message);
         self.draft.file(
             Message { name: None, ..message },

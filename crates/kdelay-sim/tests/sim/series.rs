@@ -62,3 +62,16 @@ fn rescheduling_a_series_moves_its_next_occurrence_only() {
     sim.settle();
     assert_eq!(due_times(&sim), [400, 2_000, 3_000]);
 }
+
+#[test]
+fn the_last_occurrence_of_a_replaced_series_keeps_its_place_in_the_queue() {
+    let mut sim = cluster(1);
+    sim.send(0, every_second("job", None, Misfire::Once).value("old"));
+    sim.send(0, unnamed("later", 1_010));
+    sim.run_until(900);
+    sim.freeze(0, 200);
+    sim.run_until(1_000);
+    sim.send(0, every_second("job", Some(1), Misfire::Once).value("new"));
+    sim.settle();
+    assert_eq!(delivered(&sim), ["old", "later", "new"]);
+}
