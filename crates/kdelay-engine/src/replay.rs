@@ -161,6 +161,12 @@ impl Replay {
             && next.sequence.checked_sub(1) == Some(last.sequence);
         if last.sequence > 0 && !follows {
             self.damage(Halt::Fork(start))?;
+            // Going back to it would take in again the requests that later frames have handled.
+            if next.log_id == last.log_id
+                && (next.epoch, next.sequence) <= (last.epoch, last.sequence)
+            {
+                return Ok(());
+            }
         }
 
         let copies = frame.filed.iter().filter(|filed| filed.copy).map(|it| it.message.serial);

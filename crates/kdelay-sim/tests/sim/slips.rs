@@ -116,6 +116,11 @@ fn a_foreign_record_in_the_log_halts() {
 }
 
 #[test]
+fn a_fork_in_the_log_halts_and_accepting_it_revives_nothing() {
+    check_halts(Slip::RepeatedFrame, |halt| matches!(halt, Halt::Fork(_)), &ALL);
+}
+
+#[test]
 fn a_log_without_its_head_halts_if_there_is_no_cache() {
     let mut sim = after(Slip::StateLostHead, false);
     assert_eq!(sim.history().halts, [Halt::LogLost]);
