@@ -1,0 +1,198 @@
+//! Describes a load. Each request, due time and payload follows from a message's number.
+//!
+//! Invariant: no two plans of a run share a number, so a stray or late repeat is noticed.
+
+use std::ops::Range;
+use std::sync::atomic::{AtomicU64, Ordering};
+
+use anyhow::Result;
+
+use crate::clock::{now_millis, sleep_until};
+
+pub(crate) const USUAL_PAYLOAD_BYTES: usize = 200;
+/// A payload opens with its number and its due time, both big-endian. The rest is random.
+pub(crate) const LABEL_BYTES: usize = 16;
+
+const HOUR_MS: u64 = 3_600_000;
+const PACED_DELAY_MS: Range<u64> = 500..1_500;
+/// Leaves the clients time to connect before the first paced request.
+const PACED_LEAD_MS: u64 = 700;
+/// A cancel follows its schedule by this part of the plan, so that the two rarely share a batch.
+const CANCEL_LAG_DIVISOR: u64 = 10;
+
+static NEXT_NUMBER: AtomicU64 = AtomicU64::new(0);
+
+#[derive(Clone, Copy, Debug)]
+pub(crate) enum Timing {
+    /// Due at a random one of the `span` milliseconds that begin at `from`.
+    Within { from: u64, span: u64 },
+    /// Sent at `rate` a second from `start`, each with a random delay of about a second.
+    Paced { start: u64, rate: u64 },
+}
+
+impl Timing {
+    pub(crate) fn at(due: u64) -> Self {
+        Self::Within { from: due, span: 1 }
+    }
+
+    /// From an hour to thirty days ahead.
+    pub(crate) fn far_off() -> Self {
+        Self::Within { from: now_millis() + HOUR_MS, span: 719 * HOUR_MS }
+    }
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(crate) enum Naming {
+    Unnamed,
+    Named,
+    /// Named, and nine in ten are cancelled.
+    MostlyCancelled,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(crate) enum Request {
+    Schedule(u64),
+    Cancel(u64),
+}
+
+#[derive(Clone, Debug)]
+pub(crate) struct Plan {
+    pub(crate) numbers: Range<u64>,
+    pub(crate) timing: Timing,
+    pub(crate) naming: Naming,
+    pub(crate) payload_bytes: usize,
+}
+
+impl Plan {
+    pub(crate) fn new(count: u64, timing: Timing, naming: Naming, payload_bytes: usize) -> Self {
+        let first = NEXT_NUMBER.fetch_add(count, Ordering::Relaxed);
+        Self { numbers: first..first + count, timing, naming, payload_bytes }
+    }
+
+    /// A plan that starts in a moment, and whose [steady part](Self::steady) lasts `steady_ms`.
+    pub(crate) fn paced(rate: u64, steady_ms: u64, payload_bytes: usize) -> Self {
+        let timing = Timing::Paced { start: now_millis() + PACED_LEAD_MS, rate };
+        let count = rate * (steady_ms + PACED_DELAY_MS.end) / 1000;
+        Self::new(count, timing, Naming::Unnamed, payload_bytes)
+    }
+
+    /// How much longer than its steady part a paced plan takes to fall due.
+    pub(crate) const PACED_OVERHEAD_MS: u64 = PACED_LEAD_MS + 2 * PACED_DELAY_MS.end;
+
+    pub(crate) fn count(&self) -> u64 {
+        self.numbers.end - self.numbers.start
+    }
+
+    /// The time in which requests and deliveries both flow at the full rate.
+    pub(crate) fn steady(&self) -> Range<u64> {
+        self.sent_at(self.numbers.start) + PACED_DELAY_MS.end..self.sent_at(self.numbers.end)
+    }
+
+    pub(crate) fn first_due(&self) -> u64 {
+        match self.timing {
+            Timing::Within { from, .. } => from,
+            Timing::Paced { start, .. } => start + PACED_DELAY_MS.start,
+        }
+    }
+
+    fn sent_at(&self, number: u64) -> u64 {
+        match self.timing {
+            Timing::Within { .. } => 0,
+            Timing::Paced { start, rate } => start + (number - self.numbers.start) * 1000 / rate,
+        }
+    }
+
+    pub(crate) fn due(&self, number: u64) -> u64 {
+        let mut random = fastrand::Rng::with_seed(!number);
+        match self.timing {
+            Timing::Within { from, span } => from + random.u64(..span),
+            Timing::Paced { .. } => self.sent_at(number) + random.u64(PACED_DELAY_MS),
+        }
+    }
+
+    pub(crate) fn is_named(&self) -> bool {
+        self.naming != Naming::Unnamed
+    }
+
+    pub(crate) fn is_cancelled(&self, number: u64) -> bool {
+        self.naming == Naming::MostlyCancelled && !number.is_multiple_of(10)
+    }
+
+    pub(crate) fn deliveries(&self) -> u64 {
+        self.numbers.clone().filter(|&number| !self.is_cancelled(number)).count() as u64
+    }
+
+    pub(crate) fn request_count(&self) -> u64 {
+        2 * self.count() - self.deliveries()
+    }
+
+    pub(crate) fn requests(&self) -> impl Iterator<Item = Request> {
+        let (Range { start, end }, lag) = (self.numbers.clone(), self.count() / CANCEL_LAG_DIVISOR);
+        (start..end + lag).flat_map(move |number| {
+            let earlier = number.checked_sub(lag).filter(|&it| it >= start);
+            let cancel = earlier.filter(|&it| self.is_cancelled(it)).map(Request::Cancel);
+            (number < end).then_some(Request::Schedule(number)).into_iter().chain(cancel)
+        })
+    }
+
+    /// Hands over the numbers of a paced plan as their time to be sent comes, 5 ms at a time.
+    pub(crate) fn pace(&self, mut send: impl FnMut(Range<u64>) -> Result<()>) -> Result<()> {
+        let mut next = self.numbers.start;
+        while next < self.numbers.end {
+            sleep_until(self.sent_at(next) + 4);
+            let now = now_millis();
+            let unripe = (next..self.numbers.end).find(|&number| self.sent_at(number) > now);
+            let end = unripe.unwrap_or(self.numbers.end);
+            send(next..end)?;
+            next = end;
+        }
+        Ok(())
+    }
+
+    pub(crate) fn write_payload(&self, number: u64, into: &mut Vec<u8>) {
+        into.resize(self.payload_bytes, 0);
+        into[..8].copy_from_slice(&number.to_be_bytes());
+        into[8..LABEL_BYTES].copy_from_slice(&self.due(number).to_be_bytes());
+        fastrand::Rng::with_seed(number).fill(&mut into[LABEL_BYTES..]);
+    }
+}
+
+/// A number as 13 decimal digits, with no allocation. It serves as key, id and due time.
+pub(crate) fn digits(mut number: u64) -> [u8; 13] {
+    let mut text = [b'0'; 13];
+    for digit in text.iter_mut().rev() {
+        *digit += (number % 10) as u8;
+        number /= 10;
+    }
+    text
+}
+
+#[cfg(test)]
+mod tests {
+    use std::collections::HashSet;
+
+    use super::*;
+
+    #[test]
+    fn nine_in_ten_are_cancelled_and_each_after_its_schedule() {
+        let plan = Plan::new(1000, Timing::at(5), Naming::MostlyCancelled, 200);
+        let mut pending = HashSet::new();
+        for request in plan.requests() {
+            assert!(match request {
+                Request::Schedule(number) => pending.insert(number),
+                Request::Cancel(number) => pending.remove(&number),
+            });
+        }
+        assert_eq!((pending.len(), plan.deliveries()), (100, 100));
+        assert_eq!((plan.requests().count(), plan.request_count()), (1900, 1900));
+    }
+
+    #[test]
+    fn the_steady_part_of_a_paced_plan_falls_due_at_the_full_rate() {
+        let plan = Plan::paced(10_000, 4_000, 200);
+        let steady = plan.steady();
+        let due = plan.numbers.clone().filter(|&it| steady.contains(&plan.due(it))).count();
+        assert_eq!(steady.end - steady.start, 4_000);
+        assert!((39_600..40_400).contains(&due), "{due}");
+    }
+}

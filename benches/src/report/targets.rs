@@ -1,0 +1,147 @@
+//! The targets, each a bound on one of kdelay's figures or on its ratio to another of the same run.
+//!
+//! Invariant: a target whose figures were not all measured is never shown as met.
+
+use super::number;
+use crate::results::Results;
+use crate::systems::Kind::{self, Kdelay, Limit, Streams};
+
+use self::Bound::{AtLeast, AtMost};
+
+/// A workload, and the name of one of its figures.
+type Name = (&'static str, &'static str);
+
+#[derive(Clone, Copy)]
+enum Bound {
+    AtLeast(f64),
+    AtMost(f64),
+}
+
+struct Target {
+    what: String,
+    figure: Name,
+    against: Option<(Kind, Name)>,
+    bound: Bound,
+}
+
+fn targets() -> Vec<Target> {
+    let mut all = Vec::new();
+    let mut add = |what: &str, figure, against, bound| {
+        all.push(Target { what: what.to_owned(), figure, against, bound });
+    };
+
+    let rates = [
+        ("Intake, unnamed", "intake", 1.0),
+        ("Drain of 2M due at once", "drain", 1.0),
+        ("Named, 90% cancelled", "named", 0.4),
+    ];
+    for (what, workload, least) in rates {
+        let relay = Some((Limit, ("relay", "rate")));
+        add(&format!("{what}, against the relay"), (workload, "rate"), relay, AtLeast(least));
+    }
+    for (what, workload, _) in rates {
+        let (what, figure) = (format!("{what}, against Kafka Streams"), (workload, "rate"));
+        add(&what, figure, Some((Streams, figure)), AtLeast(3.0));
+    }
+
+    let paces = [("1,000", "lateness-1k"), ("20,000", "lateness-20k"), ("50,000", "lateness-50k")];
+    for (rate, workload) in paces {
+        let (what, figure) = (format!("p99 at {rate}/s, against Kafka Streams"), (workload, "p99"));
+        add(&what, figure, Some((Streams, figure)), AtMost(1.0 / 3.0));
+    }
+    for (rate, workload) in paces {
+        for name in ["p50", "p99"] {
+            let what = format!("{name} at {rate}/s, against bare transactions");
+            add(&what, (workload, name), Some((Limit, (workload, name))), AtMost(2.0));
+        }
+    }
+
+    let mut within = |what, workload, name, against, most| {
+        add(what, (workload, name), Some((Kdelay, (workload, against))), AtMost(most));
+    };
+    let what = "p99 with 10M pending, through a cascade, a snapshot and scrapes, against none";
+    within(what, "backlog-lateness", "p99 through upkeep", "p99 with none", 1.25);
+    let what = "Restart with 10M and no data directory, against a read of the state topic";
+    within(what, "backlog-restart", "without data", "plain read", 2.0);
+    let what = "CPU for a message at 10M pending, against 1M";
+    within(what, "backlog-memory", "intake CPU, late", "intake CPU, early", 1.5);
+    let what = "CPU for a message with 128 partitions, against 4";
+    within(what, "partitions", "CPU with 128", "CPU with 4", 1.5);
+
+    for (what, workload, name, most) in [
+        ("Restart with 10M and the data directory", "backlog-restart", "with data", 5.0),
+        ("Memory for a message at 10M, unnamed", "backlog-memory", "resident for each", 48.0),
+        ("Memory for a message at 10M, named", "backlog-named", "resident for each", 80.0),
+        ("p99 when nearly idle", "lateness-50", "p99", 15.0),
+        ("p99 at 10,000/s", "lateness-10k", "p99", 60.0),
+        ("CPU when idle", "idle", "CPU", 1.0),
+        ("Worst lateness of a trickle beside 1M due at once", "burst", "max of the trickle", 250.0),
+    ] {
+        add(what, (workload, name), None, AtMost(most));
+    }
+    all
+}
+
+/// A row for each target whose workload ran on kdelay.
+pub(super) fn rows(results: &Results) -> Vec<Vec<String>> {
+    targets().into_iter().filter_map(|target| row(target, results)).collect()
+}
+
+fn row(target: Target, results: &Results) -> Option<Vec<String>> {
+    let (workload, name) = target.figure;
+    let own = results.get(Kdelay, workload, name)?;
+    let unit = results.figures.iter().find(|it| it.workload == workload && it.name == name)?.unit;
+    let show = |value| format!("{} {unit}", number(value)).replace(" /", "/");
+    let (AtLeast(bound) | AtMost(bound)) = target.bound;
+
+    // A target without another figure is a ratio to its own bound.
+    let (against, goal, wording) = match target.against {
+        Some((kind, (workload, name))) => (results.get(kind, workload, name), bound, number(bound)),
+        None => (Some(bound), 1.0, show(bound)),
+    };
+    let ratio = against.map(|against| own / against).filter(|ratio| ratio.is_finite());
+    let (relation, met) = match target.bound {
+        AtLeast(_) => ("at least", ratio.map(|ratio| ratio >= goal)),
+        AtMost(_) => ("at most", ratio.map(|ratio| ratio <= goal)),
+    };
+    Some(vec![
+        target.what,
+        show(own),
+        against.map(show).unwrap_or_default(),
+        ratio.map(number).unwrap_or_default(),
+        format!("{relation} {wording}"),
+        met.map_or("not measured", |met| if met { "yes" } else { "**no**" }).to_owned(),
+    ])
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::results::Figure;
+
+    fn verdicts(figures: &[(Kind, &'static str, &str, f64)]) -> Vec<String> {
+        let figures = figures.iter().map(|&(system, workload, name, value)| Figure {
+            workload,
+            system,
+            name: name.into(),
+            unit: "",
+            value,
+        });
+        let results = Results { figures: figures.collect(), ..Results::default() };
+        rows(&results).iter().map(|row| row[3].clone() + " " + &row[5]).collect()
+    }
+
+    #[test]
+    fn a_ratio_is_of_medians_and_needs_both_figures() {
+        let relay = [900.0, 100.0, 200.0].map(|rate| (Limit, "relay", "rate", rate));
+        let with = |rate| verdicts(&[&relay[..], &[(Kdelay, "drain", "rate", rate)]].concat());
+        assert_eq!(with(200.0), ["1.00 yes", " not measured"]);
+        assert_eq!(with(150.0), ["0.75 **no**", " not measured"]);
+    }
+
+    #[test]
+    fn an_absolute_target_is_a_ratio_to_its_bound() {
+        assert_eq!(verdicts(&[(Kdelay, "lateness-50", "p99", 12.0)]), ["0.80 yes"]);
+        assert_eq!(verdicts(&[(Kdelay, "lateness-50", "p99", 30.0)]), ["2.00 **no**"]);
+    }
+}

@@ -1,0 +1,296 @@
+//! An intake and a target topic, with the producer and the consumer that every Kafka-based system
+//! is measured by.
+//!
+//! Invariant: while a rate is measured, the benchmark does nothing but poll offsets.
+
+use std::ops::ControlFlow;
+use std::sync::Arc;
+use std::time::{Duration, Instant};
+
+use anyhow::{Result, bail, ensure};
+use crossbeam_channel::Receiver;
+use kdelay_kafka::client::{
+    Connection, Fetched, Isolation, Reader, ReaderOptions, Report, Sender, TransactionalProducer,
+};
+use kdelay_protocol::{Header, Record};
+use kdelay_testkit::rdkafka::TopicPartitionList;
+use kdelay_testkit::rdkafka::consumer::{BaseConsumer, Consumer};
+use kdelay_testkit::{Admin, Cluster, Topic, unique_name};
+use parking_lot::Mutex;
+
+use crate::clock::{PATIENCE, alongside, await_count, millis, now_micros, sleep_until};
+use crate::ledger::{Arrivals, Ledger};
+use crate::plan::{Plan, Request, digits};
+
+/// Of an intake, unless a workload says otherwise, and of every target.
+pub(crate) const PARTITIONS: i32 = 4;
+/// The most that a producer queues before it waits for the broker.
+pub(super) const FLUSH_BYTES: usize = 16 << 20;
+/// What a record costs in a producer's queue besides its value, roughly.
+pub(super) const RECORD_OVERHEAD: usize = 100;
+/// How long the consumer goes on after the last delivery, to catch repeats.
+const AFTERMATH: Duration = millis(200);
+
+pub(crate) struct Pipe {
+    pub(super) connection: Connection,
+    pub(super) admin: Admin,
+    pub(super) intake: String,
+    pub(super) partitions: i32,
+    /// The consumer group whose offsets tell how far the intake has been taken in.
+    pub(super) group: String,
+    pub(super) target: Target,
+    offsets: BaseConsumer,
+    topics: Mutex<Vec<String>>,
+}
+
+pub(crate) struct Target {
+    pub(super) topic: String,
+    /// How far each partition has been checked.
+    checked: Mutex<Vec<u64>>,
+}
+
+impl Pipe {
+    pub(super) fn new(kafka: &Cluster, partitions: i32, group_prefix: &str) -> Result<Self> {
+        let intake = unique_name("intake");
+        let group = format!("{group_prefix}.{intake}");
+        let mut config = kafka.client_config();
+        config.set("group.id", &group).set("isolation.level", "read_uncommitted");
+        let admin = kafka.admin();
+        create_topic(&admin, &intake, partitions);
+        let target = Target::create(&admin);
+        Ok(Self {
+            connection: Connection::new(&kafka.bootstrap(), Vec::new())?,
+            topics: Mutex::new(vec![intake.clone(), target.topic.clone()]),
+            offsets: config.create()?,
+            admin,
+            intake,
+            partitions,
+            group,
+            target,
+        })
+    }
+
+    /// Has a topic deleted with this pipe.
+    pub(super) fn adopt(&self, topic: String) {
+        self.topics.lock().push(topic);
+    }
+
+    pub(crate) fn another_target(&self) -> Target {
+        let target = Target::create(&self.admin);
+        self.adopt(target.topic.clone());
+        target
+    }
+
+    pub(super) fn producer(&self, topic: &str) -> Result<TransactionalProducer> {
+        let timeout = Duration::from_secs(900);
+        let mut producer =
+            TransactionalProducer::new(&self.connection, &unique_name("bench"), timeout)?;
+        producer.warm(topic);
+        producer.init(PATIENCE)?;
+        Ok(producer)
+    }
+
+    /// Writes the plan in one transaction, so that a running `read_committed` system sees nothing
+    /// until it sees everything. The time runs from that commit to the system's last.
+    pub(super) fn take_in(&self, plan: &Plan) -> Result<Duration> {
+        let mut producer = self.producer(&self.intake)?;
+        producer.begin()?;
+        let per_flush = FLUSH_BYTES / (plan.payload_bytes + RECORD_OVERHEAD);
+        let mut payload = Vec::new();
+        for (request, sent) in plan.requests().zip(1_usize..) {
+            self.encode(plan, request, &self.target, &mut payload, |partition, record| {
+                let headers = record.headers.iter().copied();
+                producer.send(&self.intake, Some(partition), record.key, record.value, headers)
+            })?;
+            if sent.is_multiple_of(per_flush) {
+                producer.flush(PATIENCE);
+            }
+        }
+        producer.flush(PATIENCE);
+        let mut ends = vec![0; self.partitions as usize];
+        for report in producer.reports() {
+            let Report::Acked { partition, offset } = *report else {
+                bail!("the broker did not take a request: {report:?}");
+            };
+            ends[partition as usize] = offset + 1;
+        }
+
+        producer.commit(PATIENCE)?;
+        let started = Instant::now();
+        await_count("the intake", ends.iter().sum(), millis(15), || {
+            let committed = self.committed()?.into_iter().zip(&ends);
+            Ok(committed.map(|(offset, &end)| offset.min(end)).sum())
+        })?;
+        Ok(started.elapsed())
+    }
+
+    /// Reads the target only once it is about full, and times by the broker's append times.
+    pub(super) fn drain(&self, plan: &Plan) -> Result<Arrivals> {
+        sleep_until(plan.first_due());
+        let goal = self.target.checked.lock().iter().sum::<u64>() + plan.deliveries();
+        let topic = &self.target.topic;
+        await_count("the drain", goal, millis(100), || Ok(self.extent(topic, PARTITIONS).1))?;
+        self.check(plan, &self.target, |fetched| fetched.timestamp.map_or(0, |at| at.0 * 1000))
+    }
+
+    pub(crate) fn stream(&self, plan: &Plan, target: &Target) -> Result<Arrivals> {
+        let send = |_: &_| {
+            let (sender, mut refusal, mut payload) = (Sender::new(&self.connection)?, None, vec![]);
+            let mut pipeline =
+                sender.pipeline(|_, result| refusal = result.err().or(refusal.take()));
+            plan.pace(|numbers| {
+                for request in numbers.map(Request::Schedule) {
+                    self.encode(plan, request, target, &mut payload, |partition, record| {
+                        pipeline.push(&self.intake, Some(partition), record)
+                    });
+                }
+                Ok(())
+            })?;
+            pipeline.finish();
+            refusal.map_or(Ok(()), |error| Err(error.into()))
+        };
+        Ok(alongside(send, || self.watch(plan, target))?.1)
+    }
+
+    /// Times deliveries by when a `read_committed` consumer gets them.
+    pub(super) fn watch(&self, plan: &Plan, target: &Target) -> Result<Arrivals> {
+        self.check(plan, target, |_| now_micros())
+    }
+
+    fn check(&self, plan: &Plan, target: &Target, time: fn(&Fetched) -> u64) -> Result<Arrivals> {
+        let mut checked = target.checked.lock();
+        let mut tail = Tail::start(&self.connection, &target.topic, checked.clone())?;
+        let (mut ledger, mut heard_at) = (Ledger::new(plan), Instant::now());
+        while heard_at.elapsed() < if ledger.missing() == 0 { AFTERMATH } else { PATIENCE } {
+            let missing = ledger.missing();
+            tail.poll(|it| ledger.note(it.record.value.unwrap_or_default(), time(it)))?;
+            if ledger.missing() < missing {
+                heard_at = Instant::now();
+            }
+        }
+        *checked = tail.positions;
+        ledger.close()
+    }
+
+    fn encode<T>(
+        &self,
+        plan: &Plan,
+        request: Request,
+        target: &Target,
+        payload: &mut Vec<u8>,
+        send: impl FnOnce(i32, Record) -> T,
+    ) -> T {
+        let (Request::Schedule(number) | Request::Cancel(number)) = request;
+        let (key, due) = (digits(number), digits(plan.due(number)));
+        let (value, what): (_, Header) = if request == Request::Schedule(number) {
+            plan.write_payload(number, payload);
+            (Some(&payload[..]), (b"delay-until", Some(&due)))
+        } else {
+            (None, (b"delay-op", Some(b"cancel")))
+        };
+        let headers: [Header; 3] =
+            [(b"delay-target", Some(target.topic.as_bytes())), what, (b"delay-id", Some(&key))];
+        let headers = &headers[..if plan.is_named() { 3 } else { 2 }];
+        // Not the remainder alone, which would give the uncancelled tenth to half the partitions.
+        let partition = (number + number / 10) % self.partitions as u64;
+        send(partition as i32, Record { key: Some(&key), value, headers })
+    }
+
+    fn committed(&self) -> Result<Vec<u64>> {
+        let mut partitions = TopicPartitionList::new();
+        partitions.add_partition_range(&self.intake, 0, self.partitions - 1);
+        let offsets = self.offsets.committed_offsets(partitions, PATIENCE)?;
+        let offsets = offsets.elements().into_iter().map(|it| it.offset().to_raw().unwrap_or(0));
+        Ok(offsets.map(|offset| offset.max(0) as u64).collect())
+    }
+
+    /// The sums of a topic's first offsets and of its end offsets.
+    pub(super) fn extent(&self, topic: &str, partitions: i32) -> (u64, u64) {
+        let marks = (0..partitions).map(|partition| self.admin.watermarks(topic, partition));
+        marks.fold((0, 0), |sum, (low, high)| (sum.0 + low as u64, sum.1 + high as u64))
+    }
+
+    /// Frees the disk of the requests that were taken in and the deliveries that were checked.
+    pub(crate) fn trim(&self) -> Result<()> {
+        let checked = self.target.checked.lock().clone();
+        for (topic, offsets) in [(&self.intake, self.committed()?), (&self.target.topic, checked)] {
+            for (partition, offset) in (0..).zip(offsets) {
+                self.admin.delete_records(topic, partition, offset.saturating_sub(1) as i64);
+            }
+        }
+        Ok(())
+    }
+}
+
+impl Drop for Pipe {
+    fn drop(&mut self) {
+        // A second panic would abort the run.
+        if !std::thread::panicking() {
+            let topics = self.topics.get_mut().iter();
+            let present = topics.filter(|topic| self.admin.partitions(topic).is_some());
+            present.for_each(|topic| self.admin.delete_topic(topic));
+        }
+    }
+}
+
+impl Target {
+    fn create(admin: &Admin) -> Self {
+        let topic = unique_name("target");
+        create_topic(admin, &topic, PARTITIONS);
+        Self { topic, checked: Mutex::new(vec![0; PARTITIONS as usize]) }
+    }
+}
+
+fn create_topic(admin: &Admin, name: &str, partitions: i32) {
+    let topic = Topic::named(name).partitions(partitions);
+    // Disk comes back by whole segments.
+    let topic = topic.config("segment.bytes", &(256 << 20).to_string());
+    admin.create(topic.config("message.timestamp.type", "LogAppendTime"));
+}
+
+/// A `read_committed` consumer of all of a topic's partitions, which takes records in batches.
+pub(super) struct Tail {
+    reader: Reader,
+    topic: String,
+    news: Receiver<()>,
+    busy: bool,
+    pub(super) positions: Vec<u64>,
+}
+
+impl Tail {
+    pub(super) fn start(connection: &Connection, topic: &str, positions: Vec<u64>) -> Result<Self> {
+        let (wake, news) = crossbeam_channel::bounded(1);
+        let options = ReaderOptions {
+            group: "bench".into(),
+            isolation: Isolation::Committed,
+            fetch_wait: millis(50),
+            queue_kbytes: 8 << 10,
+        };
+        // When the channel is full, a wake-up is on its way already.
+        let wake = Arc::new(move || wake.try_send(()).unwrap_or(()));
+        let mut reader = Reader::new(connection, options, wake)?;
+        for (partition, &offset) in (0..).zip(&positions) {
+            reader.start(topic, partition, offset)?;
+        }
+        ensure!(!positions.is_empty(), "{topic} has no partitions");
+        Ok(Self { reader, topic: topic.to_owned(), news, busy: false, positions })
+    }
+
+    /// Hands over some records, after a short wait if there are none. Returns how many.
+    pub(super) fn poll(&mut self, mut each: impl FnMut(&Fetched)) -> Result<usize> {
+        if !std::mem::take(&mut self.busy) {
+            let _ = self.news.recv_timeout(millis(10));
+        }
+        let mut count = 0;
+        for (partition, position) in (0..).zip(&mut self.positions) {
+            let drained = self.reader.drain(&self.topic, partition, 1024, |fetched| {
+                count += 1;
+                each(&fetched);
+                ControlFlow::Continue(())
+            })?;
+            *position = drained.position;
+            self.busy |= drained.more;
+        }
+        Ok(count)
+    }
+}

@@ -1,0 +1,234 @@
+//! kdelay with very many far-off messages pending.
+//!
+//! Invariant: after each load and each restart, kdelay counts exactly the messages that were sent.
+
+use std::ops::Range;
+use std::thread;
+use std::time::Instant;
+
+use anyhow::{Context, Result, bail, ensure};
+use serde_json::Value;
+
+use super::Bench;
+use super::common::{STEADY_MS, cpu_time, steady_lateness};
+use crate::clock::{alongside, millis, now_millis, sample_every};
+use crate::ledger::Lateness;
+use crate::plan::{Naming, Plan, Timing, digits};
+use crate::results::median;
+use crate::systems::{Kdelay, PARTITIONS, System};
+
+const MESSAGES: u64 = 10_000_000;
+const STEPS: u64 = 10;
+const RATE: u64 = 20_000;
+const HUGE_PAYLOAD_BYTES: usize = 32;
+const BALLAST_PAYLOAD_BYTES: usize = 50_000;
+/// The narrowest log slot. One that begins on a multiple of this enters the wheel as a whole.
+const LOG_SLOT_MS: u64 = 1 << 14;
+const API_CALLS: usize = 21;
+
+pub(super) struct Backlog {
+    kdelay: Kdelay,
+    numbers: Range<u64>,
+    payload_bytes: usize,
+    /// Pending messages and resident bytes, at the start and after each step.
+    memory: Vec<(f64, f64)>,
+    /// Microseconds of CPU and of time for a message, in each step.
+    costs: Vec<(f64, f64)>,
+}
+
+impl Backlog {
+    fn load(bench: &Bench, full: u64, naming: Naming, payload_bytes: usize) -> Result<Self> {
+        let (kdelay, step) = (Kdelay::start(bench.rig, PARTITIONS)?, bench.count(full / STEPS));
+        let mut memory = vec![(0.0, kdelay.service.rss_bytes() as f64)];
+        let (mut costs, mut end) = (Vec::new(), 0);
+        for pending in (1..=STEPS).map(|steps| steps * step) {
+            let plan = Plan::new(step, Timing::far_off(), naming, payload_bytes);
+            let before = cpu_time(&kdelay)?;
+            let took = kdelay.take_in(&plan)?;
+            kdelay.await_pending(pending)?;
+            let [cpu, took] = [cpu_time(&kdelay)? - before, took].map(|it| it.as_micros() as f64);
+            costs.push((cpu / step as f64, took / step as f64));
+            kdelay.pipe.trim()?;
+            memory.push((pending as f64, kdelay.service.rss_bytes() as f64));
+            end = plan.numbers.end;
+        }
+        Ok(Self { kdelay, numbers: end - STEPS * step..end, payload_bytes, memory, costs })
+    }
+
+    /// Lends the unnamed backlog, which is loaded by the first workload that needs it.
+    fn shared(bench: &mut Bench, work: fn(&mut Self, &mut Bench) -> Result<()>) -> Result<()> {
+        let mut backlog = match bench.backlog.take() {
+            Some(backlog) => backlog,
+            None => Self::load(bench, MESSAGES, Naming::Unnamed, bench.payload_bytes)?,
+        };
+        work(&mut backlog, bench)?;
+        bench.backlog = Some(backlog);
+        Ok(())
+    }
+
+    fn pending(&self) -> u64 {
+        self.numbers.end - self.numbers.start
+    }
+
+    fn record_size(&self, bench: &mut Bench, case: &str) {
+        let (pending, resident) = self.memory[STEPS as usize];
+        bench.record("pending", "messages", pending);
+        bench.record("resident", "MB", resident / 1e6);
+        bench.record("resident for each", "B", resident / pending);
+        let on_disk = self.kdelay.service.data_dir_bytes() as f64;
+        bench.record("data directory for each", "B", on_disk / pending);
+        // The second step starts at a tenth of the backlog, in a process that is warm.
+        for (when, step) in [("early", 1), ("late", STEPS as usize - 1)] {
+            bench.record(&format!("intake CPU, {when}"), "µs a message", self.costs[step].0);
+            bench.record(&format!("intake time, {when}"), "µs a message", self.costs[step].1);
+        }
+        bench.record_memory(case, self.memory.clone());
+    }
+
+    /// Times calls of the API, each of which must answer with `messages` messages.
+    fn time_calls(
+        &self,
+        bench: &mut Bench,
+        name: &str,
+        messages: usize,
+        mut path: impl FnMut() -> String,
+    ) -> Result<()> {
+        let mut times = Vec::new();
+        for _ in 0..API_CALLS {
+            let (path, started) = (path(), Instant::now());
+            let (status, body) = self.kdelay.service.try_get(&path)?;
+            times.push(started.elapsed().as_secs_f64() * 1000.0);
+            ensure!(status == 200, "{path} answered {status}: {body}");
+            let answer: Value = serde_json::from_str(&body)?;
+            let found = answer["messages"].as_array().map_or(0, Vec::len);
+            ensure!(found == messages, "{path} gave {found} messages, not {messages}");
+            ensure!(answer["complete"] == true, "{path} gave an incomplete answer");
+        }
+        let slowest = times.iter().copied().fold(0.0, f64::max);
+        bench.record(&format!("{name}, median"), "ms", median(times).context("no calls")?);
+        bench.record(&format!("{name}, slowest"), "ms", slowest);
+        Ok(())
+    }
+
+    fn time_pages(&self, bench: &mut Bench) -> Result<()> {
+        let (mut random, now) = (fastrand::Rng::with_seed(1), now_millis());
+        self.time_calls(bench, "page of 100", 100, || {
+            format!("/api/v1/messages?limit=100&from={}", now + random.u64(..20 * 86_400_000))
+        })
+    }
+
+    fn time_restart(&mut self, bench: &mut Bench, with_data: bool) -> Result<()> {
+        let service = &mut self.kdelay.service;
+        service.kill();
+        if !with_data {
+            std::fs::remove_dir_all(service.data_dir())?;
+        }
+        let started = Instant::now();
+        service.respawn();
+        service.wait_until_ready(millis(900_000));
+        let took = started.elapsed().as_secs_f64();
+        self.kdelay.await_pending(self.pending())?;
+        bench.record(if with_data { "with data" } else { "without data" }, "s", took);
+        Ok(())
+    }
+
+    fn scraped_lateness(&self, steady_ms: u64) -> Result<Lateness> {
+        let scrape =
+            |ended: &_| sample_every(millis(1_000), ended, || self.kdelay.service.metrics());
+        let stream = || steady_lateness(&self.kdelay, RATE, steady_ms, self.payload_bytes);
+        Ok(alongside(scrape, stream)?.1)
+    }
+
+    /// With no traffic, only a snapshot keeps writing to the state topic.
+    fn is_snapshotting(&self) -> bool {
+        thread::sleep(millis(200));
+        let before = self.kdelay.state_extent().1;
+        thread::sleep(millis(300));
+        self.kdelay.state_extent().1 > before + 4 * PARTITIONS as u64
+    }
+
+    /// Passes large messages through until the state topic is so stale that a snapshot begins.
+    fn provoke_snapshot(&self) -> Result<()> {
+        let live_bytes = self.kdelay.service.data_dir_bytes();
+        let count = live_bytes.max(100 << 20) / 4 / BALLAST_PAYLOAD_BYTES as u64;
+        let mut lead_ms = 3_000;
+        for _ in 0..16 {
+            // One that is already due when it is read would never enter the log.
+            let started = now_millis();
+            let timing = Timing::at(started + lead_ms);
+            let ballast = Plan::new(count, timing, Naming::Unnamed, BALLAST_PAYLOAD_BYTES);
+            self.kdelay.take_in(&ballast)?;
+            lead_ms = now_millis() - started + 300;
+            self.kdelay.drain(&ballast)?;
+            self.kdelay.pipe.trim()?;
+            if self.is_snapshotting() {
+                return Ok(());
+            }
+        }
+        bail!("no snapshot began, though four times the backlog passed through the log")
+    }
+}
+
+pub(super) fn memory(bench: &mut Bench) -> Result<()> {
+    Backlog::shared(bench, |backlog, bench| {
+        backlog.record_size(bench, "unnamed");
+        backlog.time_pages(bench)
+    })
+}
+
+pub(super) fn restart(bench: &mut Bench) -> Result<()> {
+    Backlog::shared(bench, |backlog, bench| {
+        backlog.time_restart(bench, true)?;
+        let (took, bytes) = backlog.kdelay.read_state()?;
+        bench.record("state topic", "MB", bytes as f64 / 1e6);
+        bench.record("plain read", "s", took.as_secs_f64());
+        backlog.time_restart(bench, false)
+    })
+}
+
+pub(super) fn lateness(bench: &mut Bench) -> Result<()> {
+    Backlog::shared(bench, |backlog, bench| {
+        let (steady_ms, bytes) = (bench.span(STEADY_MS), bench.payload_bytes);
+        let none = steady_lateness(&Kdelay::start(bench.rig, PARTITIONS)?, RATE, steady_ms, bytes)?;
+        bench.record_lateness("with none", &none);
+        bench.record_lateness("with the backlog", &backlog.scraped_lateness(steady_ms)?);
+
+        backlog.provoke_snapshot()?;
+        // A crowd falls due just after the stream's end, so it cascades during the stream.
+        let (count, least_ms) =
+            (bench.count(500_000), steady_ms.max(6_000) + Plan::PACED_OVERHEAD_MS);
+        let from = (now_millis() + 2_000 + least_ms).next_multiple_of(LOG_SLOT_MS);
+        let crowd = Plan::new(count, Timing::Within { from, span: 2_000 }, Naming::Unnamed, bytes);
+        backlog.kdelay.take_in(&crowd)?;
+        // Ends a second early, since the check of the stream must not meet the crowd.
+        let steady_ms = from.saturating_sub(now_millis() + Plan::PACED_OVERHEAD_MS + 1_000);
+        let trimmed_before = backlog.kdelay.state_extent().0;
+        let lateness = backlog.scraped_lateness(steady_ms)?;
+        let trimmed = backlog.kdelay.state_extent().0 - trimmed_before;
+        backlog.kdelay.drain(&crowd)?;
+        backlog.kdelay.await_pending(backlog.pending())?;
+        bench.record_lateness("through upkeep", &lateness);
+        bench.record("trimmed by the snapshot meanwhile", "offsets", trimmed as f64);
+        Ok(())
+    })
+}
+
+pub(super) fn named(bench: &mut Bench) -> Result<()> {
+    bench.backlog = None;
+    let backlog = Backlog::load(bench, MESSAGES, Naming::Named, bench.payload_bytes)?;
+    backlog.record_size(bench, "named");
+    backlog.time_pages(bench)?;
+    let mut random = fastrand::Rng::with_seed(1);
+    backlog.time_calls(bench, "lookup", 1, || {
+        let id = digits(random.u64(backlog.numbers.clone()));
+        format!("/api/v1/lookup?id={}", id.escape_ascii())
+    })
+}
+
+pub(super) fn huge(bench: &mut Bench) -> Result<()> {
+    let mut backlog = Backlog::load(bench, 10 * MESSAGES, Naming::Unnamed, HUGE_PAYLOAD_BYTES)?;
+    backlog.record_size(bench, "with small payloads");
+    backlog.time_pages(bench)?;
+    bench.record_lateness("with the backlog", &backlog.scraped_lateness(bench.span(STEADY_MS))?);
+    backlog.time_restart(bench, true)
+}
