@@ -15,7 +15,8 @@ const RETRY_PAUSE: Duration = Duration::from_millis(10);
 pub struct TopicInfo {
     /// Changes when the topic is created again. 0 when the broker does not say.
     pub id: u128,
-    /// True when the broker does not say.
+    /// Both are true when the broker does not say.
+    pub may_read: bool,
     pub may_write: bool,
     /// Indexed by partition.
     pub partitions: Vec<PartitionInfo>,

@@ -226,6 +226,11 @@ impl Check<'_> {
                 );
             }
             Ok(info) => {
+                // Only a restore reads the log, so this would otherwise show at the worst moment.
+                if !info.may_read && matches!(role, Role::Intake | Role::State | Role::Ids) {
+                    let problem = "may not be read by kdelay under the broker's ACLs";
+                    self.report(Severity::Error, problem, allow.clone());
+                }
                 // The service only reads the intake, and events can be turned off.
                 if !info.may_write && role != Role::Intake {
                     let severity =

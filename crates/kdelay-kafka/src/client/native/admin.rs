@@ -101,6 +101,7 @@ pub(crate) fn describe_topics(
 /// # Safety
 /// `topic` is valid.
 unsafe fn topic_info(topic: *const rd::rd_kafka_TopicDescription_t) -> Result<TopicInfo> {
+    const READ: u32 = rd::rd_kafka_AclOperation_t::RD_KAFKA_ACL_OPERATION_READ as u32;
     const WRITE: u32 = rd::rd_kafka_AclOperation_t::RD_KAFKA_ACL_OPERATION_WRITE as u32;
     // SAFETY: all of these point into the description. Operations are read as integers.
     unsafe {
@@ -123,6 +124,7 @@ unsafe fn topic_info(topic: *const rd::rd_kafka_TopicDescription_t) -> Result<To
         };
         Ok(TopicInfo {
             id: u128::from(high) << 64 | u128::from(low),
+            may_read: allowed.is_empty() || allowed.contains(&READ),
             may_write: allowed.is_empty() || allowed.contains(&WRITE),
             partitions: partitions.into_iter().map(read).collect(),
         })
