@@ -187,7 +187,10 @@ impl Model {
         let (sent, seal) = (&message.sent, commit.seal);
         let moved = self.lane_moved.get(&(sent.origin.0, sent.request.target)).copied();
         let late_ms = seal.wall.saturating_sub(message.queued_at);
-        self.check_standstill(sent, moved.unwrap_or(0).max(message.filed.0), late_ms, commit);
+        // A named message waits for the backlog, which may hold its cancel.
+        let held = sent.request.id.as_ref().map(|_| self.backlog_until);
+        let free_since = moved.max(held).unwrap_or(0).max(message.filed.0);
+        self.check_standstill(sent, free_since, late_ms, commit);
         let calm = self.disturbed_until + PUNCTUAL_MS < seal.now;
         coverage.add(Seen::PunctualityChecked, calm.into());
     }

@@ -25,6 +25,9 @@ use crate::setup::{START, Setup};
 use crate::topics::{Health, target};
 use crate::world::Output;
 
+/// A request that is read later than this was in a backlog.
+const BACKLOG_MS: u64 = 150;
+
 /// A request's partition and offset.
 pub(crate) type Origin = (i32, u64);
 type Name = (&'static str, String);
@@ -133,6 +136,8 @@ pub(crate) struct Model {
     commits: u64,
     /// When each shard last read a request.
     intake_moved: BTreeMap<i32, u64>,
+    /// When a request that had waited in a backlog was last read.
+    backlog_until: u64,
     /// When each shard last ended a message for each target.
     lane_moved: BTreeMap<(i32, &'static str), u64>,
     /// When each delivery to the limited target was sealed.
@@ -170,6 +175,7 @@ impl Model {
             refused: BTreeSet::new(),
             commits: 0,
             intake_moved: BTreeMap::new(),
+            backlog_until: 0,
             lane_moved: BTreeMap::new(),
             limited: Vec::new(),
             retries: Vec::new(),
@@ -283,6 +289,9 @@ impl Model {
         if let Some(first) = taken.first() {
             let moved = self.intake_moved.insert(partition, commit.now).unwrap_or(0);
             self.check_standstill(first, moved.max(first.timestamp), u64::MAX, commit);
+            if first.timestamp + BACKLOG_MS < commit.now {
+                self.backlog_until = commit.now;
+            }
         }
         for sent in &taken {
             if sent.request.id.is_some() {
