@@ -13,9 +13,8 @@ RUN --mount=type=cache,target=/usr/local/cargo/registry \
  && cp target/release/kdelay /usr/local/bin/
 
 FROM debian:bookworm-slim
-# tzdata is for delay-zone. Rebuild the image when a country changes its rules.
 RUN apt-get update \
- && apt-get install --yes --no-install-recommends ca-certificates tzdata \
+ && apt-get install --yes --no-install-recommends ca-certificates \
  && rm -rf /var/lib/apt/lists/* \
  && groupadd --gid 10001 kdelay \
  && useradd --uid 10001 --gid 10001 --no-create-home --shell /usr/sbin/nologin kdelay \

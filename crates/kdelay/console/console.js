@@ -13,7 +13,7 @@ import { offerTargets, refreshTimeline } from "./timeline.js";
 
 const STATS_MS = 2000;
 // Counting and listing cost the service more than its statistics do.
-const LISTS_MS = 6000;
+const LISTS_MS = 10_000;
 const ZONE_KEY = "kdelay-zone";
 
 let stats = null;

@@ -2,7 +2,7 @@
 //
 // Invariant: a string only ever becomes a text node or an attribute's value, never markup.
 
-const SVG_TAGS = new Set(["svg", "polyline"]);
+const SVG_TAGS = new Set(["svg", "polygon", "polyline"]);
 // Controls and invisible marks, which could reorder a line or make two ids look alike.
 const UNSEEN = /([\p{Cc}\p{Cf}\p{Zl}\p{Zp}])/u;
 const TOAST_MS = 8000;

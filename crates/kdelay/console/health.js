@@ -14,7 +14,7 @@ const TONES = ["bad", "warn", "held", "good"];
 /** A target that is held back on purpose is not late. */
 export function targetState({ fault, paused, rate_limit, overdue_ms }) {
   if (paused) return ["held", "paused"];
-  if (fault) return ["bad", "failing"];
+  if (fault) return ["bad", fault];
   if (overdue_ms < LATE_MS) return ["good", "on time"];
   return rate_limit ? ["held", "rate-limited"] : ["bad", "late"];
 }
@@ -38,7 +38,7 @@ function* findings(stats) {
   for (const target of stats.targets) {
     const [tone, state] = targetState(target);
     const waited = target.overdue_ms > 0 && `Its oldest due message has waited ${duration(target.overdue_ms)}.`;
-    const detail = [waited, target.fault && `Cause: ${target.fault}`].filter(Boolean).join(" ");
+    const detail = [waited, target.fault && `For the remedy, run: kdelay doctor --target ${target.target}`].filter(Boolean).join(" ");
     if (tone !== "good") yield [tone, `${target.target} is ${state}`, detail];
   }
   if (stats.lag >= LAG_TO_MENTION) {
@@ -90,10 +90,11 @@ function quantile(counts, share) {
 }
 
 function sparkline(values) {
+  if (values.length < 2) return h("svg");
   const top = Math.max(...values) || 1;
-  const points = values.map((value, index) => `${(100 * index) / Math.max(1, values.length - 1)},${22 - (20 * value) / top}`);
+  const points = values.map((value, index) => `${(100 * index) / (values.length - 1)},${22 - (20 * value) / top}`);
   const frame = { viewBox: "0 0 100 24", preserveAspectRatio: "none", "aria-hidden": "true" };
-  return h("svg", frame, h("polyline", { points: points.join(" ") }));
+  return h("svg", frame, h("polygon", { points: `0,24 ${points.join(" ")} 100,24` }), h("polyline", { points: points.join(" ") }));
 }
 
 const tile = (name, figure, note, history) =>

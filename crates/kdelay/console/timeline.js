@@ -33,7 +33,7 @@ function describe({ from, until }) {
 }
 
 function bar(kind, span, number, top, tick) {
-  const isChosen = choice.span !== null && describe(choice.span) === describe(span);
+  const isChosen = choice.span !== null && choice.span.kind === kind && (kind !== "bucket" || choice.span.until === span.until);
   const label = `${plural(number, "message")} due ${describe(span)}`;
   const attributes = {
     title: label,
@@ -42,12 +42,12 @@ function bar(kind, span, number, top, tick) {
     "data-tick": tick,
     disabled: number === 0,
     fill: Math.min(1, number / top),
-    onclick: () => choose({ span: isChosen ? null : span }),
+    onclick: () => choose({ span: isChosen ? null : { kind, ...span } }),
   };
   return h(`button.bar.${kind}`, attributes, kind !== "bucket" && h("span", compact(number)));
 }
 
-function chart({ from, bucket_ms, buckets, before, after, complete, missing_partitions }) {
+function chart({ at, from, bucket_ms, buckets, before, after, complete, missing_partitions }) {
   const { tick, name } = choice.range;
   const peak = Math.max(2, ...buckets);
   const step = Math.max(2, 10 ** Math.floor(Math.log10(peak)) / 2);
@@ -56,7 +56,7 @@ function chart({ from, bucket_ms, buckets, before, after, complete, missing_part
     const start = from + index * bucket_ms;
     const label = tick < DAY ? timeOfDay(start).slice(0, 5) : instant(start + bucket_ms / 2).slice(5, 10);
     const hasTick = (start + zoneOffset(from)) % tick === 0 && index > 0 && index < buckets.length - 1;
-    return bar("bucket", { from: start, until: start + bucket_ms }, number, top, hasTick && label);
+    return bar("bucket", { from: Math.max(start, at), until: start + bucket_ms }, number, top, hasTick && label);
   });
   const total = buckets.reduce((sum, number) => sum + number);
   return [
@@ -64,7 +64,7 @@ function chart({ from, bucket_ms, buckets, before, after, complete, missing_part
     h(
       "div.plot",
       h("div.scale", [top, top / 2, 0].map((number) => h("span", compact(number)))),
-      bar("overdue", { until: from }, before, top, "overdue"),
+      bar("overdue", { until: at }, before, top, "overdue"),
       h("div.bars", bars),
       bar("later", { from: from + buckets.length * bucket_ms }, after, top, "later"),
     ),
@@ -94,16 +94,27 @@ function list({ messages, next }) {
   ];
 }
 
-export async function refreshTimeline() {
-  const call = ++latestCall;
-  const { range: { bucket_ms, buckets }, target, span, rows } = choice;
-  render(byId("ranges"), RANGES.map((range) =>
-    h("button", { "aria-pressed": String(range === choice.range), onclick: () => choose({ range }) }, range.name)));
+/** Bars end at round times, so the first is short, and is counted apart from what is overdue. */
+async function countDue({ bucket_ms, buckets }, target) {
   const at = now();
   const from = at - ((at + zoneOffset(at)) % bucket_ms);
+  const [first, rest] = await Promise.all([
+    get("timeline", { target, from: at, bucket_ms: from + bucket_ms - at, buckets: 1 }),
+    get("timeline", { target, from: from + bucket_ms, bucket_ms, buckets: buckets - 1 }),
+  ]);
+  const { complete, missing_partitions } = first.complete ? rest : first;
+  const counts = { before: first.before, buckets: [...first.buckets, ...rest.buckets], after: rest.after };
+  return { at, from, bucket_ms, complete, missing_partitions, ...counts };
+}
+
+export async function refreshTimeline() {
+  const call = ++latestCall;
+  const { target, span, rows } = choice;
+  render(byId("ranges"), RANGES.map((range) =>
+    h("button", { "aria-pressed": String(range === choice.range), onclick: () => choose({ range }) }, range.name)));
   const answers = await Promise.allSettled([
-    get("timeline", { target, from, bucket_ms, buckets }),
-    get("messages", { target, ...span, limit: rows, preview_bytes: 120 }),
+    countDue(choice.range, target),
+    get("messages", { target, from: span?.from, until: span?.until, limit: rows, preview_bytes: 120 }),
   ]);
   if (call !== latestCall) return;
   const show = (id, view, { value, reason }) => render(byId(id), reason ? failure(reason) : view(value));
