@@ -5,6 +5,8 @@
 use std::collections::{BTreeSet, HashMap};
 use std::time::{Duration, Instant};
 
+use parking_lot::Mutex;
+
 use super::native::admin::{self, Edge};
 use super::native::{Client, Topic};
 use super::{Connection, Error, RDKafkaErrorCode, Result, check_topic_name};
@@ -66,10 +68,12 @@ pub enum Stability {
 
 pub struct Cluster {
     id: String,
-    brokers: String,
+    connection: Connection,
     admin: Client,
     /// A broker answers each connection in order, so `ends` must not share one with slow requests.
     watermarks: Client,
+    /// Dropped after each time-out, as `admin::committed` requires, and made again when needed.
+    offsets: Mutex<Option<Client>>,
 }
 
 impl Cluster {
@@ -81,7 +85,8 @@ impl Cluster {
             if let Some(id) = admin.cluster_id(left(deadline).min(Duration::from_millis(50))) {
                 return Ok(Self {
                     id,
-                    brokers: connection.brokers().to_owned(),
+                    connection: connection.clone(),
+                    offsets: Mutex::new(None),
                     admin,
                     watermarks,
                 });
@@ -106,7 +111,7 @@ impl Cluster {
 
     /// The bootstrap addresses.
     pub fn brokers(&self) -> &str {
-        &self.brokers
+        self.connection.brokers()
     }
 
     pub fn describe_topics(
@@ -174,12 +179,24 @@ impl Cluster {
         timeout: Duration,
     ) -> Result<Vec<Option<Committed>>> {
         let found = retry(timeout, |timeout| {
-            in_order(partitions, |distinct| {
-                admin::committed(&self.admin, group, topic, distinct, stability, timeout)
-            })
+            let client = self.offsets_client()?;
+            let found = in_order(partitions, |distinct| {
+                admin::committed(&client, group, topic, distinct, stability, timeout)
+            });
+            if found.as_ref().is_err_and(|it| it.code == RDKafkaErrorCode::OperationTimedOut) {
+                self.offsets.lock().take_if(|current| current.is(&client));
+            }
+            found
         });
         found
             .map_err(|error| error.during(format_args!("cannot read the offsets of group {group}")))
+    }
+
+    fn offsets_client(&self) -> Result<Client> {
+        match &mut *self.offsets.lock() {
+            Some(client) => Ok(client.clone()),
+            vacant => Ok(vacant.insert(Client::admin(self.connection.config(&[])?)?).clone()),
+        }
     }
 
     /// Removes the records below each offset.

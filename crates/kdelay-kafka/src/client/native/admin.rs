@@ -17,6 +17,8 @@ use crate::client::{
     Committed, Error, PartitionInfo, RDKafkaErrorCode, Result, Stability, TopicInfo,
 };
 
+const LONGEST_TIMEOUT: Duration = Duration::from_secs(3600);
+
 #[derive(Clone, Copy)]
 pub(crate) enum Edge {
     Start = -2,
@@ -31,7 +33,7 @@ struct Call {
 
 impl Call {
     fn new(client: &Client, operation: rd::rd_kafka_admin_op_t, timeout: Duration) -> Result<Self> {
-        let timeout = timeout.clamp(Duration::from_millis(1), Duration::from_secs(3600));
+        let timeout = timeout.clamp(Duration::from_millis(1), LONGEST_TIMEOUT);
         let mut complaint = Complaint::new();
         // SAFETY: a new object with its own destructor; the complaint has the size given.
         let options = unsafe {
@@ -209,6 +211,10 @@ pub(crate) fn list_offsets(
     entries.into_iter().map(settle).collect()
 }
 
+/// After a time-out the request is still pending, and **the client must be dropped**.
+///
+/// librdkafka's own time-out must never fire here: if it does before the coordinator is found, the
+/// request is freed twice once it is, which aborts the process.
 pub(crate) fn committed(
     client: &Client,
     group: &str,
@@ -219,7 +225,8 @@ pub(crate) fn committed(
 ) -> Result<HashMap<i32, Option<Committed>>> {
     let group = c_string(group)?;
     let wanted = PartitionList::of(topic, partitions, rd::RD_KAFKA_OFFSET_INVALID.into())?;
-    let call = Call::new(client, RD_KAFKA_ADMIN_OP_LISTCONSUMERGROUPOFFSETS, timeout)?;
+    let call = Call::new(client, RD_KAFKA_ADMIN_OP_LISTCONSUMERGROUPOFFSETS, LONGEST_TIMEOUT)?;
+    let call = Call { timeout, ..call };
     let stable = (stability == Stability::Stable).into();
     let mut entries = Vec::new();
     // SAFETY: the module's invariant; the only event on the queue is this request's result.

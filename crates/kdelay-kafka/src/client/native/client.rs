@@ -142,6 +142,10 @@ impl Client {
         self.0.0.as_ref().expect("only a drop takes the handle")
     }
 
+    pub(crate) fn is(&self, other: &Self) -> bool {
+        Arc::ptr_eq(&self.0, &other.0)
+    }
+
     pub(super) fn ptr(&self) -> *mut rd::rd_kafka_t {
         self.handle().pointer.as_ptr()
     }
