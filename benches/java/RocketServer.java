@@ -1,3 +1,4 @@
+import java.lang.reflect.Field;
 import java.net.InetSocketAddress;
 import org.apache.rocketmq.auth.config.AuthConfig;
 import org.apache.rocketmq.broker.BrokerController;
@@ -9,6 +10,7 @@ import org.apache.rocketmq.namesrv.NamesrvController;
 import org.apache.rocketmq.remoting.netty.NettyClientConfig;
 import org.apache.rocketmq.remoting.netty.NettyServerConfig;
 import org.apache.rocketmq.remoting.protocol.RemotingCommand;
+import org.apache.rocketmq.store.DefaultMessageStore;
 import org.apache.rocketmq.store.config.MessageStoreConfig;
 import org.apache.rocketmq.store.ha.DefaultHAService;
 
@@ -16,10 +18,23 @@ import org.apache.rocketmq.store.ha.DefaultHAService;
 public class RocketServer {
     static final String LOOPBACK = "127.0.0.1";
 
-    public static void main(String[] args) throws Exception {
+    public static void main(String[] args) {
+        try {
+            start(args);
+        } catch (Exception error) {
+            // The threads that have started would keep the process alive.
+            error.printStackTrace();
+            System.exit(1);
+        }
+    }
+
+    static void start(String[] args) throws Exception {
         System.setProperty(RemotingCommand.REMOTING_VERSION_KEY, "" + MQVersion.CURRENT_VERSION);
+        System.setProperty("tls.server.mode", "disabled");
         var names = new NamesrvController(new NamesrvConfig(), listen(args[0]));
-        check(names.initialize(), "the name server");
+        if (!names.initialize()) {
+            throw new IllegalStateException("the name server could not be initialised");
+        }
         names.start();
 
         var settings = new BrokerConfig();
@@ -39,7 +54,9 @@ public class RocketServer {
 
         var broker = new BrokerController(
             settings, listen(args[1]), new NettyClientConfig(), store, new AuthConfig());
-        check(broker.initialize(), "the broker");
+        if (!broker.initialize()) {
+            throw new IllegalStateException("the broker could not be initialised");
+        }
         confineReplication(broker, store.getHaListenPort());
         broker.getTopicConfigManager().updateTopicConfig(new TopicConfig("target", 4, 4));
         broker.start();
@@ -55,18 +72,21 @@ public class RocketServer {
 
     /** No setting keeps the replication port off the other interfaces. */
     static void confineReplication(BrokerController broker, int port) throws Exception {
-        var service = DefaultHAService.class.getDeclaredField("acceptSocketService");
-        var address = service.getType().getDeclaredField("socketAddressListen");
-        service.setAccessible(true);
-        address.setAccessible(true);
-        Object acceptor = service.get(broker.getMessageStore().getHaService());
-        address.set(acceptor, new InetSocketAddress(LOOPBACK, port));
+        var service = field(DefaultMessageStore.class, "haService");
+        service.set(broker.getMessageStore(), new DefaultHAService() {
+            @Override
+            public void start() throws Exception {
+                var acceptor = field(DefaultHAService.class, "acceptSocketService");
+                field(acceptor.getType(), "socketAddressListen")
+                    .set(acceptor.get(this), new InetSocketAddress(LOOPBACK, port));
+                super.start();
+            }
+        });
     }
 
-    static void check(boolean initialised, String what) {
-        if (!initialised) {
-            System.err.println(what + " could not be initialised");
-            System.exit(1);
-        }
+    static Field field(Class<?> owner, String name) throws NoSuchFieldException {
+        var field = owner.getDeclaredField(name);
+        field.setAccessible(true);
+        return field;
     }
 }

@@ -71,6 +71,11 @@ public class StreamsDelay {
         /** Keeps a transaction within its time-out when very many messages are due. */
         static final int MOST_PER_PUNCTUATION = 10_000;
 
+        /** Shared by the tasks, which have one thread and commit together. */
+        static long requestsSeen;
+        static boolean uncommittedDeliveries;
+
+        long requestsAtLastPunctuation;
         ProcessorContext<byte[], byte[]> context;
         /** From due time, intake offset, whether it is named, and key; to the payload. */
         KeyValueStore<Bytes, byte[]> byDue;
@@ -84,11 +89,12 @@ public class StreamsDelay {
             this.context = context;
             byDue = context.getStateStore("by-due");
             byId = context.getStateStore("by-id");
-            context.schedule(Duration.ofMillis(1), PunctuationType.WALL_CLOCK_TIME, this::deliver);
+            context.schedule(Duration.ofMillis(1), PunctuationType.WALL_CLOCK_TIME, this::punctuate);
         }
 
         @Override
         public void process(Record<byte[], byte[]> request) {
+            requestsSeen++;
             var id = request.headers().lastHeader("delay-id");
             var until = request.headers().lastHeader("delay-until");
             Bytes name = id == null ? null : Bytes.wrap(id.value());
@@ -115,24 +121,37 @@ public class StreamsDelay {
             }
         }
 
-        void deliver(long ignored) {
-            long now = System.currentTimeMillis();
+        /**
+         * Commits ahead of the 100 ms interval once there is nothing else to do. Doing so with
+         * requests waiting would have Streams shrink its batches to one record for each commit.
+         */
+        void punctuate(long ignored) {
+            boolean caughtUp = deliver(System.currentTimeMillis());
+            if (uncommittedDeliveries && caughtUp && requestsSeen == requestsAtLastPunctuation) {
+                uncommittedDeliveries = false;
+                context.commit();
+            }
+            requestsAtLastPunctuation = requestsSeen;
+        }
+
+        /** Returns whether it delivered all that is due. */
+        boolean deliver(long now) {
             Bytes ceiling = boundary(now + 1);
             if (floor.compareTo(ceiling) >= 0) {
-                return;
+                return true;
             }
-            int delivered = 0;
-            // A put of null, because delete would read the old value first.
             try (var due = byDue.range(floor, ceiling)) {
-                for (; due.hasNext(); delivered++) {
+                for (int delivered = 0; due.hasNext(); delivered++) {
                     var message = due.next();
                     if (delivered == MOST_PER_PUNCTUATION) {
                         floor = message.key;
-                        return;
+                        return false;
                     }
                     byte[] stored = message.key.get();
                     byte[] key = Arrays.copyOfRange(stored, 17, stored.length);
                     context.forward(new Record<>(key, message.value, now));
+                    uncommittedDeliveries = true;
+                    // Not delete, which would read the old value first.
                     byDue.put(message.key, null);
                     if (stored[16] == 1) {
                         byId.put(Bytes.wrap(key), null);
@@ -140,10 +159,7 @@ public class StreamsDelay {
                 }
             }
             floor = ceiling;
-            // Caught up, so commit now rather than at the end of the 100 ms interval.
-            if (delivered > 0) {
-                context.commit();
-            }
+            return true;
         }
 
         static Bytes boundary(long due) {

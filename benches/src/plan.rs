@@ -95,7 +95,7 @@ impl Plan {
         }
     }
 
-    fn sent_at(&self, number: u64) -> u64 {
+    pub(crate) fn sent_at(&self, number: u64) -> u64 {
         match self.timing {
             Timing::Within { .. } => 0,
             Timing::Paced { start, rate } => start + (number - self.numbers.start) * 1000 / rate,

@@ -66,11 +66,11 @@ impl Kdelay {
 
 impl System for Kdelay {
     fn take_in(&self, plan: &Plan) -> Result<Duration> {
-        self.pipe.take_in(plan)
+        self.pipe.take_in(plan, &self.pipe.target)
     }
 
     fn drain(&self, plan: &Plan) -> Result<Arrivals> {
-        self.pipe.drain(plan)
+        self.pipe.drain(plan, &self.pipe.target)
     }
 
     fn stream(&self, plan: &Plan) -> Result<Arrivals> {

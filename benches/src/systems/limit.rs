@@ -22,6 +22,8 @@ use crate::plan::{Plan, digits};
 
 /// How long the relay keeps a transaction open while there is more to read.
 const COMMIT_INTERVAL: Duration = millis(100);
+/// With nothing to read for this long, it commits at once.
+const DRY_AFTER: Duration = millis(10);
 
 pub(crate) struct Limit {
     /// Whether a bare transaction carries an offset, as one must for the broker to fence it.
@@ -56,6 +58,7 @@ impl Limit {
         while !ended.load(Ordering::Relaxed) {
             producer.begin()?;
             let (mut began, mut bytes, mut refusal) = (Instant::now(), 0, None);
+            let mut heard_at = began;
             while began.elapsed() < COMMIT_INTERVAL && bytes < 4 * FLUSH_BYTES {
                 let count = tail.poll(|fetched| {
                     let (key, value) = (fetched.record.key, fetched.record.value);
@@ -66,11 +69,14 @@ impl Limit {
                         refusal = Some(error);
                     }
                 })?;
-                if ended.load(Ordering::Relaxed) {
+                if count > 0 {
+                    heard_at = Instant::now();
+                } else if ended.load(Ordering::Relaxed) {
                     break;
-                }
-                if count == 0 && bytes == 0 {
+                } else if bytes == 0 {
                     began = Instant::now();
+                } else if heard_at.elapsed() >= DRY_AFTER {
+                    break;
                 }
             }
             if let Some(error) = refusal {
@@ -123,11 +129,11 @@ impl Limit {
 
 impl System for Limit {
     fn take_in(&self, plan: &Plan) -> Result<Duration> {
-        Ok(alongside(|ended| self.relay(ended), || self.pipe.take_in(plan))?.1)
+        Ok(alongside(|ended| self.relay(ended), || self.pipe.take_in(plan, &self.pipe.target))?.1)
     }
 
     fn drain(&self, plan: &Plan) -> Result<Arrivals> {
-        self.pipe.drain(plan)
+        self.pipe.drain(plan, &self.pipe.target)
     }
 
     fn stream(&self, plan: &Plan) -> Result<Arrivals> {

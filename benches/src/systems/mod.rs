@@ -7,9 +7,9 @@ mod redis;
 mod rocketmq;
 mod streams;
 
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
 use std::process::Command;
-use std::time::Duration;
+use std::time::{Duration, Instant};
 
 use anyhow::{Result, ensure};
 use clap::ValueEnum;
@@ -19,9 +19,12 @@ use serde::Serialize;
 pub(crate) use self::kdelay::Kdelay;
 pub(crate) use self::limit::Limit;
 pub(crate) use self::pipe::PARTITIONS;
-use crate::clock::{await_count, millis};
+use crate::clock::millis;
 use crate::ledger::Arrivals;
 use crate::plan::Plan;
+
+/// Generous, because a JVM on a busy machine is slow to start.
+const START_TIMEOUT: Duration = Duration::from_secs(300);
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, ValueEnum)]
 #[serde(rename_all = "kebab-case")]
@@ -104,7 +107,7 @@ impl Rig {
 }
 
 /// `java` on one of the sources in `java/`, with all its temporary files in `dir`.
-fn java(class_path: &str, source: &str, dir: &std::path::Path) -> Command {
+fn java(class_path: &str, source: &str, dir: &Path) -> Command {
     let mut command = Command::new("java");
     command.current_dir(dir).env("CLASSPATH", class_path);
     command.args(["-Xmx1g", "-XX:+UseG1GC", "-XX:MaxGCPauseMillis=20", "-XX:-UsePerfData"]);
@@ -122,9 +125,11 @@ fn java(class_path: &str, source: &str, dir: &std::path::Path) -> Command {
 /// Starts a program and waits until it prints `ready`.
 fn start_until(name: &str, command: Command, ready: &str) -> Result<Process> {
     let mut process = Process::spawn(name, command);
-    await_count(&format!("the start of {name}"), 1, millis(20), || {
+    let started = Instant::now();
+    while !process.output().contains(ready) {
         ensure!(process.exit_status().is_none(), "{name} ended: {}", process.output());
-        Ok(process.output().contains(ready).into())
-    })?;
+        ensure!(started.elapsed() < START_TIMEOUT, "{name} did not start: {}", process.output());
+        std::thread::sleep(millis(20));
+    }
     Ok(process)
 }

@@ -7,7 +7,7 @@ use std::ops::ControlFlow;
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
-use anyhow::{Result, bail, ensure};
+use anyhow::{Result, bail};
 use crossbeam_channel::Receiver;
 use kdelay_kafka::client::{
     Connection, Fetched, Isolation, Reader, ReaderOptions, Report, Sender, TransactionalProducer,
@@ -30,6 +30,8 @@ pub(super) const FLUSH_BYTES: usize = 16 << 20;
 pub(super) const RECORD_OVERHEAD: usize = 100;
 /// How long the consumer goes on after the last delivery, to catch repeats.
 const AFTERMATH: Duration = millis(200);
+/// The shortest delay. A request that lags by more may be late through no fault of the system.
+const LAG_WORTH_TELLING_MS: u64 = 500;
 
 pub(crate) struct Pipe {
     pub(super) connection: Connection,
@@ -92,13 +94,13 @@ impl Pipe {
 
     /// Writes the plan in one transaction, so that a running `read_committed` system sees nothing
     /// until it sees everything. The time runs from that commit to the system's last.
-    pub(super) fn take_in(&self, plan: &Plan) -> Result<Duration> {
+    pub(crate) fn take_in(&self, plan: &Plan, target: &Target) -> Result<Duration> {
         let mut producer = self.producer(&self.intake)?;
         producer.begin()?;
         let per_flush = FLUSH_BYTES / (plan.payload_bytes + RECORD_OVERHEAD);
         let mut payload = Vec::new();
         for (request, sent) in plan.requests().zip(1_usize..) {
-            self.encode(plan, request, &self.target, &mut payload, |partition, record| {
+            self.encode(plan, request, target, &mut payload, |partition, record| {
                 let headers = record.headers.iter().copied();
                 producer.send(&self.intake, Some(partition), record.key, record.value, headers)
             })?;
@@ -125,31 +127,44 @@ impl Pipe {
     }
 
     /// Reads the target only once it is about full, and times by the broker's append times.
-    pub(super) fn drain(&self, plan: &Plan) -> Result<Arrivals> {
+    pub(crate) fn drain(&self, plan: &Plan, target: &Target) -> Result<Arrivals> {
         sleep_until(plan.first_due());
-        let goal = self.target.checked.lock().iter().sum::<u64>() + plan.deliveries();
-        let topic = &self.target.topic;
+        let goal = target.checked.lock().iter().sum::<u64>() + plan.deliveries();
+        let topic = &target.topic;
         await_count("the drain", goal, millis(100), || Ok(self.extent(topic, PARTITIONS).1))?;
-        self.check(plan, &self.target, |fetched| fetched.timestamp.map_or(0, |at| at.0 * 1000))
+        self.check(plan, target, |fetched| fetched.timestamp.map_or(0, |at| at.0 * 1000))
     }
 
     pub(crate) fn stream(&self, plan: &Plan, target: &Target) -> Result<Arrivals> {
-        let send = |_: &_| {
-            let (sender, mut refusal, mut payload) = (Sender::new(&self.connection)?, None, vec![]);
-            let mut pipeline =
-                sender.pipeline(|_, result| refusal = result.err().or(refusal.take()));
-            plan.pace(|numbers| {
-                for request in numbers.map(Request::Schedule) {
-                    self.encode(plan, request, target, &mut payload, |partition, record| {
-                        pipeline.push(&self.intake, Some(partition), record)
-                    });
-                }
-                Ok(())
-            })?;
-            pipeline.finish();
-            refusal.map_or(Ok(()), |error| Err(error.into()))
-        };
-        Ok(alongside(send, || self.watch(plan, target))?.1)
+        let (lag, arrivals) =
+            alongside(|_| self.send_paced(plan, target), || self.watch(plan, target))?;
+        if lag >= LAG_WORTH_TELLING_MS {
+            eprintln!("    the broker had a request {lag} ms after its time to be sent");
+        }
+        Ok(arrivals)
+    }
+
+    /// Returns the most milliseconds by which a request reached the broker behind the plan.
+    fn send_paced(&self, plan: &Plan, target: &Target) -> Result<u64> {
+        let (sender, mut payload) = (Sender::new(&self.connection)?, Vec::new());
+        let (mut lag, mut refusal) = (0, None);
+        let mut pipeline = sender.pipeline(|index, result| match result {
+            Ok(appended) => {
+                let planned = plan.sent_at(plan.numbers.start + index as u64);
+                lag = lag.max(appended.timestamp.0.saturating_sub(planned));
+            }
+            Err(error) => refusal = Some(error),
+        });
+        plan.pace(|numbers| {
+            for request in numbers.map(Request::Schedule) {
+                self.encode(plan, request, target, &mut payload, |partition, record| {
+                    pipeline.push(&self.intake, Some(partition), record)
+                });
+            }
+            Ok(())
+        })?;
+        pipeline.finish();
+        refusal.map_or(Ok(lag), |error| Err(error.into()))
     }
 
     /// Times deliveries by when a `read_committed` consumer gets them.
@@ -272,7 +287,6 @@ impl Tail {
         for (partition, &offset) in (0..).zip(&positions) {
             reader.start(topic, partition, offset)?;
         }
-        ensure!(!positions.is_empty(), "{topic} has no partitions");
         Ok(Self { reader, topic: topic.to_owned(), news, busy: false, positions })
     }
 

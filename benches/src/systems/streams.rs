@@ -38,11 +38,11 @@ impl Streams {
 
 impl System for Streams {
     fn take_in(&self, plan: &Plan) -> Result<Duration> {
-        self.pipe.take_in(plan)
+        self.pipe.take_in(plan, &self.pipe.target)
     }
 
     fn drain(&self, plan: &Plan) -> Result<Arrivals> {
-        self.pipe.drain(plan)
+        self.pipe.drain(plan, &self.pipe.target)
     }
 
     fn stream(&self, plan: &Plan) -> Result<Arrivals> {

@@ -193,19 +193,19 @@ pub(super) fn lateness(bench: &mut Bench) -> Result<()> {
         bench.record_lateness("with none", &none);
         bench.record_lateness("with the backlog", &backlog.scraped_lateness(steady_ms)?);
 
+        let crowd_target = backlog.kdelay.pipe.another_target();
         backlog.provoke_snapshot()?;
         // A crowd falls due just after the stream's end, so it cascades during the stream.
         let (count, least_ms) =
             (bench.count(500_000), steady_ms.max(6_000) + Plan::PACED_OVERHEAD_MS);
         let from = (now_millis() + 2_000 + least_ms).next_multiple_of(LOG_SLOT_MS);
         let crowd = Plan::new(count, Timing::Within { from, span: 2_000 }, Naming::Unnamed, bytes);
-        backlog.kdelay.take_in(&crowd)?;
-        // Ends a second early, since the check of the stream must not meet the crowd.
-        let steady_ms = from.saturating_sub(now_millis() + Plan::PACED_OVERHEAD_MS + 1_000);
+        backlog.kdelay.pipe.take_in(&crowd, &crowd_target)?;
+        let steady_ms = from.saturating_sub(now_millis() + Plan::PACED_OVERHEAD_MS);
         let trimmed_before = backlog.kdelay.state_extent().0;
         let lateness = backlog.scraped_lateness(steady_ms)?;
         let trimmed = backlog.kdelay.state_extent().0 - trimmed_before;
-        backlog.kdelay.drain(&crowd)?;
+        backlog.kdelay.pipe.drain(&crowd, &crowd_target)?;
         backlog.kdelay.await_pending(backlog.pending())?;
         bench.record_lateness("through upkeep", &lateness);
         bench.record("trimmed by the snapshot meanwhile", "offsets", trimmed as f64);

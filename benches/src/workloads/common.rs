@@ -9,7 +9,7 @@ use super::Bench;
 use crate::clock::{millis, now_millis};
 use crate::ledger::{Arrivals, Lateness};
 use crate::plan::{Naming, Plan, Timing};
-use crate::systems::{Kind, Limit, System};
+use crate::systems::{Kdelay, Kind, Limit, PARTITIONS, System};
 
 pub(super) const STEADY_MS: u64 = 8_000;
 const RATE_MESSAGES: u64 = 2_000_000;
@@ -88,7 +88,7 @@ pub(super) fn intake(bench: &mut Bench) -> Result<()> {
         return Ok(());
     }
     for _ in 0..ROUNDS {
-        let kdelay = crate::systems::Kdelay::start(bench.rig, crate::systems::PARTITIONS)?;
+        let kdelay = Kdelay::start(bench.rig, PARTITIONS)?;
         let took = kdelay.take_in(&far_off(bench, count))?;
         kdelay.await_pending(count)?;
         record_rate(bench, count, took);

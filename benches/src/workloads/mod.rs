@@ -7,6 +7,7 @@ mod bursts;
 mod common;
 
 use std::panic::{AssertUnwindSafe, catch_unwind};
+use std::path::Path;
 use std::rc::Rc;
 use std::time::Instant;
 
@@ -134,7 +135,7 @@ pub(crate) fn run(jobs: &[Job], options: &Options) -> Result<Results> {
             results.failures.push(format!("{}, {}: {error:#}", workload.name, kind.title()));
         }
     }
-    let is_release = |path: &std::path::Path| path.ends_with("release/kdelay");
+    let is_release = |path: &Path| path.ends_with("release/kdelay");
     results.setting = Setting {
         hardware: hardware(),
         kafka: rig.kafka.java().kafka_version().to_owned(),
@@ -192,6 +193,7 @@ impl<'a> Bench<'a> {
         }
         let system: Rc<dyn System> = self.rig.start(self.kind)?.into();
         if self.kind.runs_on_jvm() {
+            eprintln!("    warming it");
             common::warm_peer(self, &*system).context("cannot warm it")?;
             self.warm = Some(Rc::clone(&system));
         }
