@@ -31,8 +31,11 @@ public class RocketClient {
     static final String LOOPBACK = "127.0.0.1";
     static final int IN_FLIGHT = 512;
     static final int PRECISION_MS = 100;
+    static final int TIMEOUT_MS = 30_000;
 
     public static void main(String[] args) throws Exception {
+        // A slow heartbeat would close the connection, and fail every send in flight.
+        System.setProperty("com.rocketmq.remoting.client.closeSocketIfTimeout", "false");
         String nameServer = LOOPBACK + ":" + args[0];
         var requests = connect(args[1]);
         var deliveries = new DataOutputStream(
@@ -40,6 +43,7 @@ public class RocketClient {
 
         var consumer = new DefaultMQPushConsumer("consumer");
         consumer.setNamesrvAddr(nameServer);
+        consumer.setMqClientApiTimeout(TIMEOUT_MS);
         consumer.setConsumeFromWhere(ConsumeFromWhere.CONSUME_FROM_FIRST_OFFSET);
         consumer.setConsumeThreadMin(1);
         consumer.setConsumeThreadMax(1);
@@ -54,7 +58,8 @@ public class RocketClient {
 
         var producer = new DefaultMQProducer("producer");
         producer.setNamesrvAddr(nameServer);
-        producer.setSendMsgTimeout(30_000);
+        producer.setMqClientApiTimeout(TIMEOUT_MS);
+        producer.setSendMsgTimeout(TIMEOUT_MS);
         producer.setRetryTimesWhenSendAsyncFailed(0);
         producer.start();
         System.out.println("state: RUNNING");
@@ -79,7 +84,9 @@ public class RocketClient {
 
             @Override
             public void onException(Throwable error) {
-                failed.incrementAndGet();
+                if (failed.incrementAndGet() == 1) {
+                    System.out.println("a send failed: " + error);
+                }
                 room.release();
             }
         };

@@ -24,7 +24,7 @@ const VERSION: &str = "5.3.3";
 pub(super) struct RocketMq {
     requests: Mutex<BufWriter<TcpStream>>,
     deliveries: Mutex<BufReader<TcpStream>>,
-    _client: Process,
+    client: Process,
     server: Process,
     _ports: [Port; 3],
     _dir: TempDir,
@@ -62,7 +62,7 @@ impl RocketMq {
         Ok(Self {
             requests: Mutex::new(BufWriter::new(accept()?)),
             deliveries: Mutex::new(BufReader::new(accept()?)),
-            _client: client,
+            client,
             server,
             _ports: ports,
             _dir: dir,
@@ -86,7 +86,8 @@ impl RocketMq {
         requests.flush()?;
         requests.get_mut().read_exact(&mut failed).context("RocketMQ's client did not answer")?;
         let failed = u32::from_be_bytes(failed);
-        ensure!(failed == 0, "RocketMQ refused {failed} messages");
+        let cause = || self.client.output().lines().last().unwrap_or_default().to_owned();
+        ensure!(failed == 0, "RocketMQ refused {failed} messages; {}", cause());
         Ok(())
     }
 }
