@@ -10,6 +10,9 @@ mod server;
 
 use std::io::{self, ErrorKind};
 use std::process::{self, ExitCode};
+use std::time::SystemTime;
+
+use kdelay_protocol::UnixMillis;
 
 fn main() -> ExitCode {
     // A worker that dies alone would leave a live-looking process that delivers nothing.
@@ -28,6 +31,10 @@ fn main() -> ExitCode {
             ExitCode::FAILURE
         }
     }
+}
+
+fn now() -> UnixMillis {
+    SystemTime::now().into()
 }
 
 fn is_broken_pipe(error: &anyhow::Error) -> bool {

@@ -38,10 +38,12 @@ impl<'a> Lines<'a> {
 
         let lines = Self { copy, shared, rules, count: 0 };
         let (progress, mut bad) = (output::progress("checked", None), 0);
+        let mut names_headers = false;
         lines.each(|number, line| {
             progress.inc(1);
             if let Err(problem) = line {
                 bad += 1;
+                names_headers |= problem.contains("delay-");
                 if bad <= MAX_SHOWN {
                     progress.suspend(|| output::note(&format!("line {number}: {problem}")));
                 }
@@ -50,7 +52,8 @@ impl<'a> Lines<'a> {
         })?;
         let count = progress.position();
         if bad > 0 {
-            return Err(refused(format!("nothing was sent: {bad} of {count} lines are bad")));
+            let summary = format!("nothing was sent: {bad} of {count} lines are bad");
+            return Err(if names_headers { refused(summary) } else { anyhow!(summary) });
         }
         Ok(Self { count, ..lines })
     }

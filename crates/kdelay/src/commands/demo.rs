@@ -11,14 +11,13 @@ use anyhow::{Result, ensure};
 use kdelay_kafka::client::{Connection, Isolation, Reader, ReaderOptions, Sender};
 use kdelay_protocol::{RequestBuilder, UnixMillis, header};
 
-use super::dev::{KEEPS_NOTHING, Sandbox, wait_until_ready};
+use super::dev::{GREETINGS as TARGET, KEEPS_NOTHING, Sandbox, wait_until_ready};
 use super::{Exit, output};
 use crate::config::Config;
-use crate::http::now;
 use crate::message::Draft;
+use crate::now;
 use crate::server::Script;
 
-const TARGET: &str = "greetings";
 const CANCELLED: &str = "never";
 /// Names and delays in milliseconds, in the order sent.
 const MESSAGES: [(&str, u64); 6] = [

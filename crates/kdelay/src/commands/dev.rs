@@ -21,6 +21,8 @@ use crate::server::{self, Script};
 
 pub(super) const KEEPS_NOTHING: &str = "The embedded broker keeps nothing: it forgets all on \
     exit, and all but the last 5 MiB of a partition.";
+/// The target of the demo, and of the example that `dev` suggests.
+pub(super) const GREETINGS: &str = "greetings";
 const READY_TIMEOUT: Duration = Duration::from_secs(30);
 const TARGET_POLL: Duration = Duration::from_millis(100);
 
@@ -40,7 +42,7 @@ impl Dev {
     pub(crate) fn run(self, flags: &ArgMatches) -> Result<Exit> {
         let sandbox = Sandbox::start(self.port)?;
         let config = Config::for_embedded(flags, sandbox.broker.address(), sandbox.data.path())?;
-        for topic in &self.topic {
+        for topic in self.topic.iter().map(String::as_str).chain([GREETINGS]) {
             sandbox.broker.create_topic(topic, 1).context("--topic")?;
         }
         let intakes: Vec<_> = config.settings.intakes.iter().map(|it| it.topic.clone()).collect();
@@ -108,8 +110,8 @@ fn greet(broker: &str, http: SocketAddr, intake: &str) {
 
 Targets are created as requests name them. Try this, and press Ctrl-C to stop:
 
-  echo hello | kcat -P -b {broker} -t {intake} -H delay-target=greetings -H delay-for=3s
-  kcat -C -b {broker} -t greetings
+  echo hello | kcat -P -b {broker} -t {intake} -H delay-target={GREETINGS} -H delay-for=3s
+  kcat -C -b {broker} -t {GREETINGS}
 "
     ));
 }
@@ -120,8 +122,9 @@ fn create_targets(broker: &Embedded, handle: &Handle, intakes: &[String]) -> Res
     loop {
         let statuses = intakes.iter().filter_map(|intake| handle.status(intake).ok());
         for status in statuses.flat_map(|status| status.targets) {
-            if created.insert(status.target.clone()) {
+            if status.fault.is_some() && created.insert(status.target.clone()) {
                 broker.create_topic(&status.target, 1)?;
+                output::note(&format!("created the topic {}", status.target));
             }
         }
         thread::sleep(TARGET_POLL);

@@ -13,8 +13,8 @@ use serde::Serialize;
 use unicode_width::UnicodeWidthStr;
 
 use super::Exit;
-use crate::http::now;
 use crate::http::wire::{Coverage, Payload};
+use crate::now;
 
 #[derive(Args)]
 pub(crate) struct Format {

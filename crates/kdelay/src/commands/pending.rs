@@ -7,8 +7,8 @@ use kdelay_protocol::{UnixMillis, parse_duration, parse_instant};
 use super::output::{self, Format, Table, or_dash};
 use super::remote::RemoteOptions;
 use super::{Exit, Id};
-use crate::http::now;
 use crate::http::wire::{Lookup, Message, MessagePage};
+use crate::now;
 
 const PAGE: u64 = 5000;
 

@@ -40,6 +40,9 @@ impl Send {
         }
         let checked =
             self.message.draft().and_then(|it| it.check(&config.rules)).map_err(refused)?;
+        if checked.draft.value.is_none() {
+            output::note("note: without --value the value is null; only --file - reads input");
+        }
         if self.dry_run {
             output::json_lines([bulk::as_json(&checked)])?;
             return Ok(Exit::Done);

@@ -19,9 +19,6 @@ pub(crate) mod wire;
 
 use std::fmt::Display;
 use std::ops::RangeInclusive;
-use std::time::SystemTime;
-
-use kdelay_protocol::UnixMillis;
 
 pub(crate) use access::Access;
 pub(crate) use error::ApiError;
@@ -34,10 +31,6 @@ pub(crate) use routes::router;
 const MAX_BODY_BYTES: usize = 2 << 20;
 const MAX_PREVIEW_BYTES: usize = 1 << 20;
 const MAX_PAGE_PREVIEW_BYTES: usize = 16 << 20;
-
-pub(crate) fn now() -> UnixMillis {
-    SystemTime::now().into()
-}
 
 fn within<T: PartialOrd + Display>(
     name: &str,

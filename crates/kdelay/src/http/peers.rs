@@ -17,7 +17,8 @@ use serde::{Deserialize, Serialize};
 use super::access::is_loopback;
 use super::error::ApiError;
 use super::wire::Coverage;
-use super::{Node, Scope, now};
+use super::{Node, Scope};
+use crate::now;
 
 /// How old a call may be. It allows for clocks that differ, and limits replays.
 const MAX_CALL_AGE: Duration = Duration::from_secs(60);

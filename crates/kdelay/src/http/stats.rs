@@ -10,7 +10,8 @@ use serde_json::{Value, json};
 use super::error::ApiError;
 use super::peers::{Part, Question};
 use super::wire::{Counters, Coverage, Instance, Lateness, Partition, Stats, word};
-use super::{Node, Scope, counters, now, within};
+use super::{Node, Scope, counters, within};
+use crate::now;
 
 pub(super) fn service(node: &Node) -> Result<Value, ApiError> {
     let intakes = node.intakes.iter().map(|intake| {

@@ -24,7 +24,11 @@ impl<'de> Deserialize<'de> for Text {
         if !raw.get().starts_with(|first: char| matches!(first, '"' | '-' | '0'..='9')) {
             return Err(de::Error::custom("expected a string or a number"));
         }
-        text_of(&raw).map(Self)
+        // Data frames write a whole number as 42.0, which must name the same message as 42.
+        match raw.get().strip_suffix(".0") {
+            Some(whole) => Ok(Self(whole.to_owned())),
+            None => text_of(&raw).map(Self),
+        }
     }
 }
 

@@ -13,7 +13,7 @@ use kdelay_kafka::topics::Topics;
 use kdelay_protocol::UnixMillis;
 
 use super::{Checks, TIMEOUT, Verdict, output};
-use crate::http::now;
+use crate::now;
 
 /// A difference of clocks that users would notice in their deliveries.
 const NOTICEABLE_SKEW: Duration = Duration::from_millis(250);
