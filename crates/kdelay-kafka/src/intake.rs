@@ -86,7 +86,17 @@ impl Intake {
     pub(crate) fn publish(&self, worker: usize, status: WorkerStatus) {
         let mut workers = self.workers.lock();
         workers[worker] = status;
-        self.meters.set_gauges(&workers, &self.targets(&workers), self.partitions());
+        let mut targets = self.targets(&workers);
+        // A limit holds, and so is shown, while nothing is pending for its target too.
+        targets.extend(self.settings().rate_limits.iter().map(|(target, &rate)| TargetStatus {
+            target: target.clone(),
+            pending: 0,
+            overdue_ms: 0,
+            paused: false,
+            rate_limit: Some(rate),
+            fault: None,
+        }));
+        self.meters.set_gauges(&workers, &targets, self.partitions());
 
         let delivers =
             |state| matches!(state, PartitionState::Running | PartitionState::IntakePaused);
