@@ -9,6 +9,7 @@ mod clients;
 mod instances;
 mod limits;
 mod mixed;
+mod own_topics;
 mod slips;
 mod space;
 mod start_and_stop;

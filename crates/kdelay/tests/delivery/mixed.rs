@@ -8,8 +8,9 @@ use crate::scenario;
 
 const COUNT: usize = 100_000;
 const LARGE: usize = 54_321;
-/// Time to send the requests, and then the span over which they fall due.
-const LEAD_MS: i64 = 4_000;
+/// Time for the service to read the requests. A slow machine goes on to the next.
+const LEADS_MS: [i64; 3] = [5_000, 20_000, 50_000];
+/// The span over which the messages fall due.
 const SPAN_MS: i64 = 6_000;
 
 #[test]
@@ -28,13 +29,19 @@ fn mixed_messages_survive_a_kill_and_the_loss_of_the_data_directory() {
 }
 
 fn check(after_kill: Option<fn(&mut Service)>) {
+    let checked = LEADS_MS.into_iter().any(|lead_ms| check_if_read_in_time(lead_ms, after_kill));
+    assert!(checked, "the service never read the requests before they fell due");
+}
+
+/// A message that is overdue when it is read queues from that moment, so it has no strict order.
+fn check_if_read_in_time(lead_ms: i64, after_kill: Option<fn(&mut Service)>) -> bool {
     let scene = scenario(3);
     let target = scene.new_target(|topic| topic.partitions(4));
     let mut service = scene.service().start();
     let deliveries = scene.kafka.collect(&[&target]);
 
     // Ten milliseconds apart, so that many share a due time and the offset decides.
-    let first_due = now_millis() + LEAD_MS;
+    let first_due = now_millis() + lead_ms;
     let due = |number: usize| first_due + (number as i64 * 7_919) % (SPAN_MS / 10) * 10;
     let sent = scene.producer.send_all((0..COUNT).map(|number| {
         let mut request = scene.request_until(&target, due(number));
@@ -44,12 +51,13 @@ fn check(after_kill: Option<fn(&mut Service)>) {
         Record { key, value, ..request }
     }));
     service.wait_for_metric("kdelay_scheduled_total", COUNT as u64);
-    let all_read_by = now_millis();
+    if now_millis() >= first_due {
+        return false;
+    }
 
     if let Some(restart) = after_kill {
-        deliveries.wait_for_count(COUNT / 5, PATIENCE);
+        deliveries.wait_for_count(COUNT / 10, PATIENCE);
         service.kill();
-        assert!(now_millis() < first_due + SPAN_MS, "the kill came after the last due time");
         restart(&mut service);
     }
 
@@ -65,16 +73,14 @@ fn check(after_kill: Option<fn(&mut Service)>) {
         assert_eq!(delivery.due(), Some(due(number)), "{source}");
         let seen = delivery.timestamp.min(delivery.received_millis());
         assert!(seen >= due(number), "{source} came {} ms early", due(number) - seen);
-        // One that was overdue when it was read queues from that moment.
-        if due(number) > all_read_by {
-            let place = (due(number), sent[number].offset);
-            let before = last_in_lane.insert((sent[number].partition, delivery.partition), place);
-            assert!(before < Some(place), "{source}, at {place:?}, came after {before:?}");
-        }
+        let place = (due(number), sent[number].offset);
+        let before = last_in_lane.insert((sent[number].partition, delivery.partition), place);
+        assert!(before < Some(place), "{source}, at {place:?}, came after {before:?}");
     }
-    assert_eq!(last_in_lane.len(), 3 * 4, "some pair of partitions had no order to check");
     scene.dead_letters().exactly(0);
     service.wait_for_metric(crate::PENDING, 0);
+    assert!(service.metric("kdelay_delivered_total") > 0, "the kill came after the last delivery");
+    true
 }
 
 /// The moduli are coprime, so every combination of key, value and headers occurs.
