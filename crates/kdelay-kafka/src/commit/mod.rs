@@ -19,7 +19,7 @@ pub(crate) use self::producers::Producer;
 use self::producers::Producers;
 pub(crate) use self::transaction::Logged;
 use self::transaction::{Spoilt, Transaction};
-use crate::client::{Generation, RDKafkaErrorCode};
+use crate::client::{Generation, RDKafkaErrorCode, Report};
 use crate::intake::Intake;
 
 /// How long a round trip may take, and so how long one sick target can stall the others. It
@@ -100,8 +100,11 @@ impl Committer {
             Err(Spoilt { abort, cause, timed_out: false }) => {
                 let aborted = client.abort(*PATIENCE.start());
                 let fenced = aborted.as_ref().is_err_and(|error| is_fenced(error.code));
+                // A failed record leaves a gap in its partition's sequence numbers, which would
+                // spoil the next transaction too.
+                let gapless = client.reports().iter().all(|it| matches!(it, Report::Acked { .. }));
                 // A producer remembers a topic as missing or denied for a while.
-                let sound = aborted.is_ok() && !blames_availability(&abort);
+                let sound = aborted.is_ok() && gapless && !blames_availability(&abort);
                 (
                     Outcome::Aborted { abort: if fenced { Abort::Innocent } else { abort }, cause },
                     sound,
