@@ -23,7 +23,7 @@ use crate::client::{Generation, RDKafkaErrorCode, Report};
 use crate::intake::Intake;
 
 /// How long a round trip may take, and so how long one sick target can stall the others. It
-/// doubles with each time-out in a row, so that a slow cluster still makes progress.
+/// doubles with each time-out, and follows the cluster's pace, so that a slow one makes progress.
 const PATIENCE: RangeInclusive<Duration> = Duration::from_secs(1)..=Duration::from_secs(4);
 /// Giving up on a commit costs a restore, so it gets longer.
 const COMMIT_TIMEOUT: Duration = Duration::from_secs(5);
@@ -86,8 +86,8 @@ impl Committer {
             }
             Ok(logged) => match client.commit(COMMIT_TIMEOUT) {
                 Ok(()) => {
-                    self.patience = *PATIENCE.start();
                     let (at, took) = (SystemTime::now().into(), started.elapsed());
+                    self.patience = patience_after_commit(patience, took);
                     (Outcome::Committed { batch: Box::new(batch), logged, at, took }, true)
                 }
                 Err(error) => (Outcome::Unknown { cause: error.detail }, false),
@@ -121,6 +121,12 @@ impl Committer {
     }
 }
 
+/// Falls slowly: a time-out costs a producer and casts suspicion on healthy targets, which on a
+/// cluster that is merely slow would make it slower still.
+fn patience_after_commit(patience: Duration, took: Duration) -> Duration {
+    (patience * 15 / 16).max(took * 4).clamp(*PATIENCE.start(), *PATIENCE.end())
+}
+
 fn is_fenced(code: RDKafkaErrorCode) -> bool {
     use RDKafkaErrorCode::{Fatal, Fenced, InvalidProducerEpoch, ProducerFenced};
     matches!(code, Fatal | Fenced | InvalidProducerEpoch | ProducerFenced)
@@ -129,4 +135,18 @@ fn is_fenced(code: RDKafkaErrorCode) -> bool {
 fn blames_availability(abort: &Abort) -> bool {
     let Abort::Targets(blamed) = abort else { return false };
     blamed.iter().any(|(_, blame)| matches!(blame, kdelay_engine::Blame::Unavailable))
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn patience_stays_high_on_a_slow_cluster_and_returns_on_a_quick_one() {
+        let (least, most) = PATIENCE.into_inner();
+        let quick = Duration::from_millis(10);
+        assert_eq!(patience_after_commit(least, least), most);
+        assert!(patience_after_commit(most, quick) > 3 * least);
+        assert_eq!((0..30).fold(most, |it, _| patience_after_commit(it, quick)), least);
+    }
 }
