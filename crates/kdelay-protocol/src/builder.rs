@@ -131,6 +131,7 @@ impl RequestBuilder<Recurring> {
     }
 
     /// Delivers to `target` at each multiple of `interval` since the start, or since 1970.
+    /// An interval under 100 ms is refused.
     pub fn every(target: &str, id: impl AsRef<[u8]>, interval: Duration) -> Self {
         Self::to(target).set(header::ID, id).set(header::EVERY, format_duration(interval))
     }

@@ -31,7 +31,9 @@ impl Expression {
             let problem = format_args!("is over {MAX_EXPRESSION_BYTES} bytes; use ranges or steps");
             return Err(ParseError::new(text, problem));
         }
-        check_dialect(text).map_err(|problem| ParseError::new(text, problem))?;
+        check_dialect(text)
+            .and_then(|()| check_ranges(text))
+            .map_err(|problem| ParseError::new(text, problem))?;
         // Sloppy ranges are Quartz's and Spring's `0/5`.
         let cron = CronParser::builder().sloppy_ranges(true).build().parse(text).map_err(|e| {
             let cause = e.to_string();
@@ -105,8 +107,9 @@ fn check_dialect(text: &str) -> Result<(), &'static str> {
     let fields: Vec<_> = text.split_whitespace().collect();
     let (day, weekday) = match fields[..] {
         [nickname] if nickname.starts_with('@') => return Ok(()),
-        [_, _, _, _, _] => return Ok(()),
-        [_, _, _, day, _, weekday] | [_, _, _, day, _, weekday, "*"] => (day, weekday),
+        [_, _, day, _, weekday] | [_, _, _, day, _, weekday] | [_, _, _, day, _, weekday, "*"] => {
+            (day, weekday)
+        }
         _ => {
             return Err("has the wrong number of fields; give five (minute, hour, day, month, \
                         weekday), or six with seconds first, and no year");
@@ -122,9 +125,42 @@ fn check_dialect(text: &str) -> Result<(), &'static str> {
         return Err("numbers its weekdays, and 1 is Sunday in Quartz but Monday in crontab and \
                     Spring; use names such as MON-FRI");
     }
-    if !any(day) && !any(weekday) && !weekday.starts_with('+') {
+    if fields.len() > 5 && !any(day) && !any(weekday) && !weekday.starts_with('+') {
         return Err("limits both the day and the weekday, which means either in crontab but both \
                     in Spring; use five fields for either, or put + before the weekday for both");
+    }
+    Ok(())
+}
+
+/// Refuses steps and ranges that do not mean what they seem to.
+fn check_ranges(text: &str) -> Result<(), &'static str> {
+    const MONTHS: &[&str] =
+        &["JAN", "FEB", "MAR", "APR", "MAY", "JUN", "JUL", "AUG", "SEP", "OCT", "NOV", "DEC"];
+    const WEEKDAYS: &[&str] = &["MON", "TUE", "WED", "THU", "FRI", "SAT", "SUN"];
+    /// How many values each has, from the seconds on, and their names from 1 on.
+    const FIELDS: [(usize, &[&str]); 6] =
+        [(60, &[]), (60, &[]), (24, &[]), (31, &[]), (12, MONTHS), (7, WEEKDAYS)];
+
+    let text = text.to_ascii_uppercase();
+    let fields: Vec<_> = text.split_whitespace().collect();
+    for (field, &(size, names)) in fields.iter().zip(&FIELDS[usize::from(fields.len() == 5)..]) {
+        let value = |word: &str| {
+            word.parse().ok().or_else(|| Some(1 + names.iter().position(|name| *name == word)?))
+        };
+        for item in field.trim_start_matches('+').split(',') {
+            let (range, step) = item.split_once('/').unwrap_or((item, ""));
+            if step.parse().is_ok_and(|step: usize| step > size) {
+                return Err("has a step larger than its field, and a step starts again with each \
+                            round of the field; use delay-every, such as 90m");
+            }
+            // Sunday both begins and ends the week.
+            if let Some((first, last)) = range.split_once('-').filter(|it| it.0 != "SUN")
+                && value(first).zip(value(last)).is_some_and(|(first, last)| first > last)
+            {
+                return Err("has a range that runs backwards; write it in two parts, such as \
+                            22-23,0-2 or FRI-SUN,MON");
+            }
+        }
     }
     Ok(())
 }

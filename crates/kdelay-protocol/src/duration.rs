@@ -15,6 +15,8 @@ use crate::text::{is_digits, tidy};
 pub(crate) const MAX_TIME_BYTES: usize = 200;
 
 const NEGATIVE: &str = "is negative; give a duration of zero or more";
+const AMBIGUOUS_COMMA: &str = "has a comma that could mark thousands or a fraction; leave it out, \
+                               or write a fraction with a point";
 const UNREADABLE: &str = "is not a duration; write it like 250ms, 15m, 1h30m, 30d or PT15M";
 
 /// Reads a duration such as `250ms`, `1h30m`, `15 minutes`, `PT15M` or `1 day, 2:03:04`.
@@ -24,6 +26,7 @@ const UNREADABLE: &str = "is not a duration; write it like 250ms, 15m, 1h30m, 30
 pub fn parse_duration(text: &str) -> Result<Duration, ParseError> {
     let text = tidy(text);
     let length = match text.len() {
+        ..=MAX_TIME_BYTES if may_group_thousands(text) => Err(AMBIGUOUS_COMMA),
         ..=MAX_TIME_BYTES => span(text).map_or_else(|| respelled(text), length_of),
         _ => Err(UNREADABLE),
     };
@@ -34,7 +37,7 @@ pub fn parse_duration(text: &str) -> Result<Duration, ParseError> {
 }
 
 /// The shortest exact spelling that [`parse_duration`] reads back, such as `1d2h` or `1s500ms`.
-pub(crate) fn format_duration(span: Duration) -> String {
+pub fn format_duration(span: Duration) -> String {
     let mut left = ceil_millis(span);
     let mut text = String::new();
     for (unit, millis) in [("d", 86_400_000), ("h", 3_600_000), ("m", 60_000), ("s", 1000)] {
@@ -49,8 +52,21 @@ pub(crate) fn format_duration(span: Duration) -> String {
     text
 }
 
+fn is_iso(text: &str) -> bool {
+    text.trim_start_matches(['+', '-']).starts_with(['P', 'p'])
+}
+
+/// As in `3,600 seconds`. In ISO 8601 a comma can only begin a fraction.
+fn may_group_thousands(text: &str) -> bool {
+    !is_iso(text)
+        && text.match_indices(',').any(|(at, _)| {
+            text[..at].ends_with(|c: char| c.is_ascii_digit())
+                && text[at + 1..].bytes().take_while(u8::is_ascii_digit).count() == 3
+        })
+}
+
 fn span(text: &str) -> Option<Span> {
-    if text.trim_start_matches(['+', '-']).starts_with(['P', 'p']) {
+    if is_iso(text) {
         temporal::SpanParser::new().parse_span(text).ok()
     } else {
         friendly::SpanParser::new().parse_span(text).ok()
@@ -82,7 +98,10 @@ fn respelled(text: &str) -> Result<Duration, &'static str> {
     if text.matches(':').count() == 1 {
         return Err("could be hours and minutes or minutes and seconds; use units, as in 1h30m");
     }
-    if !text.starts_with('P') && text.split(|c: char| !c.is_alphabetic()).any(|unit| unit == "M") {
+    // After hours, as in `1H30M`, it can only be minutes.
+    let units = text.split(|c: char| !c.is_alphabetic());
+    let mut before_hours = units.take_while(|unit| !unit.starts_with(['H', 'h']));
+    if !text.starts_with('P') && before_hours.any(|unit| unit == "M") {
         return Err("has the unit M, which could be minutes or months; write m for minutes");
     }
     if text.split(|c: char| !c.is_ascii_digit()).any(|number| number.len() > 12) {

@@ -106,10 +106,11 @@ impl Written {
 
     /// Reads text whose offset or zone stands apart, as in `2026-03-01 10:00:00 +0100 CET`.
     fn in_words(text: &str) -> Result<Self, Problem> {
-        // Go's monotonic reading, JavaScript's zone name and Java's `[GMT+01:00]` add nothing.
-        let text = [" m=+", " m=-", " (", "[GMT", "[UT"]
-            .iter()
-            .fold(text, |text, mark| text.split_once(mark).map_or(text, |(head, _)| head));
+        // Go's monotonic reading adds nothing.
+        let text = text.split_once(" m=").map_or(text, |(head, _)| head);
+        // JavaScript's zone name, or Java's `[GMT+01:00]`.
+        let remark_at = [" (", "[GMT", "[UT"].iter().filter_map(|mark| text.find(mark)).min();
+        let (text, remark) = text.split_at(remark_at.unwrap_or(text.len()));
 
         let (mut offset, mut zone, mut unknown_zone) = (None, None, false);
         let mut date_words = Vec::new();
@@ -136,7 +137,9 @@ impl Written {
         let wordy = || WORDY_FORMATS.iter().find_map(|form| DateTime::strptime(form, &date).ok());
         // `%Y` would take `26` for the year 26, and the message would go out at once.
         let wordy = || wordy().filter(|local| local.year() >= 1000);
-        let Some(mut written) = Self::iso(&date).or_else(|| wordy().map(Self::local)) else {
+        let Some(mut written) =
+            Self::iso(&with_two_digit_hour(&date)).or_else(|| wordy().map(Self::local))
+        else {
             return Err(fault_in(&date));
         };
         if let Some(offset) = offset {
@@ -144,7 +147,19 @@ impl Written {
         }
         written.zone = written.zone.or(zone);
         written.unknown_zone |= unknown_zone;
+        if written.offset.is_none() && !remark.is_empty() {
+            written.take_zone_from(remark.trim_matches([' ', '(', ')', '[', ']']));
+        }
         Ok(written)
+    }
+
+    /// With no offset before it, a remark in brackets is all that says which zone is meant.
+    fn take_zone_from(&mut self, remark: &str) {
+        self.offset = offset_word(remark);
+        match remark.parse() {
+            Ok(Zone(zone)) if remark.contains('/') && self.zone.is_none() => self.zone = Some(zone),
+            _ => self.unknown_zone = true,
+        }
     }
 
     fn resolve(self, default_zone: Option<&Zone>) -> Result<UnixMillis, Problem> {
@@ -168,6 +183,14 @@ impl Written {
             return Err("has an offset that its zone does not have then; drop the wrong one");
         }
         Ok(UnixMillis::from_timestamp(instant))
+    }
+}
+
+/// People write `2027-01-05 9:00`.
+fn with_two_digit_hour(text: &str) -> String {
+    match text.split_once([' ', 'T']) {
+        Some((day, time)) if time.find(':') == Some(1) => format!("{day} 0{time}"),
+        _ => text.to_owned(),
     }
 }
 

@@ -41,7 +41,7 @@ mod zone;
 pub use builder::{Cancelling, OneShot, Recurring, RequestBuilder, Rescheduling, When};
 pub use dead_letter::{Resend, ResendError, dead_letter_headers};
 pub use delivery::Stamp;
-pub use duration::parse_duration;
+pub use duration::{format_duration, parse_duration};
 pub use event::{Event, EventKind};
 pub use instant::parse_instant;
 pub use millis::UnixMillis;

@@ -17,6 +17,9 @@ use crate::{header, parse_duration, parse_instant};
 const LEVEL_SECONDS: [u64; 18] =
     [1, 5, 10, 30, 60, 120, 180, 240, 300, 360, 420, 480, 540, 600, 1200, 1800, 3600, 7200];
 
+/// With less, each occurrence could be missed in the time that it takes to deliver one.
+const SHORTEST_INTERVAL: Duration = Duration::from_millis(100);
+
 pub(crate) struct Timing<'a> {
     pub rules: &'a Rules,
     pub controls: &'a Controls<'a>,
@@ -164,8 +167,11 @@ impl Timing<'_> {
             return Ok(Cadence::Cron { expression: expression.into(), zone: zone.name().into() });
         }
         let interval = self.controls.parse(Control::Every, parse_duration)?.unwrap_or_default();
-        if interval.is_zero() {
-            return Err(Refusal::invalid("delay-every is zero; give an interval such as 1m"));
+        if interval < SHORTEST_INTERVAL {
+            return Err(Refusal::invalid(format_args!(
+                "delay-every is under {SHORTEST_INTERVAL:?}, which is too short to keep up with; \
+                 give an interval such as 1s"
+            )));
         }
         self.rules.check_delay(header::EVERY, interval)?;
         Ok(Cadence::Every { interval_ms: ceil_millis(interval), anchor: start.unwrap_or_default() })

@@ -54,7 +54,7 @@ fn no_record_causes_a_panic_or_an_unsafe_detail() {
         "delay-until=2026-03-01 10:00:00.5 +0100 CET m=+1",
         "delay-until=9999-12-30T21:00[Europe/Berlin]|delay-spread=9999d",
         "delay-until=Sun Mar 01 2026 10:00:00 GMT+0100 (CET)",
-        "delay-until=1772355600000|delay-every=1ms|delay-times=3|delay-spread=1h",
+        "delay-until=1772355600000|delay-every=100ms|delay-times=3|delay-spread=1h",
         "delay-cron=*/5 1-3 L,15W JAN-MAR MON#2|delay-zone=Europe/Berlin|delay-for=1s",
         "delay-cron=0 0/5 2 ? * FRIL|delay-zone=UTC|delay-misfire=all",
         "delay-backoff=1s,2s|delayed-attempt=1|delayed-target=t",
@@ -136,8 +136,10 @@ fn the_reader_finds_what_the_builder_was_given() {
         assert_eq!((retry.due, retry.attempt), (after, Some(1)));
 
         let misfire = pick(&mut rng, &[Misfire::Once, Misfire::All, Misfire::Skip]);
-        let every = RequestBuilder::every("t", &id, late).start(at).start(delay).times(round + 1);
-        let cadence = Cadence::Every { interval_ms: late.as_millis() as u64, anchor: after };
+        let interval = late.max(Duration::from_millis(100));
+        let every =
+            RequestBuilder::every("t", &id, interval).start(at).start(delay).times(round + 1);
+        let cadence = Cadence::Every { interval_ms: interval.as_millis() as u64, anchor: after };
         let series = Series { cadence, times: Some(round + 1), misfire, shift_ms: 0 };
         assert_eq!(scheduled(built(every.misfire(misfire))).series, Some(series));
 

@@ -104,10 +104,28 @@ fn crontab_spring_and_quartz_agree_on_monday() {
 }
 
 #[test]
+fn a_range_may_begin_or_end_on_sunday_and_a_step_may_fill_its_field() {
+    check(
+        "0 9 * * FRI-SUN,MON",
+        "UTC",
+        "03-01 00:00",
+        &["03-01 09:00", "03-02 09:00", "03-06 09:00"],
+    );
+    check("0 9 ? * SUN-MON", "UTC", "03-01 00:00", &["03-01 09:00", "03-02 09:00", "03-08 09:00"]);
+    check("*/60 22-23,0-2 * * *", "UTC", "03-01 01:00", &["03-01 02:00", "03-01 22:00"]);
+}
+
+#[test]
 fn a_doubtful_or_empty_cron_is_refused_by_name() {
     for (expression, cause) in [
         ("0 0 9 ? * 2", "use names"),
         ("0 0 9 ? * 2-6 *", "use names"),
+        ("0 9 ? * 2", "use names"),
+        ("*/90 * * * *", "step larger than its field"),
+        ("0 0 0/36 * * ?", "step larger than its field"),
+        ("0 22-2 * * *", "two parts"),
+        ("0 9 * * fri-mon", "two parts"),
+        ("0 9 1 NOV-FEB *", "two parts"),
         ("0 0 9 ? * 6#3", "use names"),
         ("0 0 9 13 * FRI", "both the day and the weekday"),
         ("0 0 30 2 *", "never fires"),
@@ -129,7 +147,8 @@ fn a_doubtful_or_empty_cron_is_refused_by_name() {
 fn a_senseless_series_is_refused() {
     assert_invalid("delay-every=1m", "no delay-id");
     for (text, cause) in [
-        ("delay-every=0s", "zero"),
+        ("delay-every=0s", "under 100ms"),
+        ("delay-every=99ms", "under 100ms"),
         ("delay-every=4000d", "limit"),
         ("delay-every=1m|delay-for=4000d", "limit"),
         ("delay-every=1m|delay-times=0", "delay-times"),
@@ -145,6 +164,7 @@ fn a_senseless_series_is_refused() {
 #[test]
 fn a_series_begins_at_its_start_and_never_in_the_past() {
     for (text, first) in [
+        ("delay-every=100ms", "2026-02-01T00:00:00.200Z"),
         ("delay-every=1h", "2026-02-01T01:00Z"),
         ("delay-every=1h|delay-for=0s", "2026-02-01T00:00:00.123Z"),
         ("delay-every=1h|delay-until=2026-03-01T09:20Z", "2026-03-01T09:20Z"),
