@@ -282,6 +282,9 @@ impl Sim {
         if let Some(model) = &mut self.world.model {
             let since = model.paused.remove(target).unwrap_or(self.world.now);
             model.paused.extend(paused.then_some((target, since)));
+            if !paused {
+                model.resumed.insert(target, self.world.now);
+            }
         }
     }
 

@@ -4,10 +4,11 @@
 //! target partition.
 
 use std::sync::Arc;
+use std::time::Duration;
 
 use hashbrown::HashMap;
-use kdelay_protocol::{EventKind, Reason, Stamp, UnixMillis};
-use kdelay_slotlog::{Message, Payload};
+use kdelay_protocol::{EventKind, Reason, Stamp, UnixMillis, format_duration};
+use kdelay_slotlog::{Message, Payload, Traits};
 
 use super::draft::{Draft, open};
 use super::intake::{encode, queued_at};
@@ -118,8 +119,9 @@ impl Courier<'_, '_> {
             return Fate::Skip;
         }
         if let Some(limit) = meta.max_late_ms.filter(|&limit| now.past(meta.due) > limit) {
-            let late = now.past(meta.due);
-            let detail = format!("it was {late} ms late, and delay-max-late allows {limit} ms");
+            let [late, limit] =
+                [now.past(meta.due), limit].map(|it| format_duration(Duration::from_millis(it)));
+            let detail = format!("it was {late} late, and delay-max-late allows {limit}");
             return Fate::DeadLetter(Reason::TooLate, detail);
         }
         if let Some(said) = self.rejected.get(&item.place) {
@@ -132,8 +134,9 @@ impl Courier<'_, '_> {
             if !self.target.outlasted(item.due, millis(grace)) {
                 return meanwhile;
             }
+            let grace = format_duration(grace);
             let detail =
-                format!("{cause} {topic} throughout the grace period of {grace:?}; {remedy}");
+                format!("{cause} {topic} throughout the grace period of {grace}; {remedy}");
             Fate::DeadLetter(reason, detail + ", then run kdelay dead resend")
         };
         let (writable, compacted) = match self.facts {
@@ -200,12 +203,17 @@ impl Courier<'_, '_> {
         let delivered = matches!(fate, Fate::Deliver(_));
 
         self.draft.remove(place, message.serial, message.due);
-        // An occurrence without a name belongs to a series that has been replaced.
         let Some(name) = message.name else { return delivered };
-        if let Some(next) = series::next(meta, !matches!(fate, Fate::Skip), now) {
+        let fired = !matches!(fate, Fate::Skip);
+        let next = if message.traits.has(Traits::REPLACED) {
+            series::next_left_over(meta, fired, now)
+        } else {
+            series::next(meta, fired, now)
+        };
+        if let Some(next) = next {
             let message = queued_at(message, next.due, now.wall, now);
             self.draft.file(message, self.topic, encode(&next, payload.request()));
-        } else {
+        } else if fired {
             let outcome = if delivered { EventKind::Delivered } else { EventKind::DeadLettered };
             self.draft.outcomes.push((name.hash, outcome));
         }

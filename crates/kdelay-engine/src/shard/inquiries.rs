@@ -9,6 +9,7 @@ use kdelay_slotlog::NameHash;
 
 use super::draft::open;
 use super::inbox::name_hash;
+use super::series::shadow;
 use super::{Context, Purpose, Shard};
 use crate::clock::Steady;
 use crate::command::Command;
@@ -48,11 +49,13 @@ impl Shard {
             }
             Query::Watch { target, id } => {
                 let hash = name_hash(cx.config, Some(&target), &id);
-                let held = self.store.named(hash).is_some();
+                // A leftover that fires says nothing about the series that took its name.
+                let held =
+                    [hash, shadow(hash)].into_iter().find(|&it| self.store.named(it).is_some());
                 let watches = &mut self.inquiries.watches;
                 watches.retain(|&(_, _, until)| until > cx.now.steady);
-                watches.extend(held.then_some((hash, ticket, cx.now.steady + WATCH_MS)));
-                return self.reply(ticket, Reply::Watching(held), cx);
+                watches.extend(held.map(|hash| (hash, ticket, cx.now.steady + WATCH_MS)));
+                return self.reply(ticket, Reply::Watching(held.is_some()), cx);
             }
         };
         self.inquiries.scans.push_back((ticket, scan));
@@ -73,7 +76,8 @@ impl Shard {
             }
             target => vec![target.as_deref()],
         };
-        let places = scopes.into_iter().filter_map(|it| store.named(name_hash(cx.config, it, id)));
+        let hashes = scopes.into_iter().map(|it| name_hash(cx.config, it, id));
+        let places = hashes.flat_map(|it| [shadow(it), it]).filter_map(|it| store.named(it));
         let messages = places.map(|place| (Cursor::at(store, self.id.partition, place), place));
         let round = Round { messages: messages.collect(), more: false };
         let (from, until) = (UnixMillis(0), UnixMillis(0));

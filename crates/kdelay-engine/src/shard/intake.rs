@@ -2,7 +2,8 @@
 //!
 //! Invariant: a name has one pending message in a shard, and only a later request changes it.
 //! "Later" is judged against the schedule for ending it, and against the last move for moving it,
-//! so announcements may arrive in any order and more than once.
+//! so announcements may arrive in any order and more than once. Beside that message there may
+//! be one [leftover](series::shadow) of a replaced series.
 
 use std::sync::Arc;
 
@@ -18,6 +19,7 @@ use super::gate::OUTAGE_MS;
 use super::inbox::{Action, Inbox, Queued};
 use super::outputs::{Assembly, Subject, source_of};
 use super::relay::Relay;
+use super::series;
 use crate::clock::Now;
 use crate::store::{Place, Store};
 
@@ -28,6 +30,16 @@ const ANNOUNCEMENT_BYTES: usize = 64;
 
 /// The message's payload has to be read before the request can take effect.
 struct NeedsPayload;
+
+/// A message that a request concerns, with its payload if that is needed.
+struct Held {
+    holder: Holder,
+    message: Message,
+    target: Arc<str>,
+    bytes: Option<Bytes>,
+    /// The request is later than the one that scheduled it.
+    later: bool,
+}
 
 pub(super) struct Intake<'a, 'b> {
     pub partition: i32,
@@ -42,6 +54,7 @@ pub(super) struct Intake<'a, 'b> {
 pub(super) fn queued_at(base: Message, due: UnixMillis, asked: UnixMillis, now: Now) -> Message {
     let traits = Traits::default()
         .with(Traits::SERIES, base.traits.has(Traits::SERIES))
+        .with(Traits::REPLACED, base.traits.has(Traits::REPLACED))
         .with(Traits::OVERDUE, due < now.wall)
         .with(Traits::BACKLOGGED, base.name.is_some() && now.past(due.max(asked)) > OUTAGE_MS);
     Message { due: due.max(now.wall), traits, ..base }
@@ -90,17 +103,22 @@ impl Intake<'_, '_> {
     /// Looks ahead, so that one read serves many requests. The first is the one that got stuck.
     fn wanted(&self, ahead: impl Iterator<Item = ((NameHash, Op), bool)>) -> Vec<Place> {
         let mut room = self.store.tuning.batch_bytes;
-        let stored = ahead.filter_map(|((hash, op), id_is_known)| {
-            let Holder::Stored(place) = self.draft.holder(self.store, hash)? else { return None };
-            let entry = self.store.entry(place);
-            self.needs_payload(&entry.message, op, id_is_known).then_some((place, entry))
-        });
-        let within = stored.take_while(|(_, entry)| {
-            let fits = room > 0;
-            room = room.saturating_sub(entry.payload_bytes as usize);
-            fits
-        });
-        within.map(|(place, _)| place).collect()
+        let mut wanted = Vec::new();
+        for ((hash, op), id_is_known) in ahead {
+            if room == 0 {
+                break;
+            }
+            // A request needs both at once.
+            for holder in [self.leftover_ended_by(hash, op), self.draft.holder(self.store, hash)] {
+                let Some(Holder::Stored(place)) = holder else { continue };
+                let entry = self.store.entry(place);
+                if self.needs_payload(&entry.message, op, id_is_known) {
+                    room = room.saturating_sub(entry.payload_bytes as usize);
+                    wanted.push(place);
+                }
+            }
+        }
+        wanted
     }
 
     fn request(&mut self, queued: &Queued) -> Result<(), NeedsPayload> {
@@ -162,22 +180,54 @@ impl Intake<'_, '_> {
             || (self.out.config.events.cover(true) && !known)
     }
 
-    /// Applies a named request to the message that has its name. Returns whether one did.
+    fn leftover_ended_by(&self, hash: NameHash, op: Op) -> Option<Holder> {
+        match op {
+            Op::Schedule | Op::Cancel | Op::CancelDue(_) => {
+                self.draft.holder(self.store, series::shadow(hash))
+            }
+            Op::ScheduleSeries | Op::Reschedule(_) => None,
+        }
+    }
+
+    /// Applies a named request to what has its name. Returns whether anything did.
     fn amend(&mut self, request: &Announcement, id: Option<&[u8]>) -> Result<bool, NeedsPayload> {
-        let Announcement { hash, op, version } = *request;
-        let Some(holder) = self.draft.holder(self.store, hash) else { return Ok(false) };
+        // Nothing changes until both are in hand, since a request that gets stuck starts again.
+        let leftover = self.fetch(self.leftover_ended_by(request.hash, request.op), request, id)?;
+        let current = self.fetch(self.draft.holder(self.store, request.hash), request, id)?;
+        let mut matched = false;
+        for held in [leftover, current].into_iter().flatten() {
+            matched |= self.apply(request, id, held);
+        }
+        Ok(matched)
+    }
+
+    /// The holder's message, unless the request is too early to concern it.
+    fn fetch(
+        &self,
+        holder: Option<Holder>,
+        request: &Announcement,
+        id: Option<&[u8]>,
+    ) -> Result<Option<Held>, NeedsPayload> {
+        let Some(holder) = holder else { return Ok(None) };
         let (message, target, mut bytes) = self.draft.look_at(self.store, holder);
         let appended = message.name.expect("a holder is named").born;
         let born = Version { appended, partition: self.partition, serial: message.serial };
-        let later = version.is_after(born);
-        if !later && !matches!(op, Op::CancelDue(_)) {
-            return Ok(false);
+        let later = request.version.is_after(born);
+        if !later && !matches!(request.op, Op::CancelDue(_)) {
+            return Ok(None);
         }
         if let Holder::Stored(place) = holder
-            && self.needs_payload(&message, op, id.is_some())
+            && self.needs_payload(&message, request.op, id.is_some())
         {
             bytes = Some(self.loaded.get(&place).ok_or(NeedsPayload)?.clone());
         }
+        Ok(Some(Held { holder, message, target, bytes, later }))
+    }
+
+    fn apply(&mut self, request: &Announcement, id: Option<&[u8]>, held: Held) -> bool {
+        let Announcement { hash, op, version } = *request;
+        let Held { holder, message, target, bytes, later } = held;
+        let name = message.name.expect("a holder is named");
         let payload = bytes.as_deref().map(open);
         let remembered;
         let meta = match &payload {
@@ -185,25 +235,27 @@ impl Intake<'_, '_> {
             None => {
                 let offset = message.serial.0.wrapping_sub(self.store.header.serial_base);
                 let (offset, due) = (IntakeOffset(offset), message.due);
-                remembered = Meta { offset, timestamp: appended, due, id, ..Meta::default() };
+                remembered = Meta { offset, timestamp: name.born, due, id, ..Meta::default() };
                 &remembered
             }
         };
 
         let outcome = match (op, &payload) {
-            (Op::CancelDue(due), _) if !later && meta.due != due => return Ok(false),
+            (Op::CancelDue(due), _) if !later && meta.due != due => return false,
             (Op::Reschedule(due), Some(payload)) => {
                 if meta.moved.is_none_or(|moved| version.is_after(moved)) {
                     self.reschedule(holder, (message, &target), payload, due, version);
                     self.draft.outcomes.push((hash, EventKind::Rescheduled));
                 }
-                return Ok(true);
+                return true;
             }
             (Op::ScheduleSeries, Some(payload))
-                if meta.recurrence.is_some() && meta.due <= version.appended =>
+                if meta.recurrence.is_some()
+                    && meta.due <= version.appended
+                    && self.draft.holder(self.store, series::shadow(hash)).is_none() =>
             {
-                self.let_last_occurrence_fire(holder, (message, &target), payload);
-                return Ok(true);
+                self.leave_over(holder, (message, &target), payload, version);
+                return true;
             }
             (Op::Schedule | Op::ScheduleSeries, _) => {
                 self.out.batch.tally.replaced += 1;
@@ -216,9 +268,12 @@ impl Intake<'_, '_> {
         };
         self.draft.remove_named(holder, &message);
         self.draft.outcomes.push((hash, outcome));
+        if name.hash != hash {
+            self.draft.outcomes.push((name.hash, outcome));
+        }
         let about = Subject::of(self.out.config, self.partition, meta, &target);
         self.out.report(outcome, &about, None);
-        Ok(true)
+        true
     }
 
     fn reschedule(
@@ -240,25 +295,23 @@ impl Intake<'_, '_> {
     }
 
     /// A series that is registered again begins after that moment. An occurrence that was due by
-    /// then would be lost between the two, so it gives up the name and fires as the last.
-    fn let_last_occurrence_fire(
+    /// then would be lost between the two, so it stays as the name's leftover.
+    fn leave_over(
         &mut self,
         holder: Holder,
         (message, target): (Message, &Arc<str>),
         payload: &Payload<'_>,
+        replaced_by: Version,
     ) {
-        let mut meta = payload.meta.clone();
-        if let Some(recurrence) = &mut meta.recurrence {
-            recurrence.series.times = Some(recurrence.occurrence);
-        }
+        let meta = Meta { moved: Some(replaced_by), ..payload.meta.clone() };
+        let bytes = encode(&meta, payload.request());
+        self.out.intake_room = self.out.intake_room.saturating_sub(bytes.len());
         if let Holder::Stored(place) = holder {
             self.draft.requeued.insert(place);
         }
         self.draft.remove_named(holder, &message);
-        self.draft.file(
-            Message { name: None, ..message },
-            target,
-            encode(&meta, payload.request()),
-        );
+        let name = message.name.map(|name| Name { hash: series::shadow(name.hash), ..name });
+        let traits = message.traits.with(Traits::REPLACED, true);
+        self.draft.file(Message { name, traits, ..message }, target, bytes);
     }
 }

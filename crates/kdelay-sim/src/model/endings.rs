@@ -187,9 +187,17 @@ impl Model {
         let (sent, seal) = (&message.sent, commit.seal);
         let moved = self.lane_moved.get(&(sent.origin.0, sent.request.target)).copied();
         let late_ms = seal.wall.saturating_sub(message.queued_at);
-        // A named message waits for the backlog, which may hold its cancel.
-        let held = sent.request.id.as_ref().map(|_| self.backlog_until);
-        let free_since = moved.max(held).unwrap_or(0).max(message.filed.0);
+        // A named message waits for the backlog, which may hold its cancel. So does its queue, even
+        // if the message then steps aside for want of its partition.
+        let holds_queue = |it: &Message| {
+            it.sent.request.id.is_some()
+                && it.sent.request.target == sent.request.target
+                && (it.queued_at, it.sent.origin) < (message.queued_at, sent.origin)
+        };
+        let held = sent.request.id.is_some() || self.shard(sent.origin.0).any(holds_queue);
+        let held = held.then_some(self.backlog_until);
+        let resumed = self.resumed.get(sent.request.target).copied();
+        let free_since = moved.max(held).max(resumed).unwrap_or(0).max(message.filed.0);
         self.check_standstill(sent, free_since, late_ms, commit);
         let calm = self.disturbed_until + PUNCTUAL_MS < seal.now;
         coverage.add(Seen::PunctualityChecked, calm.into());

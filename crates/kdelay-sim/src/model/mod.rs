@@ -3,7 +3,7 @@
 //! It does not predict races. Every change must be *justified* by some request, and no delivery
 //! may *overlook* a request that the contract says has won. Frames are consulted only for the
 //! intake position and for the two changes that leave no other trace: a skipped occurrence, and
-//! the last one of a replaced series.
+//! the leftover of a replaced series.
 //!
 //! Invariant: it shares no code with the engine.
 
@@ -16,7 +16,7 @@ use std::rc::Rc;
 
 use kdelay_engine::{Batch, Config, Events};
 use kdelay_protocol::{Event, EventKind, Misfire, Reason, Source};
-use kdelay_slotlog::{Frame, Traits};
+use kdelay_slotlog::{Frame, Payload, Traits};
 
 pub(crate) use self::queries::Asked;
 use crate::coverage::{Coverage, Seen};
@@ -57,6 +57,14 @@ impl Sent {
         format!("delay/{}/{}@{}", self.origin.0, self.origin.1, self.timestamp)
     }
 
+    fn is_series(&self) -> bool {
+        matches!(self.request.kind, Kind::Series { .. })
+    }
+
+    fn ends_leftovers(&self) -> bool {
+        !self.is_series() && !matches!(self.request.kind, Kind::Reschedule(_))
+    }
+
     /// For a request that makes a message.
     fn first_due(&self) -> Option<u64> {
         match self.request.kind {
@@ -85,8 +93,8 @@ struct Message {
     moved: Option<[(u64, Origin); 2]>,
     occurrence: u64,
     planned: u64,
-    /// The last occurrence of a replaced series answers to no name.
-    named: bool,
+    /// For the leftover of a replaced series, the timestamp of the request that replaced it.
+    replaced_at: Option<u64>,
 }
 
 impl Message {
@@ -146,6 +154,8 @@ pub(crate) struct Model {
     pub retries: Vec<Request>,
     /// Since when each target has been paused.
     pub paused: BTreeMap<&'static str, u64>,
+    /// When each target was last resumed.
+    pub resumed: BTreeMap<&'static str, u64>,
     /// Each spell of the flaky target, with its beginning.
     pub flaky: Vec<(u64, Health)>,
     pub latest_clock: u64,
@@ -180,6 +190,7 @@ impl Model {
             limited: Vec::new(),
             retries: Vec::new(),
             paused: BTreeMap::new(),
+            resumed: BTreeMap::new(),
             flaky: Vec::new(),
             latest_clock: START,
             disturbed_until: START,
@@ -308,7 +319,7 @@ impl Model {
                     moved: None,
                     occurrence: 1,
                     planned: due,
-                    named: sent.request.id.is_some(),
+                    replaced_at: None,
                 };
                 self.file(message, commit);
             }
@@ -334,9 +345,11 @@ impl Model {
             .map(origin_of)
             .collect();
         for filed in frame.filed.iter().filter(|filed| !filed.copy) {
-            if filed.message.name.is_none() && filed.message.traits.has(Traits::SERIES) {
-                let origin = (partition, filed.message.serial.0);
-                self.check_last_occurrence(origin);
+            let origin = (partition, filed.message.serial.0);
+            let known = self.pending.get(&origin).is_some_and(|it| it.replaced_at.is_some());
+            if filed.message.traits.has(Traits::REPLACED) && !known {
+                let payload = Payload::decode(&filed.payload).expect("a payload decodes");
+                self.check_leftover(origin, payload.meta.moved.map(|it| it.appended.0));
                 coverage.note(Seen::LastOccurrence);
                 explained.insert(origin);
             }
@@ -359,9 +372,11 @@ impl Model {
             return;
         };
         let occurrence = message.occurrence + u64::from(fired);
-        if message.named && times.is_none_or(|times| occurrence <= times) {
-            let not_before = if misfire == Misfire::All { 0 } else { commit.seal.wall };
-            let due = next_multiple(message.due.max(message.planned).max(not_before), every_ms);
+        let all = misfire == Misfire::All;
+        let after = if all { 0 } else { message.due.max(commit.seal.wall) };
+        let due = next_multiple(after.max(message.planned), every_ms);
+        let goes_on = message.replaced_at.is_none_or(|replaced_at| all && due <= replaced_at);
+        if goes_on && times.is_none_or(|times| occurrence <= times) {
             self.file(Message { due, planned: due, occurrence, ..message }, commit);
         }
     }

@@ -19,12 +19,16 @@ pub(super) fn check_subject(event: &Event, message: &Message) {
     check!("event", found == expected, "{event:?} should be about {expected:?}");
 }
 
+fn reaches(request: &Sent, message: &Message) -> bool {
+    message.replaced_at.is_none() || request.ends_leftovers()
+}
+
 impl Model {
-    /// The requests for a message's name that came after it.
+    /// The requests for a message's name that came after it, and can change it.
     fn later<'a>(&'a self, message: &'a Message) -> impl Iterator<Item = &'a Rc<Sent>> {
-        let name = message.sent.name().filter(|_| message.named);
+        let name = message.sent.name();
         let namesakes = name.and_then(|name| self.by_name.get(&name)).into_iter().flatten();
-        namesakes.filter(|sent| sent.version() > message.sent.version())
+        namesakes.filter(|sent| sent.version() > message.sent.version() && reaches(sent, message))
     }
 
     /// Those of them that may have yet to take effect, or that `certainly` have.
@@ -59,11 +63,13 @@ impl Model {
                 EventKind::Unmatched => {
                     let sent = taken.iter().find(|sent| sent.origin == origin);
                     let amends = sent.filter(|it| it.first_due().is_none() && it.refusal.is_none());
-                    let held = amends.map(|sent| self.held_before(sent).is_some());
-                    // A series that gives up its name does so in silence.
-                    let series = amends.and_then(|sent| self.held_before(sent));
-                    let series = series.is_some_and(|it| self.was_registered_again(it));
-                    check!("event", held == Some(false) || series, "{event:?} is not so");
+                    // A series becomes a leftover in silence, and a reschedule then misses it.
+                    let is_so = amends.is_some_and(|sent| {
+                        self.held_before(sent).all(|it| {
+                            !sent.ends_leftovers() && self.registrations_once_due(it).count() > 0
+                        })
+                    });
+                    check!("event", is_so, "{event:?} is not so");
                     coverage.note(Seen::Unmatched);
                 }
                 _ => self.amend(event, commit, coverage),
@@ -77,12 +83,13 @@ impl Model {
         check!("event", scheduled == owed, "scheduled events for {scheduled:?}, not {owed:?}");
     }
 
-    /// The message that a request would find in its own partition.
-    fn held_before(&self, request: &Sent) -> Option<&Message> {
-        let namesakes = self.by_name.get(&request.name()?)?.iter();
-        let earlier =
-            |it: &&Rc<Sent>| it.origin.0 == request.origin.0 && it.origin < request.origin;
-        namesakes.filter(earlier).find_map(|it| self.pending.get(&it.origin).filter(|it| it.named))
+    /// The messages that a request would find in its own partition.
+    fn held_before<'a>(&'a self, request: &'a Sent) -> impl Iterator<Item = &'a Message> {
+        self.shard(request.origin.0).filter(|it| {
+            it.sent.origin < request.origin
+                && it.sent.name() == request.name()
+                && reaches(request, it)
+        })
     }
 
     fn subject(&self, event: &Event) -> &Message {
@@ -126,17 +133,22 @@ impl Model {
         });
     }
 
-    /// Whether a series was registered again once this occurrence was due.
-    fn was_registered_again(&self, message: &Message) -> bool {
-        let is_series = |sent: &Sent| matches!(sent.request.kind, Kind::Series { .. });
-        is_series(&message.sent)
-            && self.later(message).any(|sent| is_series(sent) && sent.timestamp >= message.due)
+    /// The timestamps at which a series was registered again once this occurrence was due.
+    fn registrations_once_due<'a>(&'a self, message: &'a Message) -> impl Iterator<Item = u64> {
+        let series = self.later(message).filter(|it| it.is_series() && message.sent.is_series());
+        series.map(|it| it.timestamp).filter(|&timestamp| timestamp >= message.due)
     }
 
-    pub(super) fn check_last_occurrence(&mut self, origin: Origin) {
-        let justified = self.pending.get(&origin).is_some_and(|it| self.was_registered_again(it));
-        check!("unjustified", justified, "the series {origin:?} lost its name");
-        self.pending.entry(origin).and_modify(|message| message.named = false);
+    pub(super) fn check_leftover(&mut self, origin: Origin, replaced_at: Option<u64>) {
+        let message = self.pending.get(&origin).filter(|message| {
+            self.registrations_once_due(message).any(|at| Some(at) == replaced_at)
+        });
+        check!("unjustified", message.is_some(), "the series {origin:?} became a leftover");
+        let name = message.and_then(|it| it.sent.name());
+        let piles_up =
+            self.shard(origin.0).any(|it| it.replaced_at.is_some() && it.sent.name() == name);
+        check!("leftover", !piles_up, "{origin:?} is a second leftover of {name:?}");
+        self.pending.entry(origin).and_modify(|message| message.replaced_at = replaced_at);
     }
 
     /// For a message that is being delivered or dead-lettered.

@@ -29,7 +29,7 @@ fn matches(query: &Query, message: &Message) -> bool {
         Query::Count(count) => goes_to(&count.target),
         Query::Find { target, id, .. } => {
             let has_id = request.id.as_ref().is_some_and(|it| it.as_bytes() == id);
-            goes_to(target) && message.named && has_id
+            goes_to(target) && has_id
         }
         Query::Watch { .. } => false,
     }

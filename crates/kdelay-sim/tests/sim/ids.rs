@@ -1,6 +1,7 @@
 //! Promises 5 and 6.
 
 use std::collections::BTreeSet;
+use std::time::Duration;
 
 use kdelay_engine::{Events, Reply};
 use kdelay_protocol::EventKind;
@@ -98,6 +99,26 @@ fn cancels_behind_a_long_backlog_still_win_after_an_outage() {
     sim.run_until(10_000);
     sim.settle();
     assert_eq!(delivered(&sim), ["kept"]);
+}
+
+#[test]
+fn a_named_message_that_waits_for_a_backlog_holds_its_queue_even_if_it_has_nowhere_to_go() {
+    let mut setup = Setup { workers: 2, partitions: 2, ..Setup::default() };
+    setup.config.tuning.batch_bytes = 500;
+    setup.config.target_grace = Duration::from_secs(600);
+    let mut sim = started(setup);
+    sim.run_until(1_000);
+    for (partition, backlog) in [(0, 1_500), (1, 4_000)] {
+        (0..backlog).for_each(|_| sim.send(partition, unnamed("", 999_000_000)));
+    }
+    sim.send(0, Request { partition: Some(7), ..schedule("homeless", 1_000) });
+    sim.send(0, unnamed("behind", 1_000));
+    while delivered(&sim).is_empty() {
+        sim.run_for(10);
+    }
+    let scheduled_at = sim.history().events[0].at.0;
+    assert!(sim.history().outputs[0].at > scheduled_at + 1_000);
+    assert_eq!(delivered(&sim), ["behind"]);
 }
 
 #[test]

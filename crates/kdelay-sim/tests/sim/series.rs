@@ -2,7 +2,10 @@
 
 use std::collections::BTreeSet;
 
+use kdelay_engine::Reply;
 use kdelay_protocol::{EventKind, Misfire};
+use kdelay_sim::target::SINGLE;
+use kdelay_sim::{Request, Setup, Sim};
 
 use crate::story::*;
 
@@ -74,4 +77,107 @@ fn the_last_occurrence_of_a_replaced_series_keeps_its_place_in_the_queue() {
     sim.send(0, every_second("job", Some(1), Misfire::Once).value("new"));
     sim.settle();
     assert_eq!(delivered(&sim), ["old", "later", "new"]);
+}
+
+/// Registered on partition 0, and again on `partition` after each of four occurrences fell due.
+fn registered_often_during_a_pause(mut sim: Sim, partition: i32) -> Sim {
+    sim.set_paused(SINGLE, true);
+    sim.send(0, every_second("job", None, Misfire::Once).value("first"));
+    for at in [1_500, 2_500, 3_500, 4_500] {
+        sim.run_until(at);
+        sim.send(partition, every_second("job", Some(1), Misfire::Once).value("again"));
+    }
+    sim.run_until(4_800);
+    sim
+}
+
+#[test]
+fn registrations_during_a_pause_leave_one_occurrence_over() {
+    let mut sim = registered_often_during_a_pause(cluster(1), 0);
+    sim.settle();
+    assert_eq!(due_times(&sim), [1_000, 5_000]);
+}
+
+#[test]
+fn a_cancel_or_a_one_shot_ends_what_registrations_left_over() {
+    for (request, expected) in [(cancel("job"), &NOTHING[..]), (schedule("job", 0), &["job"])] {
+        for partition in [0, 1] {
+            // The two payloads that the request needs are more than one batch may read.
+            let mut setup = Setup { workers: 2, partitions: 2, ..Setup::default() };
+            setup.config.tuning.batch_bytes = 50;
+            let mut sim = registered_often_during_a_pause(started(setup), 0);
+            sim.send(partition, request.clone());
+            sim.run_for(1_000);
+            sim.settle();
+            assert_eq!(delivered(&sim), expected);
+            assert_eq!(count(&sim, EventKind::Cancelled) + count(&sim, EventKind::Replaced), 5);
+        }
+    }
+}
+
+#[test]
+fn a_leftover_alone_is_watched_and_matches_a_cancel_but_no_reschedule() {
+    let mut sim = registered_often_during_a_pause(cluster(2), 1);
+    sim.watch(SINGLE, "job");
+    sim.send(0, reschedule("job", 9_000));
+    sim.run_for(500);
+    assert_eq!((count(&sim, EventKind::Unmatched), count(&sim, EventKind::Rescheduled)), (1, 1));
+    sim.send(0, cancel("job"));
+    sim.run_for(500);
+    sim.settle();
+    assert_eq!((count(&sim, EventKind::Unmatched), count(&sim, EventKind::Cancelled)), (1, 3));
+    assert!(sim.history().watched.contains(&Reply::Outcome(EventKind::Cancelled)));
+}
+
+#[test]
+fn a_cancel_in_time_wins_after_an_outage_although_a_registration_follows() {
+    let mut sim = cluster(2);
+    sim.send(0, every_second("job", None, Misfire::Once).value("old"));
+    sim.run_until(500);
+    sim.kill_all();
+    sim.send(1, cancel("job"));
+    sim.run_until(3_500);
+    sim.send(0, every_second("job", Some(1), Misfire::Once).value("new"));
+    sim.settle();
+    assert_eq!(delivered(&sim), ["new"]);
+}
+
+#[test]
+fn a_series_that_wants_all_loses_none_to_a_registration_after_an_outage() {
+    let mut sim = cluster(1);
+    sim.send(0, every_second("job", None, Misfire::All).value("old"));
+    sim.run_until(500);
+    sim.kill_all();
+    sim.run_until(3_500);
+    sim.send(0, every_second("job", Some(1), Misfire::All).value("new"));
+    sim.settle();
+    assert_eq!(due_times(&sim), [1_000, 2_000, 3_000, 4_000]);
+    assert_eq!(delivered(&sim), ["old", "old", "old", "new"]);
+}
+
+#[test]
+fn postponing_a_series_drops_the_occurrences_in_between_unless_it_wants_all() {
+    for (misfire, expected) in [
+        (Misfire::All, [3_500, 2_000, 3_000]),
+        (Misfire::Once, [3_500, 4_000, 5_000]),
+        (Misfire::Skip, [3_500, 4_000, 5_000]),
+    ] {
+        let mut sim = cluster(1);
+        sim.send(0, every_second("job", Some(3), misfire));
+        sim.send(0, reschedule("job", 3_500));
+        sim.settle();
+        assert_eq!(due_times(&sim), expected, "{misfire:?}");
+    }
+}
+
+#[test]
+fn an_occurrence_that_is_too_late_says_so_in_readable_units() {
+    let mut sim = cluster(1);
+    let series = every_second("job", Some(1), Misfire::Once);
+    sim.send(0, Request { max_late_ms: Some(60_000), ..series });
+    sim.kill_all();
+    sim.run_until(91_000);
+    sim.settle();
+    let detail = sim.history().outputs[0].record.header("delayed-error-detail").unwrap();
+    assert!(detail.starts_with("it was 1m30s") && detail.ends_with("allows 1m"), "{detail}");
 }
