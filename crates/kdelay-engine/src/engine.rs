@@ -129,6 +129,11 @@ impl Engine {
         }
     }
 
+    /// The dead-letter topic's limit may change while the service runs.
+    pub fn set_max_request_bytes(&mut self, bytes: usize) {
+        self.config.max_request_bytes = bytes;
+    }
+
     /// Begins to serve a partition. Its slot files must hold all the replay's changes.
     pub fn adopt(&mut self, partition: i32, restored: Restored) -> ShardId {
         self.tenures += 1;
@@ -155,6 +160,11 @@ impl Engine {
         // One batch in flight and one gathering; and a little for each, so that none is starved.
         let room = (2 * batch).saturating_sub(all).max((batch / 64).saturating_sub(own));
         Some((shard.intake_wanted()?, room.max(usize::from(own == 0))))
+    }
+
+    /// The offset of [`Self::intake_wanted`] alone, which is cheap however many shards there are.
+    pub fn intake_next(&self, partition: i32) -> Option<IntakeOffset> {
+        self.shards.get(&partition)?.intake_wanted()
     }
 
     /// Takes the next committed record of a partition. `timestamp` is the record's, if it has one.
@@ -219,11 +229,12 @@ impl Engine {
         }
     }
 
-    /// The high watermarks, in the order of the command; `None` if they could not be had.
-    pub fn sampled(&mut self, ends: Option<Vec<IntakeOffset>>) {
-        for (nth, id) in self.sampling.answered(ends.is_some(), self.now).into_iter().enumerate() {
+    /// The high watermarks, in the order of the command; `None` where one could not be had.
+    pub fn sampled(&mut self, ends: Vec<Option<IntakeOffset>>) {
+        let asked = self.sampling.answered(ends.iter().any(Option::is_some), self.now);
+        for (nth, id) in asked.into_iter().enumerate() {
             if let Some(shard) = find(&mut self.shards, id) {
-                shard.sampled(ends.as_ref().map(|ends| ends[nth]));
+                shard.sampled(ends.get(nth).copied().flatten());
             }
         }
     }

@@ -217,6 +217,18 @@ impl Replay {
         let rescue_below = if accepted.is_some() { survey.log_end } else { survey.log_start };
         let warnings = accepted.iter().map(|halt| format!("loss accepted: {halt}")).collect();
         let mut restored = Restored { store, survey, rescue_below, warnings, requests_lost: 0 };
+        if restored
+            .survey
+            .witness
+            .is_some_and(|it| it.sequence == restored.store.header.sequence + 1)
+        {
+            restored.warnings.push(
+                "the state log lacks the last frame that the group's offset vouches for: it was \
+                 truncated, or a transaction was torn. Nothing is lost, but that frame's \
+                 deliveries may be repeated"
+                    .into(),
+            );
+        }
         if restored.store.header.sequence == 0 {
             restored.begin_log(fresh_log_id);
         }

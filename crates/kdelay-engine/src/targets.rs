@@ -116,9 +116,11 @@ impl Target {
         }
     }
 
-    fn refresh_ms(&self, now: Now) -> u64 {
+    fn is_old(&self, now: Now) -> bool {
         let (least, most) = FAULTY_REFRESH_MS.into_inner();
-        self.fault().map_or(REFRESH_MS, |_| (now.past(self.since) / 10).clamp(least, most))
+        let faulty_ms = |_| (now.past(self.since) / 10).clamp(least, most);
+        let refresh_ms = self.fault().map_or(REFRESH_MS, faulty_ms);
+        self.looked_at.is_none_or(|at| now.steady.since(at) >= refresh_ms)
     }
 }
 
@@ -135,6 +137,7 @@ pub(crate) struct Targets {
     /// Failed trials leave at least as much time to ordinary batches as they took.
     trials_from: Steady,
     forget_at: Steady,
+    recheck_at: Steady,
 }
 
 impl Targets {
@@ -146,7 +149,7 @@ impl Targets {
     pub(crate) fn keep_fresh(&mut self, name: &Arc<str>, now: Now) -> &Target {
         let target = self.known.entry(Arc::clone(name)).or_default();
         target.used_at = now.steady;
-        if target.looked_at.is_none_or(|at| now.steady.since(at) >= target.refresh_ms(now)) {
+        if target.is_old(now) {
             self.turns += 1;
             // One that holds up deliveries goes before those that only want a refresh.
             let turn = if target.facts(now).is_none() { 0 } else { self.turns };
@@ -169,6 +172,15 @@ impl Targets {
         if now.steady >= self.forget_at {
             self.forget_at = now.steady + FORGET_MS / 10;
             self.known.retain(|_, target| now.steady.since(target.used_at) < FORGET_MS);
+        }
+        // A fault must clear once it is mended, even if no message for that target is due yet.
+        if now.steady >= self.recheck_at {
+            self.recheck_at = now.steady + REFRESH_MS;
+            let faulty = self.known.iter().filter(|(_, it)| it.fault().is_some() && it.is_old(now));
+            for (name, _) in faulty {
+                self.turns += 1;
+                self.wanted.entry(Arc::clone(name)).or_insert(self.turns);
+            }
         }
         if self.next_wake() <= now.steady {
             let mut queue: Vec<_> = self.wanted.iter().map(|(name, &turn)| (turn, name)).collect();

@@ -55,16 +55,13 @@ pub struct Owner {
 /// A pending message that is being watched.
 pub struct Watch {
     pub partition: i32,
-    responses: Receiver<Response>,
+    outcome: Receiver<EventKind>,
 }
 
 impl Watch {
     /// The next committed thing that ends or moves it.
     pub fn wait(self, timeout: Duration) -> Option<EventKind> {
-        match self.responses.recv_timeout(timeout) {
-            Ok(Response::Reply(_, Reply::Outcome(outcome))) => Some(outcome),
-            _ => None,
-        }
+        self.outcome.recv_timeout(timeout).ok()
     }
 }
 
@@ -137,10 +134,10 @@ impl Handle {
     }
 
     /// Each local shard's first reply, as far as they come in time.
-    fn ask(&self, intake: &str, query: &Query) -> Result<Answer<Vec<(Reply, Watch)>>, AskError> {
+    fn ask(&self, intake: &str, query: &Query) -> Result<Answer<Vec<Response>>, AskError> {
         let deadline = Instant::now() + TIMEOUT;
         let post = |mailbox: &Mailbox| {
-            // It holds two responses for each partition at most.
+            // It holds one response for each partition at most.
             let (respond, responses) = crossbeam_channel::unbounded();
             mailbox.post(Event::Ask(query.clone(), respond));
             responses
@@ -154,11 +151,12 @@ impl Handle {
                 _ => continue,
             };
             while !awaited.is_empty()
-                && let Ok(Response::Reply(partition, reply)) = responses.recv_deadline(deadline)
+                && let Ok(response) = responses.recv_deadline(deadline)
+                && let Response::Reply(partition, _) | Response::Watching(partition, _) = response
             {
                 awaited.remove(&partition);
                 answer.partitions.push(partition);
-                answer.value.push((reply, Watch { partition, responses: responses.clone() }));
+                answer.value.push(response);
             }
         }
         answer.partitions.sort_unstable();
@@ -173,8 +171,8 @@ impl Handle {
     ) -> Result<Answer<Vec<Pending>>, AskError> {
         let Answer { partitions, value: replies } = self.ask(intake, query)?;
         let mut value = Vec::new();
-        for (reply, _) in replies {
-            if let Reply::Messages(messages) = reply {
+        for reply in replies {
+            if let Response::Reply(_, Reply::Messages(messages)) = reply {
                 value.extend(messages);
             }
         }
@@ -206,8 +204,8 @@ impl Handle {
         let buckets = query.buckets.min(MOST_BUCKETS);
         let answer = self.ask(intake, &Query::Count(CountQuery { buckets, ..query }))?;
         let mut value = Counts { buckets: vec![0; buckets], ..Counts::default() };
-        for (reply, _) in answer.value {
-            if let Reply::Counts(part) = reply {
+        for reply in answer.value {
+            if let Response::Reply(_, Reply::Counts(part)) = reply {
                 (value.before, value.after) =
                     (value.before + part.before, value.after + part.after);
                 value.buckets.iter_mut().zip(part.buckets).for_each(|(sum, count)| *sum += count);
@@ -225,8 +223,11 @@ impl Handle {
     ) -> Result<Answer<Vec<Watch>>, AskError> {
         let answer =
             self.ask(intake, &Query::Watch { target: target.to_owned(), id: id.to_vec() })?;
-        let held = answer.value.into_iter().filter(|(reply, _)| *reply == Reply::Watching(true));
-        Ok(Answer { partitions: answer.partitions, value: held.map(|(_, watch)| watch).collect() })
+        let held = answer.value.into_iter().filter_map(|response| match response {
+            Response::Watching(partition, outcome) => Some(Watch { partition, outcome }),
+            _ => None,
+        });
+        Ok(Answer { partitions: answer.partitions, value: held.collect() })
     }
 
     /// Pauses or resumes a target for the whole cluster. Shards hear of it within about a second.

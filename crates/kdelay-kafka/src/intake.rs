@@ -1,7 +1,7 @@
 //! What the threads of a service share: for the whole process, and for one intake.
 
-use std::collections::BTreeMap;
-use std::sync::atomic::{AtomicU32, Ordering};
+use std::collections::{BTreeMap, HashSet};
+use std::sync::atomic::{AtomicU32, AtomicUsize, Ordering};
 use std::sync::{Arc, OnceLock};
 
 use kdelay_engine::{Config, Throttle};
@@ -30,7 +30,11 @@ pub(crate) struct Intake {
     pub process: Arc<Process>,
     pub topics: Topics,
     pub config: Config,
-    pub dead_max_bytes: usize,
+    /// As last seen: the dead-letter topic's size limit, and the intake's partitions without a leader.
+    pub dead_max_bytes: AtomicUsize,
+    pub leaderless: Mutex<Vec<i32>>,
+    /// Targets whose records have timed out, and that have been short of replicas ever since.
+    pub timed_out: Mutex<HashSet<Arc<str>>>,
     pub meters: Meters,
     partitions: AtomicU32,
     workers: Mutex<Vec<WorkerStatus>>,
@@ -47,7 +51,9 @@ impl Intake {
         let workers = (0..process.settings.workers).map(|_| WorkerStatus::default()).collect();
         Self {
             meters: Meters::new(&topics.intake),
-            dead_max_bytes: layout.dead_max_bytes,
+            dead_max_bytes: layout.dead_max_bytes.into(),
+            leaderless: Mutex::default(),
+            timed_out: Mutex::default(),
             partitions: AtomicU32::new(layout.partitions),
             workers: Mutex::new(workers),
             process,
@@ -79,6 +85,8 @@ impl Intake {
         let info = described.into_iter().next().ok_or("the cluster gave no answer")?;
         let info = info.map_err(|error| format!("{name}: {error}"))?;
         self.partitions.store(info.partitions.len() as u32, Ordering::Relaxed);
+        let leaderless = (0..).zip(&info.partitions).filter(|(_, it)| !it.has_leader);
+        *self.leaderless.lock() = leaderless.map(|(partition, _)| partition).collect();
         Ok((info.id, (0..).take(info.partitions.len()).collect()))
     }
 

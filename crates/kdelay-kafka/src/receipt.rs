@@ -17,8 +17,9 @@ pub(crate) struct Receipt<'a> {
     pub sequence: u64,
     /// The shard needs nothing of `T.ids` below this offset.
     pub ids: u64,
-    /// The transactional id.
+    /// The transactional id, and the one that its worker would go on with.
     pub writer: Cow<'a, str>,
+    pub successor: Cow<'a, str>,
     pub instance: Cow<'a, str>,
     pub url: Cow<'a, str>,
 }
@@ -44,7 +45,7 @@ mod tests {
 
     #[test]
     fn the_first_releases_receipt_is_read_and_later_fields_are_passed_over() {
-        let text = r#"{"log":7,"sequence":2,"ids":5,"writer":"w","instance":"i","url":"u"}"#;
+        let text = r#"{"log":7,"sequence":2,"ids":5,"writer":"w","successor":"s","instance":"i","url":"u"}"#;
         let read =
             |metadata: &str| Receipt::of(Some(&Committed { offset: 0, metadata: metadata.into() }));
         assert_eq!(read(text).unwrap().to_metadata(), text);

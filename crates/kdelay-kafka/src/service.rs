@@ -13,14 +13,12 @@ use crate::data_dir::DataDir;
 use crate::handle::Handle;
 use crate::intake::{Intake, Process};
 use crate::settings::{IntakeSettings, Settings};
-use crate::topics::{self, DEAD_LETTER_ROOM, Layout, SetupError, Topics};
+use crate::topics::{self, Layout, SetupError, Topics};
 use crate::worker::{self, Event};
 
 const CONNECT_TIMEOUT: Duration = Duration::from_secs(10);
 /// The embedded broker keeps 5 MiB of a partition.
 const EMBEDDED: Layout = Layout { partitions: 1, intake_id: 0, dead_max_bytes: 4 << 20 };
-/// A request is held whole in one transaction, and twice over while it is encoded.
-const LARGEST_REQUEST_BYTES: usize = 100 << 20;
 
 #[derive(Debug, thiserror::Error)]
 pub enum StartError {
@@ -95,7 +93,7 @@ fn prepare(process: &Arc<Process>, intake: &IntakeSettings) -> Result<Arc<Intake
         topics::prepare(&process.cluster, &topics, intake.partitions, intake.rules.dialect)?
     };
     let mut rules = intake.rules.clone();
-    rules.intakes = process.settings.intakes.iter().map(|other| other.topic.clone()).collect();
+    rules.intakes.extend(process.settings.intakes.iter().map(|other| other.topic.clone()));
     let config = Config {
         intake: intake.topic.clone(),
         rules,
@@ -103,7 +101,7 @@ fn prepare(process: &Arc<Process>, intake: &IntakeSettings) -> Result<Arc<Intake
         target_grace: intake.target_grace,
         relay_wait: intake.relay_wait,
         max_pending: intake.max_pending,
-        max_request_bytes: (layout.dead_max_bytes - DEAD_LETTER_ROOM).min(LARGEST_REQUEST_BYTES),
+        max_request_bytes: topics::max_request_bytes(layout.dead_max_bytes),
         tuning: Tuning::default(),
     };
     Ok(Arc::new(Intake::new(Arc::clone(process), topics, config, layout)))

@@ -15,7 +15,9 @@ use self::rules::{Observed, Role, Survey};
 use crate::client::{self, Cluster, MAX_TOPIC_NAME, RDKafkaErrorCode, TopicError};
 
 /// What a dead letter's headers add to a request.
-pub(crate) const DEAD_LETTER_ROOM: usize = 16 << 10;
+const DEAD_LETTER_ROOM: usize = 16 << 10;
+/// A request is held whole in one transaction, and twice over while it is encoded.
+const LARGEST_REQUEST_BYTES: usize = 100 << 20;
 const DEFAULT_PARTITIONS: u32 = 4;
 const TIMEOUT: Duration = Duration::from_secs(30);
 const POLL_PAUSE: Duration = Duration::from_millis(50);
@@ -143,6 +145,28 @@ pub fn prepare(
         tracing::warn!(%remedy, "{problem}");
     }
     Ok(layout)
+}
+
+/// Creates the dead-letter and events topics again if they are gone, which loses no pending message.
+/// Returns the former's size limit.
+pub(crate) fn mend_outputs(cluster: &Cluster, topics: &Topics) -> Result<usize, SetupError> {
+    let (roles, mut found) = ([Role::Dead, Role::Events], survey(cluster, topics)?);
+    let missing: Vec<_> = roles.into_iter().filter(|&role| found.is_missing(role)).collect();
+    for &role in &missing {
+        tracing::warn!("{} has been deleted; creating it again", role.name(topics));
+        create(cluster, &found, role, DEFAULT_PARTITIONS)?;
+    }
+    if !missing.is_empty() {
+        found = wait_until_ready(cluster, topics, &roles, &missing)?;
+    }
+    let layout =
+        found.layout().ok_or_else(|| client::Error::from(RDKafkaErrorCode::UnknownTopic))?;
+    Ok(layout.dead_max_bytes)
+}
+
+/// The largest request that is taken in, given the size limit of the dead-letter topic.
+pub(crate) fn max_request_bytes(dead_max_bytes: usize) -> usize {
+    dead_max_bytes.saturating_sub(DEAD_LETTER_ROOM).min(LARGEST_REQUEST_BYTES)
 }
 
 /// The checks of `prepare`, changing nothing. What `prepare` would mend by itself is a warning.

@@ -132,7 +132,7 @@ impl Opened {
                     Command::Disk(id, DiskOp::Read(at)) => {
                         engine.payloads_read(id, files.read(&at).unwrap())
                     }
-                    Command::Sample(_) => engine.sampled(Some(vec![INTAKE_END])),
+                    Command::Sample(_) => engine.sampled(vec![Some(INTAKE_END)]),
                     Command::Describe(all) => {
                         engine.described(vec![Some(facts.clone()); all.len()])
                     }

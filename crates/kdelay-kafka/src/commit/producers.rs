@@ -6,11 +6,10 @@
 //!
 //! Invariant: an id is initialised before each spell of use, which ends whatever it had open.
 
-use std::collections::VecDeque;
 use std::sync::Arc;
 use std::time::Duration;
 
-use crossbeam_channel::{Receiver, RecvTimeoutError, Sender, TryRecvError};
+use crossbeam_channel::{Receiver, RecvTimeoutError, Sender};
 use parking_lot::Mutex;
 
 use crate::client::{self, RDKafkaErrorCode, TransactionalProducer};
@@ -19,13 +18,15 @@ use crate::worker::spawn_thread;
 
 /// How long the broker lets a transaction stay open when nobody fences it.
 const TRANSACTION_TIMEOUT: Duration = Duration::from_secs(20);
-const IDS_PER_WORKER: usize = 16;
+
 const INIT_TIMEOUT: std::ops::RangeInclusive<Duration> =
     Duration::from_secs(1)..=Duration::from_secs(4);
 const RETRY_PAUSE: Duration = Duration::from_millis(100);
 
 pub(crate) struct Producer {
     pub id: String,
+    /// The id that its worker will most likely go on with, once this one is given up.
+    pub successor: String,
     pub client: TransactionalProducer,
 }
 
@@ -36,7 +37,7 @@ impl Producer {
             TransactionalProducer::new(&intake.settings().connection, id, TRANSACTION_TIMEOUT)?;
         client.warm(&intake.topics.state);
         client.init(timeout)?;
-        Ok(Self { id: id.to_owned(), client })
+        Ok(Self { id: id.to_owned(), successor: String::new(), client })
     }
 }
 
@@ -44,19 +45,27 @@ pub(super) struct Producers {
     active: Option<Producer>,
     spares: Receiver<Producer>,
     retired: Sender<Producer>,
-    trouble: Arc<Mutex<Option<client::Error>>>,
+    state: Arc<Mutex<Supply>>,
+}
+
+#[derive(Default)]
+struct Supply {
+    /// The id of the spare, or of the one that is being made ready.
+    next_id: String,
+    trouble: Option<client::Error>,
 }
 
 impl Producers {
     pub(super) fn start(intake: &Arc<Intake>, worker: usize) -> Self {
         let (supply, spares) = crossbeam_channel::bounded(0);
-        let (retired, returns) = crossbeam_channel::bounded(IDS_PER_WORKER);
-        let trouble = Arc::new(Mutex::new(None));
-        let (intake, noted) = (Arc::clone(intake), Arc::clone(&trouble));
+        // One in use and one spare are all that can come back.
+        let (retired, returns) = crossbeam_channel::bounded(2);
+        let state = Arc::new(Mutex::new(Supply::default()));
+        let (intake, shared) = (Arc::clone(intake), Arc::clone(&state));
         spawn_thread("producers", move || {
-            keep_supplied(&intake, worker, &supply, &returns, &noted)
+            keep_supplied(&intake, worker, &supply, &returns, &shared)
         });
-        Self { active: None, spares, retired, trouble }
+        Self { active: None, spares, retired, state }
     }
 
     /// The producer in use, or why there has been none for `timeout`.
@@ -64,10 +73,13 @@ impl Producers {
         if self.active.is_none() {
             self.active = self.spares.recv_timeout(timeout).ok();
         }
-        self.active.as_mut().ok_or_else(|| {
-            let cause = self.trouble.lock().as_ref().map(|error| format!(": {error}"));
-            format!("no transactional producer is ready{}", cause.unwrap_or_default())
-        })
+        let state = self.state.lock();
+        let Some(active) = &mut self.active else {
+            let cause = state.trouble.as_ref().map(|error| format!(": {error}"));
+            return Err(format!("no transactional producer is ready{}", cause.unwrap_or_default()));
+        };
+        active.successor.clone_from(&state.next_id);
+        Ok(active)
     }
 
     /// Gives up the producer in use. Taking the spare at once sets the supplier to fence it.
@@ -84,23 +96,25 @@ fn keep_supplied(
     worker: usize,
     supply: &Sender<Producer>,
     returns: &Receiver<Producer>,
-    trouble: &Mutex<Option<client::Error>>,
+    state: &Mutex<Supply>,
 ) {
     let (group, instance) = (&intake.topics.group, &intake.process.instance_id);
-    let id = |nth| format!("{group}.{instance}.{worker}.{nth}");
-    let mut free: VecDeque<String> = (0..IDS_PER_WORKER).map(id).collect();
-    let mut timeout = *INIT_TIMEOUT.start();
+    // An id that cannot be initialised may be wedged for as long as its target is sick, so it is
+    // left behind. The broker forgets it after a week.
+    let mut unused = (0_u64..).map(|nth| format!("{group}.{instance}.{worker}.{nth}"));
+    let (mut timeout, mut pause) = (*INIT_TIMEOUT.start(), Duration::ZERO);
     loop {
-        match returns.try_recv() {
+        let id = match returns.recv_timeout(pause) {
             // First in line, since its open transaction holds back consumers until it is fenced.
-            Ok(old) => free.push_front(old.id),
-            Err(TryRecvError::Empty) => {}
-            Err(TryRecvError::Disconnected) => return,
-        }
-        let id = free.pop_front().expect("two ids at most are in use");
+            Ok(old) => old.id,
+            Err(RecvTimeoutError::Timeout) => unused.next().expect("numbers do not run out"),
+            Err(RecvTimeoutError::Disconnected) => return,
+        };
+        state.lock().next_id.clone_from(&id);
         match Producer::initialise(intake, &id, timeout) {
             Ok(producer) => {
-                (*trouble.lock(), timeout) = (None, *INIT_TIMEOUT.start());
+                (state.lock().trouble, timeout, pause) =
+                    (None, *INIT_TIMEOUT.start(), Duration::ZERO);
                 if supply.send(producer).is_err() {
                     return;
                 }
@@ -113,14 +127,8 @@ fn keep_supplied(
                          transactional ids that begin with {group}. (kdelay doctor prints the command)"
                     ));
                 }
-                *trouble.lock() = Some(error);
-                timeout = (timeout * 2).min(*INIT_TIMEOUT.end());
-                free.push_back(id);
-                match returns.recv_timeout(RETRY_PAUSE) {
-                    Ok(old) => free.push_front(old.id),
-                    Err(RecvTimeoutError::Timeout) => {}
-                    Err(RecvTimeoutError::Disconnected) => return,
-                }
+                state.lock().trouble = Some(error);
+                (timeout, pause) = ((timeout * 2).min(*INIT_TIMEOUT.end()), RETRY_PAUSE);
             }
         }
     }

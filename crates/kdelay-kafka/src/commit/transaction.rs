@@ -5,6 +5,7 @@
 use std::collections::HashMap;
 use std::ops::Range;
 use std::sync::Arc;
+use std::sync::atomic::Ordering;
 use std::time::Duration;
 
 use kdelay_engine::{Abort, Batch, Destination};
@@ -82,6 +83,7 @@ impl Transaction<'_> {
                 sequence: frame.header.sequence,
                 ids: frame.ids_floor().0,
                 writer: self.producer.id.as_str().into(),
+                successor: self.producer.successor.as_str().into(),
                 instance: self.intake.process.instance_id.as_str().into(),
                 url: self.intake.settings().advertised_url.as_str().into(),
             };
@@ -100,9 +102,10 @@ impl Transaction<'_> {
         let mut unflushed: HashMap<(&str, Option<i32>), usize> = HashMap::new();
         for record in batch.records() {
             let (topic, max_bytes) = match record.destination() {
-                Destination::Dead => {
-                    (self.intake.topics.dead.as_str(), Some(self.intake.dead_max_bytes))
-                }
+                Destination::Dead => (
+                    self.intake.topics.dead.as_str(),
+                    Some(self.intake.dead_max_bytes.load(Ordering::Relaxed)),
+                ),
                 Destination::Target { topic, max_bytes } => (&**topic, *max_bytes),
             };
             if let Some(limit) = max_bytes.filter(|&limit| limit < BATCH_BYTES) {
@@ -186,12 +189,17 @@ impl Transaction<'_> {
         if reports.iter().all(|report| matches!(report, Report::Acked { .. })) {
             return Ok(());
         }
-        let codes = reports.iter().filter_map(|report| match report {
-            Report::Failed(code) => Some(*code),
+        let codes = reports.iter().enumerate().filter_map(|(index, report)| match report {
+            Report::Failed(code) => Some((index, *code)),
             _ => None,
         });
-        let cause = match codes.max_by_key(|&code| blame::judge(code).is_some()) {
-            Some(code) => format!("a record failed: {code}"),
+        let topic_of = |index| match batch.records().nth(index).map(|it| it.destination()) {
+            Some(Destination::Target { topic, .. }) => topic,
+            Some(Destination::Dead) => self.intake.topics.dead.as_str(),
+            None => "the state, ids or events topic",
+        };
+        let cause = match codes.max_by_key(|&(_, code)| blame::judge(code).is_some()) {
+            Some((index, code)) => format!("a record for {} failed: {code}", topic_of(index)),
             None => format!("records were not acknowledged within {:?}", self.patience),
         };
         let records =

@@ -90,14 +90,15 @@ impl Feed {
         most: usize,
     ) -> client::Result<Option<usize>> {
         let topic = &self.intake.topics.intake;
-        let Some((wanted, mut room)) = engine.intake_wanted(partition) else { return Ok(None) };
+        let Some(wanted) = engine.intake_next(partition) else { return Ok(None) };
         if self.positions.get(&partition) != Some(&wanted) {
             self.requests.start(topic, partition, wanted.0)?;
             self.positions.insert(partition, wanted);
         }
-        if room == 0 || !self.requests.has_news(topic, partition) {
+        if !self.requests.has_news(topic, partition) {
             return Ok(None);
         }
+        let Some((_, mut room @ 1..)) = engine.intake_wanted(partition) else { return Ok(None) };
         let mut read = 0;
         let drained = self.requests.drain(topic, partition, most, |fetched| {
             let (offset, record) = (IntakeOffset(fetched.offset), fetched.record);

@@ -1,12 +1,14 @@
 //! Keeps watch over a worker's partitions, and publishes how they stand.
 
 use std::collections::HashMap;
+use std::sync::atomic::Ordering;
 use std::time::{Duration, Instant};
 
 use super::Worker;
 use super::janitor::{Audit, Round, TopicsSeen};
 use super::ownership::Ownership;
 use crate::status::{PartitionState, PartitionStatus, WorkerStatus};
+use crate::topics;
 
 const AUDIT_EVERY: Duration = Duration::from_secs(1);
 const PUBLISH_EVERY: Duration = Duration::from_millis(100);
@@ -41,8 +43,11 @@ impl Worker {
             Ownership::Unready(_) => None,
         });
         self.audit_began = Instant::now();
-        self.janitor
-            .give(Round { shards: shards.collect(), floors: std::mem::take(&mut self.floors) });
+        self.janitor.give(Round {
+            shards: shards.collect(),
+            floors: std::mem::take(&mut self.floors),
+            commits_fail: self.commit_trouble.outage().is_some(),
+        });
     }
 
     pub(super) fn audited(&mut self, Audit { disk_is_low, topics }: Audit) {
@@ -61,6 +66,8 @@ impl Worker {
         };
         self.audit_trouble.clear();
         self.engine.set_partitions(self.intake.partitions());
+        let dead_max_bytes = self.intake.dead_max_bytes.load(Ordering::Relaxed);
+        self.engine.set_max_request_bytes(topics::max_request_bytes(dead_max_bytes));
         let embedded = self.intake.settings().embedded;
         for seen in shards {
             let Some(running) = self.shard(seen.id) else { continue };

@@ -5,6 +5,7 @@
 
 use std::collections::BTreeMap;
 use std::sync::Arc;
+use std::sync::atomic::Ordering;
 use std::time::{Duration, Instant};
 
 use kdelay_engine::ShardId;
@@ -13,6 +14,7 @@ use kdelay_slotlog::{IntakeOffset, LogOffset};
 use crate::client::Stability;
 use crate::intake::Intake;
 use crate::receipt::Receipt;
+use crate::topics;
 
 const TIMEOUT: Duration = Duration::from_secs(2);
 const TRIM_IDS_EVERY: Duration = Duration::from_secs(5);
@@ -24,6 +26,8 @@ pub(super) struct Round {
     /// The running shards, and where their logs end.
     pub shards: Vec<(ShardId, LogOffset)>,
     pub floors: BTreeMap<i32, LogOffset>,
+    /// Transactions are failing, and no target is to blame.
+    pub commits_fail: bool,
 }
 
 pub(crate) struct Audit {
@@ -67,6 +71,9 @@ impl Janitor {
 
     pub(super) fn round(&mut self, round: Round) -> Audit {
         let topics = self.look(&round.shards);
+        if round.commits_fail && topics.is_ok() && !self.intake.settings().embedded {
+            self.mend_outputs();
+        }
         self.floors.extend(round.floors);
         // A floor is of no use once its log has been replaced, and could then do harm.
         let seen = topics.iter().flat_map(|topics| &topics.shards);
@@ -109,6 +116,19 @@ impl Janitor {
             log_has_shrunk: log_ends[nth] < log_end.0,
         });
         Ok(TopicsSeen { intake_id, shards: seen.collect() })
+    }
+
+    /// One record for a dead-letter or events topic that is gone or has shrunk fails every batch.
+    fn mend_outputs(&self) {
+        let (cluster, names) = (self.intake.cluster(), &self.intake.topics);
+        match topics::mend_outputs(cluster, names) {
+            Ok(dead_max_bytes) => {
+                self.intake.dead_max_bytes.store(dead_max_bytes, Ordering::Relaxed)
+            }
+            Err(error) => {
+                tracing::warn!("cannot check {} and {}: {error}", names.dead, names.events)
+            }
+        }
     }
 
     fn trim_state(&mut self) {

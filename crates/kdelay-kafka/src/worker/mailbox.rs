@@ -7,8 +7,9 @@ use std::sync::Arc;
 use std::thread::{self, JoinHandle, Thread};
 
 use bytes::Bytes;
-use crossbeam_channel::Sender;
+use crossbeam_channel::{Receiver, Sender};
 use kdelay_engine::{Facts, Query, Reply, ShardId};
+use kdelay_protocol::EventKind;
 use kdelay_slotlog::{IdsOffset, IntakeOffset};
 
 use super::janitor::Audit;
@@ -29,7 +30,7 @@ pub(crate) enum Event {
     /// Why the shard's files cannot be written, or `None` once they can again.
     DiskFailure(ShardId, Option<String>),
     Checkpointed(ShardId, bool),
-    Sampled(Option<Vec<IntakeOffset>>),
+    Sampled(Vec<Option<IntakeOffset>>),
     CaughtUp(Option<IdsOffset>),
     Described(Vec<Option<Facts>>),
     Audited(Box<Audit>),
@@ -40,6 +41,8 @@ pub(crate) enum Response {
     /// These partitions will reply.
     Accepted(Vec<i32>),
     Reply(i32, Reply),
+    /// The partition holds the message, and its outcome will come on this channel.
+    Watching(i32, Receiver<EventKind>),
 }
 
 #[derive(Clone)]

@@ -19,7 +19,7 @@ use std::thread::{self, JoinHandle};
 use std::time::{Duration, Instant, SystemTime, UNIX_EPOCH};
 
 use crossbeam_channel::Receiver;
-use kdelay_engine::{Abort, Command, Engine};
+use kdelay_engine::{Abort, Blame, Command, Engine};
 use kdelay_protocol::UnixMillis;
 use kdelay_slotlog::LogOffset;
 
@@ -286,6 +286,10 @@ impl Worker {
             Outcome::Aborted { abort, cause } => {
                 self.intake.meters.aborted.increment(1);
                 self.engine.aborted(&abort);
+                if let Abort::Targets(blamed) = &abort {
+                    let unavailable = blamed.iter().filter(|it| matches!(it.1, Blame::Unavailable));
+                    self.intake.timed_out.lock().extend(unavailable.map(|it| Arc::clone(&it.0)));
+                }
                 if !matches!(abort, Abort::Innocent) {
                     return tracing::warn!(blamed = ?abort, "a target spoilt a transaction: {cause}");
                 }

@@ -5,6 +5,7 @@ use std::time::{Duration, Instant};
 
 use crossbeam_channel::Sender;
 use kdelay_engine::{Engine, Query, Reply};
+use kdelay_protocol::EventKind;
 
 use super::mailbox::Response;
 
@@ -15,6 +16,8 @@ const FORGET_AFTER: Duration = Duration::from_secs(60);
 struct Question {
     respond: Sender<Response>,
     awaited: usize,
+    /// Each watched partition's own channel for its outcome.
+    watchers: HashMap<i32, Sender<EventKind>>,
     asked_at: Instant,
 }
 
@@ -35,13 +38,30 @@ impl Questions {
         let partitions = engine.ask(self.tickets, query);
         let awaited = partitions.len();
         let _ = respond.send(Response::Accepted(partitions));
-        self.in_hand.insert(self.tickets, Question { respond, awaited, asked_at: Instant::now() });
+        self.in_hand.insert(
+            self.tickets,
+            Question { respond, awaited, watchers: HashMap::new(), asked_at: Instant::now() },
+        );
     }
 
     pub(super) fn reply(&mut self, ticket: u64, partition: i32, reply: Reply) {
         let Some(question) = self.in_hand.get_mut(&ticket) else { return };
-        // An outcome is still to follow that one.
-        question.awaited -= usize::from(reply != Reply::Watching(true));
-        let _ = question.respond.send(Response::Reply(partition, reply));
+        let response = match reply {
+            Reply::Watching(true) => {
+                let (tell, outcome) = crossbeam_channel::bounded(1);
+                question.watchers.insert(partition, tell);
+                Response::Watching(partition, outcome)
+            }
+            Reply::Outcome(outcome) => {
+                question.awaited -= 1;
+                let watcher = question.watchers.remove(&partition);
+                return watcher.into_iter().for_each(|tell| _ = tell.send(outcome));
+            }
+            reply => {
+                question.awaited -= 1;
+                Response::Reply(partition, reply)
+            }
+        };
+        let _ = question.respond.send(response);
     }
 }

@@ -129,13 +129,14 @@ impl Restore {
         }
         self.check_wanted()?;
         let own_prefix = format!("{}.", self.intake.topics.group);
-        let fence = last.map(|it| it.writer).filter(|id| id.starts_with(&own_prefix)).map(|id| {
+        // It may have changed producers since its last commit for this partition.
+        let ids = last.into_iter().flat_map(|receipt| [receipt.writer, receipt.successor]);
+        for id in ids.filter(|id| id.starts_with(&own_prefix)) {
             tracing::info!(%id, "ending the open transaction of the partition's last owner");
             let intake = Arc::clone(&self.intake);
             // The abort takes effect at once; the call itself can take much longer to return.
-            move || drop(Producer::initialise(&intake, &id, TIMEOUT))
-        });
-        fence.map(|fence| super::spawn_thread("fence", fence));
+            super::spawn_thread("fence", move || drop(Producer::initialise(&intake, &id, TIMEOUT)));
+        }
         Ok(self.committed(Stability::Stable, TIMEOUT)?)
     }
 

@@ -81,7 +81,9 @@ impl Worker {
         let due: Vec<_> = self.errands.extract_if(.., |(at, _)| *at <= now).collect();
         for (_, errand) in due {
             match errand {
-                Errand::Sampled(ends) => self.engine.sampled(ends),
+                Errand::Sampled(ends) => {
+                    self.engine.sampled(ends.into_iter().flatten().map(Some).collect())
+                }
                 Errand::Described(facts) => self.engine.described(facts),
                 Errand::CatchUp { ends, deadline } => self.catch_up(ends, deadline, world),
                 Errand::Trim(partition, floor) => {
