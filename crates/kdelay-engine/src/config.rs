@@ -58,7 +58,7 @@ pub struct Tuning {
     pub step_budget: usize,
     /// Payloads held ready for delivery, over all shards.
     pub staged_bytes: usize,
-    /// The most that one transaction takes in, and the most that it delivers.
+    /// The most that one transaction takes in. It delivers up to twice as much.
     pub batch_bytes: usize,
     /// How long requests that are not due soon gather before they are committed.
     pub linger_ms: u64,

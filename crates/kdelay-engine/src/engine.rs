@@ -349,7 +349,8 @@ impl Engine {
             trial,
             turn: self.turn,
             intake_room: self.batch_bytes,
-            delivery_room: self.batch_bytes,
+            // A transaction has a fixed cost, and a drain has nothing to overlap it with.
+            delivery_room: 2 * self.batch_bytes,
             sent: BTreeMap::new(),
         };
         let mut lanes = 0;

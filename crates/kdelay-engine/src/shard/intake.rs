@@ -181,12 +181,8 @@ impl Intake<'_, '_> {
     }
 
     fn leftover_ended_by(&self, hash: NameHash, op: Op) -> Option<Holder> {
-        match op {
-            Op::Schedule | Op::Cancel | Op::CancelDue(_) => {
-                self.draft.holder(self.store, series::shadow(hash))
-            }
-            Op::ScheduleSeries | Op::Reschedule(_) => None,
-        }
+        let leftover = self.draft.holder(self.store, series::shadow(hash));
+        leftover.filter(|_| !matches!(op, Op::Reschedule(_)))
     }
 
     /// Applies a named request to what has its name. Returns whether anything did.
@@ -242,6 +238,10 @@ impl Intake<'_, '_> {
 
         let outcome = match (op, &payload) {
             (Op::CancelDue(due), _) if !later && meta.due != due => return false,
+            // A registration from before the leftover was due fires that occurrence itself.
+            (Op::ScheduleSeries, _) if name.hash != hash && meta.due <= version.appended => {
+                return false;
+            }
             (Op::Reschedule(due), Some(payload)) => {
                 if meta.moved.is_none_or(|moved| version.is_after(moved)) {
                     self.reschedule(holder, (message, &target), payload, due, version);

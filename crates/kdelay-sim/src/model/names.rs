@@ -20,7 +20,8 @@ pub(super) fn check_subject(event: &Event, message: &Message) {
 }
 
 fn reaches(request: &Sent, message: &Message) -> bool {
-    message.replaced_at.is_none() || request.ends_leftovers()
+    let fires_it_itself = request.is_series() && request.timestamp < message.due;
+    message.replaced_at.is_none() || request.ends_leftovers() || fires_it_itself
 }
 
 impl Model {
@@ -39,7 +40,11 @@ impl Model {
     ) -> impl Iterator<Item = &'a Rc<Sent>> {
         let moved = message.moved.map(|[first, last]| if certainly { last } else { first });
         self.later(message).filter(move |sent| {
-            !matches!(sent.request.kind, Kind::Reschedule(_)) || Some(sent.version()) > moved
+            // It may have met the leftover at an earlier occurrence, and rightly spared it then.
+            let spared = certainly && sent.is_series() && message.replaced_at.is_some();
+            !spared
+                && (!matches!(sent.request.kind, Kind::Reschedule(_))
+                    || Some(sent.version()) > moved)
         })
     }
 

@@ -41,6 +41,20 @@ fn a_series_registered_again_as_it_fires_fires_each_occurrence_once() {
 }
 
 #[test]
+fn registrations_on_both_sides_of_an_occurrence_during_an_outage_fire_it_once() {
+    let mut sim = cluster(2);
+    sim.send(0, every_second("job", None, Misfire::Once));
+    sim.run_until(1_500);
+    sim.kill_all();
+    for (at, partition) in [(1_900, 1), (2_100, 0)] {
+        sim.run_until(at);
+        sim.send(partition, every_second("job", Some(1), Misfire::Once));
+    }
+    sim.settle();
+    assert_eq!(due_times(&sim), [1_000, 2_000, 3_000]);
+}
+
+#[test]
 fn missed_occurrences_fire_once_all_or_not_at_all() {
     for (misfire, expected) in [
         (Misfire::Once, [1_000, 2_000, 5_000, 6_000]),
