@@ -116,7 +116,7 @@ mod tests {
     #[test]
     fn a_hidden_minimum_of_replicas_is_taken_as_all_once_a_write_has_timed_out() {
         let thin = PartitionInfo { has_leader: true, in_sync: 2, replicas: 3 };
-        let info = TopicInfo { id: 1, may_write: true, partitions: vec![thin] };
+        let info = TopicInfo { id: 1, may_read: true, may_write: true, partitions: vec![thin] };
         let writable = |minimum: Option<&str>, timed_out| {
             let config = minimum.map(|it| ("min.insync.replicas".to_owned(), it.to_owned()));
             let facts = facts(&info, &config.into_iter().collect(), timed_out, true);
