@@ -46,7 +46,7 @@ impl Topics {
     }
 
     /// Refuses an intake whose name, with the longest suffix, is no topic name.
-    pub fn check_names(&self) -> Result<(), Finding> {
+    pub(crate) fn check_names(&self) -> Result<(), Finding> {
         let longest = MAX_TOPIC_NAME - ".events".len();
         let problem = match client::check_topic_name(&self.intake) {
             Err(error) => error.detail,
@@ -195,7 +195,11 @@ pub fn inspect(
 }
 
 /// Gives the state topic at least this many partitions, and waits for the new ones' leaders.
-pub fn grow_state(cluster: &Cluster, topics: &Topics, partitions: u32) -> Result<(), SetupError> {
+pub(crate) fn grow_state(
+    cluster: &Cluster,
+    topics: &Topics,
+    partitions: u32,
+) -> Result<(), SetupError> {
     let deadline = Instant::now() + TIMEOUT;
     let mut before = None;
     loop {

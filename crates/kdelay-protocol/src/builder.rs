@@ -12,6 +12,7 @@ use crate::{Misfire, UnixMillis, Zone, header};
 
 /// A time, relative or absolute.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[non_exhaustive]
 pub enum When {
     /// This long after the request's timestamp.
     After(Duration),

@@ -55,11 +55,11 @@ pub const SCHEDULER_TARGET_TOPIC: &str = "scheduler-target-topic";
 /// etf1 request: the delivery's key.
 pub const SCHEDULER_TARGET_KEY: &str = "scheduler-target-key";
 /// etf1 delivery: the request's timestamp, in Unix seconds.
-pub const SCHEDULER_TIMESTAMP: &str = "scheduler-timestamp";
+pub(crate) const SCHEDULER_TIMESTAMP: &str = "scheduler-timestamp";
 /// etf1 delivery: the request's key.
-pub const SCHEDULER_KEY: &str = "scheduler-key";
+pub(crate) const SCHEDULER_KEY: &str = "scheduler-key";
 /// etf1 delivery: the intake topic.
-pub const SCHEDULER_TOPIC: &str = "scheduler-topic";
+pub(crate) const SCHEDULER_TOPIC: &str = "scheduler-topic";
 
 pub(crate) fn is(name: &[u8], known: &str) -> bool {
     name.eq_ignore_ascii_case(known.as_bytes())

@@ -39,7 +39,10 @@ mod timing;
 mod zone;
 
 pub use builder::{Cancelling, OneShot, Recurring, RequestBuilder, Rescheduling, When};
+// What only the service needs is hidden, and may change in any release.
+#[doc(hidden)]
 pub use dead_letter::{Resend, ResendError, dead_letter_headers};
+#[doc(hidden)]
 pub use delivery::Stamp;
 pub use duration::{format_duration, parse_duration};
 pub use event::{Event, EventKind};
@@ -50,5 +53,5 @@ pub use refusal::{Reason, Refusal};
 pub use request::{MAX_ID_BYTES, Request, Schedule};
 pub use rules::{Dialect, Rules};
 pub use series::{Cadence, Misfire, Series};
-pub use text::ParseError;
+pub use text::{ParseError, tidy};
 pub use zone::Zone;

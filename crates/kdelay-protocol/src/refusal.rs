@@ -11,6 +11,7 @@ const MAX_DETAIL_BYTES: usize = 1000;
 
 /// The value of `delayed-error`.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
+#[non_exhaustive]
 pub enum Reason {
     /// The request could not be understood, or is past a limit.
     InvalidRequest,
@@ -67,6 +68,7 @@ impl FromStr for Reason {
 /// A request that will not be carried out, with as much of it as was readable.
 #[derive(Clone, Debug, PartialEq, Eq, thiserror::Error)]
 #[error("{detail}")]
+#[non_exhaustive]
 pub struct Refusal {
     /// The kind of fault.
     pub reason: Reason,

@@ -37,8 +37,9 @@ impl fmt::Display for Quoted<'_> {
     }
 }
 
-/// Drops spaces and one pair of JSON quotes, which Spring adds.
-pub(crate) fn tidy(text: &str) -> &str {
+/// A control header's value as the service reads it: without the spaces around it, nor the one
+/// pair of JSON quotes that Spring adds.
+pub fn tidy(text: &str) -> &str {
     let text = text.trim();
     text.strip_prefix('"').and_then(|rest| rest.strip_suffix('"')).map_or(text, str::trim)
 }

@@ -32,7 +32,7 @@ pub enum Slip {
 }
 
 impl Sim {
-    /// The contract does not say what survives a slip, so the model stops checking.
+    /// The promises do not say what survives a slip, so the model stops checking.
     pub fn slip(&mut self, slip: Slip) {
         self.world.model = None;
         let kafka = &mut self.world.kafka;

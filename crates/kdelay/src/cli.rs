@@ -97,7 +97,7 @@ Examples:
     Dead(Dead),
     /// Check the connection, topics, ACLs and clocks, and print the commands that mend them
     #[command(after_help = "\
-It takes the settings of `serve`. It changes nothing, but writes one record to the intake in a
+It takes the settings of `serve`. It changes nothing, but writes two records to the intake in a
 transaction that it aborts.
 
 Examples:

@@ -49,6 +49,11 @@ fn every_operation_answers_as_the_document_says() {
     assert_eq!(column(items(&call("/messages", None)["messages"]), "id"), ["a/b c", "7"]);
     let found = call("/lookup?id=a%2Fb+c", None)["messages"][0]["due"].as_u64().unwrap();
     assert!(found.abs_diff(due.as_u64().unwrap()) < 60_000);
+    assert_eq!(
+        column(items(&call("/lookup?id=+%227%22&target=t+", None)["messages"]), "id"),
+        ["7"]
+    );
+    assert_eq!(items(&call("/messages?target=+t", None)["messages"]).len(), 2);
     assert_eq!(call("/lookup?id=7", None)["messages"][0]["value_base64"], "/w==");
 
     let name = json!({"target": "t", "id": "a/b c"});

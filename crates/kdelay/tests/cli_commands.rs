@@ -75,6 +75,7 @@ fn a_paused_target_gets_nothing_until_it_is_resumed() {
         dev.api.get("/stats")["targets"][0]["overdue_ms"].as_u64() > Some(500)
     });
     dev.cli("stats").run().exits(0).says("1 pending").says("paused").says("0 delivered");
+    dev.cli("resume --target emials").run().exits(0).says("emials was not paused");
     dev.cli("resume --target emails").run().exits(0);
     assert_eq!(dev.collect("emails").wait_for(1, seconds(30))[0].value_text(), "hi");
 }

@@ -207,3 +207,12 @@ fn the_manual_names_every_flag_and_its_example_is_valid() {
     let mut settle = desk.settle(example, "-X sasl.password=x");
     settle.env("KDELAY_TOKEN", SECRET).run().exits(0).says("--topic reminders.state");
 }
+
+#[test]
+fn a_pattern_that_no_acl_can_say_is_not_widened_into_one() {
+    let patterns = "--allow-target *.retry --allow-target a*z --allow-target jobs-*";
+    let out = kdelay(&format!("doctor --requirements {patterns}")).run().exits(0).out;
+    assert_eq!(out.matches("# No ACL can say").count(), 2);
+    assert!(out.contains("--topic jobs- --resource-pattern-type prefixed"), "{out}");
+    assert!(!out.contains("--topic '*'") && !out.contains("--topic a "), "{out}");
+}

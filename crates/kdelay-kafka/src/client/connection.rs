@@ -106,7 +106,7 @@ impl Connection {
     }
 
     /// Whether producers compress, so that a record's size at the broker is not known beforehand.
-    pub fn compresses(&self) -> bool {
+    pub(crate) fn compresses(&self) -> bool {
         let mut latest_first = self.overrides.iter().rev();
         latest_first
             .find(|(key, _)| matches!(unprefixed(key), "compression.codec" | "compression.type"))

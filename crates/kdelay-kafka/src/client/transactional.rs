@@ -198,7 +198,7 @@ impl TransactionalProducer {
 
     /// How many topics it has used. librdkafka keeps each, and refreshes its metadata, until the
     /// producer is dropped.
-    pub fn topics_used(&self) -> usize {
+    pub(crate) fn topics_used(&self) -> usize {
         self.topics.opened()
     }
 

@@ -1,7 +1,7 @@
-//! The contract, as a table of pending messages that follows what consumers can see.
+//! The promises, as a table of pending messages that follows what consumers can see.
 //!
 //! It does not predict races. Every change must be *justified* by some request, and no delivery
-//! may *overlook* a request that the contract says has won. Frames are consulted only for the
+//! may *overlook* a request that the promises say has won. Frames are consulted only for the
 //! intake position and for the two changes that leave no other trace: a skipped occurrence, and
 //! the leftover of a replaced series.
 //!

@@ -128,26 +128,6 @@ impl Cluster {
         drop(self.broker(id).process().take());
     }
 
-    /// SIGTERM, so that the broker hands over its partitions. Returns once it has exited.
-    pub fn stop_broker(&self, id: i32) {
-        let process = self.broker(id).process().take();
-        if let Some(mut process) = process {
-            process.terminate(SETTLE_TIMEOUT);
-        }
-    }
-
-    /// Starts a killed or stopped broker with its old ports and data. It needs a quorum: after
-    /// most brokers were down, use [`start_all`](Self::start_all).
-    pub fn start_broker(&self, id: i32) {
-        let broker = std::slice::from_ref(self.broker(id));
-        self.start_brokers(broker).unwrap_or_else(|error| panic!("{error:#}"));
-    }
-
-    pub fn restart_broker(&self, id: i32) {
-        self.stop_broker(id);
-        self.start_broker(id);
-    }
-
     pub fn kill_all(&self) {
         self.brokers.iter().for_each(|broker| self.kill_broker(broker.id));
     }
@@ -167,16 +147,6 @@ impl Cluster {
     pub fn start_all(&self) {
         self.start_brokers(&self.brokers).unwrap_or_else(|error| panic!("{error:#}"));
         self.admin().wait_until_in_sync(SETTLE_TIMEOUT);
-    }
-
-    pub fn restart_all(&self) {
-        self.stop_all();
-        self.start_all();
-    }
-
-    /// The warnings and errors of a running broker.
-    pub fn broker_output(&self, id: i32) -> String {
-        self.broker(id).process().as_ref().expect("the broker is down").output()
     }
 
     fn broker(&self, id: i32) -> &Broker {

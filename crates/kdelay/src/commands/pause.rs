@@ -6,7 +6,7 @@ use clap::Args;
 use super::Exit;
 use super::output::{self, Format};
 use super::remote::RemoteOptions;
-use crate::http::wire::{Paused, TargetName};
+use crate::http::wire::{Paused, Stats, TargetName};
 
 #[derive(Args)]
 pub(crate) struct SetPaused {
@@ -22,7 +22,18 @@ pub(crate) struct SetPaused {
 impl SetPaused {
     pub(crate) fn run(self, paused: bool) -> Result<Exit> {
         let (path, done) = if paused { ("pause", "paused") } else { ("resume", "resumed") };
-        let answer: Paused = self.remote.open()?.post(path, &TargetName { target: self.target })?;
+        let remote = self.remote.open()?;
+        let before: Option<Stats> = remote.get("stats", &[]).ok();
+        let answer: Paused = remote.post(path, &TargetName { target: self.target })?;
+        // A mistyped name would otherwise look just like success.
+        if let Some(stats) = before.filter(|stats| stats.coverage.complete) {
+            let known = stats.targets.iter().find(|it| it.target == answer.target);
+            if paused && known.is_none() {
+                output::note(&format!("nothing is pending for {}; check the name", answer.target));
+            } else if !paused && known.is_none_or(|it| !it.paused) {
+                output::note(&format!("{} was not paused; check the name", answer.target));
+            }
+        }
         if self.format.json {
             output::json_lines([answer])?;
         } else {

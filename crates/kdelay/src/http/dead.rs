@@ -31,6 +31,7 @@ const MAX_GAP: u64 = 1000;
 #[derive(Deserialize)]
 #[serde(deny_unknown_fields)]
 pub(super) struct DeadQuery {
+    #[serde(default, deserialize_with = "super::tidied")]
     target: Option<String>,
     reason: Option<String>,
     after: Option<String>,
@@ -89,12 +90,7 @@ pub(super) fn list(scope: &Scope, query: DeadQuery) -> Result<DeadLetterPage, Ap
 fn describe(rules: &Rules, partition: usize, fetched: &Fetched, preview: usize) -> DeadLetter {
     let record = fetched.record;
     let text = |name| record.last_header(name).map(|value| shown(value, SHOWN_FIELD_BYTES));
-    // As the service reads it: without the spaces and the JSON quotes that some clients add.
-    let control = |name| {
-        let value = text(name)?;
-        let bare = value.trim().strip_prefix('"').and_then(|rest| rest.strip_suffix('"'));
-        Some(bare.unwrap_or(&value).trim().to_owned())
-    };
+    let control = |name| text(name).map(|value| kdelay_protocol::tidy(&value).to_owned());
     let (id, target) = match rules.dialect {
         Dialect::Kdelay => (control(header::ID), control(header::TARGET)),
         Dialect::Etf1 => {

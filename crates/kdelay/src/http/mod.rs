@@ -44,6 +44,16 @@ fn within<T: PartialOrd + Display>(
     Err(ApiError::invalid(format!("{name} is {value}; give {least} to {most}")))
 }
 
+/// Reads an id, a target or a group in a query as the service reads a header. Empty means absent.
+fn tidied<'de, D: serde::Deserializer<'de>>(query: D) -> Result<Option<String>, D::Error> {
+    Ok(Some(tidied_text(query)?).filter(|text| !text.is_empty()))
+}
+
+fn tidied_text<'de, D: serde::Deserializer<'de>>(query: D) -> Result<String, D::Error> {
+    let text: String = serde::Deserialize::deserialize(query)?;
+    Ok(kdelay_protocol::tidy(&text).to_owned())
+}
+
 fn preview_bytes(asked: Option<usize>, page_size: usize) -> Result<usize, ApiError> {
     let most = MAX_PREVIEW_BYTES.min(MAX_PAGE_PREVIEW_BYTES / page_size);
     within("preview_bytes", asked.unwrap_or(256), 0..=most)

@@ -17,6 +17,7 @@ type Found = Vec<(Cursor, Message)>;
 #[derive(Deserialize)]
 #[serde(deny_unknown_fields)]
 pub(super) struct PageQuery {
+    #[serde(default, deserialize_with = "super::tidied")]
     target: Option<String>,
     from: Option<UnixMillis>,
     until: Option<UnixMillis>,
@@ -67,7 +68,9 @@ pub(super) fn list(scope: &Scope, query: PageQuery) -> Result<MessagePage, ApiEr
 #[derive(Deserialize)]
 #[serde(deny_unknown_fields)]
 pub(super) struct LookupQuery {
+    #[serde(deserialize_with = "super::tidied_text")]
     id: String,
+    #[serde(default, deserialize_with = "super::tidied")]
     target: Option<String>,
     preview_bytes: Option<usize>,
 }

@@ -148,6 +148,7 @@ fn merge(targets: &mut BTreeMap<String, TargetStatus>, more: TargetStatus) {
 #[derive(Deserialize)]
 #[serde(deny_unknown_fields)]
 pub(super) struct TimelineQuery {
+    #[serde(default, deserialize_with = "super::tidied")]
     target: Option<String>,
     from: Option<UnixMillis>,
     bucket_ms: Option<u64>,

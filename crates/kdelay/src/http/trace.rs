@@ -21,9 +21,13 @@ const PAGE: usize = 1000;
 #[derive(Deserialize)]
 #[serde(deny_unknown_fields)]
 pub(super) struct TraceQuery {
+    #[serde(default, deserialize_with = "super::tidied")]
     id: Option<String>,
+    #[serde(default, deserialize_with = "super::tidied")]
     source: Option<String>,
+    #[serde(default, deserialize_with = "super::tidied")]
     target: Option<String>,
+    #[serde(default, deserialize_with = "super::tidied")]
     group: Option<String>,
     after: Option<String>,
 }

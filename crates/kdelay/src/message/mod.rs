@@ -4,6 +4,7 @@
 //! command line, the API and a Kafka client accept exactly the same things.
 
 mod draft;
+mod etf1;
 mod json;
 
 use base64::prelude::{BASE64_STANDARD, Engine};

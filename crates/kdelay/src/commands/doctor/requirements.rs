@@ -51,8 +51,10 @@ impl Remedies {
         for pattern in targets.iter().chain(&rules.default_target).chain(&rules.allowed_targets) {
             let command = match pattern.split_once('*') {
                 None => self.allow_target(pattern),
-                Some(("", _)) => self.allow_target("*"),
-                Some((prefix, _)) => prefixed(self.allow_target(prefix)),
+                Some(("", "")) => self.allow_target("*"),
+                Some((prefix, "")) => prefixed(self.allow_target(prefix)),
+                // The nearest ACL would grant more than was asked for.
+                Some(_) => format!("# No ACL can say {pattern:?}; name its topics with --target"),
             };
             if !commands.contains(&command) {
                 commands.push(command);
