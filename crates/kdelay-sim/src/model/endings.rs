@@ -100,6 +100,7 @@ impl Model {
             Reason::TargetRejected => Seen::DeadRejected,
             Reason::TooLate => Seen::DeadTooLate,
             Reason::RetriesExhausted => Seen::DeadExhausted,
+            other => panic!("[dead-letter] the model does not know {other:?}"),
         });
     }
 
@@ -123,6 +124,7 @@ impl Model {
                     || topics::max_bytes_of(topic).is_some_and(|limit| bytes > limit)
             }
             Reason::InvalidRequest | Reason::RetriesExhausted => false,
+            other => panic!("[dead-letter] the model does not know {other:?}"),
         };
         check!("innocent", justified, "{} for {topic} ended as {reason}", message.source());
         let due = output.record.header("delayed-due");
