@@ -34,7 +34,6 @@ pub enum Request<'a> {
 
 /// A message to hold.
 #[derive(Clone, Debug, PartialEq, Eq)]
-#[non_exhaustive]
 pub struct Schedule<'a> {
     /// The topic to deliver to.
     pub target: &'a str,
