@@ -365,6 +365,10 @@ impl Engine {
                 let shard = self.shards.get_mut(partition)?;
                 shard.draft_deliveries(share, &mut out, &self.targets, &self.throttle);
             }
+            // Another target waits for all of this transaction, so it must stay short.
+            if out.sent.len() > 1 {
+                out.delivery_room = out.delivery_room.min(self.batch_bytes / 2);
+            }
         }
         for partition in ready {
             self.shards.get_mut(partition)?.finish_draft(&mut out, &mut self.targets);

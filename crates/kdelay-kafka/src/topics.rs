@@ -12,6 +12,7 @@ use kdelay_protocol::Dialect;
 
 use self::commands::Commands;
 use self::rules::{Observed, Role, Survey};
+pub use self::rules::{Requirement, requirements};
 use crate::client::{self, Cluster, MAX_TOPIC_NAME, RDKafkaErrorCode, TopicError};
 
 /// What a dead letter's headers add to a request.

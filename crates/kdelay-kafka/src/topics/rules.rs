@@ -54,6 +54,31 @@ pub(super) struct Plan {
     pub(super) settings: Vec<(&'static str, String)>,
 }
 
+/// One topic, as an administrator should create it and allow it.
+#[derive(Clone, Debug)]
+pub struct Requirement {
+    pub topic: String,
+    pub partitions: u32,
+    pub settings: Vec<(&'static str, String)>,
+    pub operations: &'static [&'static str],
+}
+
+/// What `prepare` would create on an empty cluster. `partitions` is the intake's.
+pub fn requirements(topics: &Topics, partitions: Option<u32>) -> [Requirement; 5] {
+    let observed = Role::ALL.map(|_| Observed { info: Err(TopicError::Missing), settings: None });
+    let empty = Survey { topics, commands: Commands::new(""), observed };
+    Role::ALL.map(|role| {
+        let Plan { partitions, mut settings } =
+            empty.plan(role, partitions.unwrap_or(super::DEFAULT_PARTITIONS));
+        // The dead-letter topic is sized by this, and the cluster's own default is not known here.
+        settings.extend(
+            (role == Role::Intake).then(|| (MAX_BYTES, empty.intake_max_bytes().to_string())),
+        );
+        let topic = role.name(topics).to_owned();
+        Requirement { topic, partitions, settings, operations: role.operations() }
+    })
+}
+
 pub(super) struct Observed {
     pub(super) info: Result<TopicInfo, TopicError>,
     pub(super) settings: Option<HashMap<String, String>>,

@@ -3,10 +3,8 @@
 //! Invariant: whatever came from a user is one shell word.
 
 use kdelay_kafka::IntakeSettings;
-use kdelay_kafka::topics::Topics;
+use kdelay_kafka::topics::{self, Requirement, Topics};
 
-const USE: &[&str] = &["Read", "Write", "DescribeConfigs"];
-const USE_AND_TRIM: &[&str] = &["Read", "Write", "Delete", "DescribeConfigs"];
 const DELIVER: &[&str] = &["Write", "DescribeConfigs"];
 
 pub(super) struct Remedies {
@@ -20,31 +18,18 @@ impl Remedies {
     }
 
     pub(super) fn all(&self, intake: &IntakeSettings, targets: &[String]) -> Vec<String> {
-        const KEEP: &str = "retention.ms=-1 retention.bytes=-1";
-        const USUAL_SIZE: &str = "max.message.bytes=1048588";
-        let internal = format!(
-            "{KEEP} {USUAL_SIZE} segment.bytes=16777216 unclean.leader.election.enable=false"
-        );
-        let Topics { intake: topic, state, ids, dead, events, group } = Topics::of(&intake.topic);
-        let partitions = intake.partitions.unwrap_or(4);
-        let topics = [
-            (topic, partitions, format!("message.timestamp.type=LogAppendTime {USUAL_SIZE}"), USE),
-            (state, partitions, internal.clone(), USE_AND_TRIM),
-            (ids, 1, internal, USE_AND_TRIM),
-            (dead, 1, format!("{KEEP} max.message.bytes=8388704"), USE),
-            (events, partitions, USUAL_SIZE.to_owned(), USE),
-        ];
-
+        let names = Topics::of(&intake.topic);
+        let topics = topics::requirements(&names, intake.partitions);
         let mut commands = vec![format!("# The topics of the intake {}", intake.topic)];
-        for (topic, partitions, settings, _) in &topics {
-            let settings = format!(" cleanup.policy=delete {settings}").replace(' ', " --config ");
+        for Requirement { topic, partitions, settings, .. } in &topics {
+            let settings: String =
+                settings.iter().map(|(key, value)| format!(" --config {key}={value}")).collect();
             let create = self.topics("--create --if-not-exists", topic);
             commands.push(format!("{create} --partitions {partitions}{settings}"));
         }
         commands.push("# Its ACLs, if the cluster has them on".to_owned());
-        commands
-            .extend(topics.iter().map(|(topic, .., rights)| self.allow(rights, "topic", topic)));
-        commands.extend([self.allow_group(&group), self.allow_transactions(&group)]);
+        commands.extend(topics.iter().map(|it| self.allow(it.operations, "topic", &it.topic)));
+        commands.extend([self.allow_group(&names.group), self.allow_transactions(&names.group)]);
 
         commands.push("# Each of its targets needs Write and DescribeConfigs".to_owned());
         let rules = &intake.rules;
