@@ -4,9 +4,10 @@
 
 use std::path::PathBuf;
 
+use crate::wait::poll_until;
 use crate::{
     Admin, Cluster, Collector, PATIENCE, Producer, Record, Service, ServiceBuilder, Topic,
-    eventually, unique_name,
+    unique_name,
 };
 
 /// The environment variable that chooses between the `short` (default) and `full` test sizes.
@@ -91,9 +92,17 @@ impl<'a> Scenario<'a> {
 #[track_caller]
 pub fn wait_until_shared<'a>(instances: impl IntoIterator<Item = &'a Service>, partitions: i32) {
     let instances: Vec<_> = instances.into_iter().collect();
-    eventually(2 * PATIENCE, "the instances to share the partitions", || {
+    let shared = poll_until(2 * PATIENCE, || {
         let owned = |it: &&Service| it.is_ready().then(|| it.metric("kdelay_owned_partitions"));
-        let shares: Option<Vec<_>> = instances.iter().map(owned).collect();
-        shares.is_some_and(|it| !it.contains(&0) && it.iter().sum::<u64>() == partitions as u64)
+        let shares: Vec<_> = instances.iter().map(owned).collect::<Option<_>>()?;
+        (!shares.contains(&0) && shares.iter().sum::<u64>() == partitions as u64).then_some(())
     });
+    if shared.is_none() {
+        let state = |it: &&Service| match it.try_get("/readyz") {
+            Ok((_, said)) => format!("{} owned, {said}", it.metric("kdelay_owned_partitions")),
+            Err(error) => error.to_string(),
+        };
+        let states: Vec<_> = instances.iter().map(state).collect();
+        panic!("the instances do not share the {partitions} partitions: {states:?}");
+    }
 }

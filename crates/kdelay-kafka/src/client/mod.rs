@@ -3,6 +3,7 @@
 //! Invariant: no topic or header name can panic them, no secret reaches a log, and every call that
 //! talks to a broker ends by its time-out.
 
+mod caller;
 mod cluster;
 mod connection;
 mod error;

@@ -8,10 +8,14 @@ use std::time::Duration;
 use kdelay_protocol::Header;
 use parking_lot::Mutex;
 
+use super::caller::Caller;
 use super::native::produce::{Outgoing, WhenFull};
 use super::native::{Client, PartitionList};
 use super::producer::{Hurry, SETTINGS, TopicCache};
 use super::{Connection, Error, Generation, RDKafkaErrorCode, Result};
+
+/// Beginning asks no broker, so only a client that is stuck takes this long.
+const BEGIN_TIMEOUT: Duration = Duration::from_secs(5);
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Report {
@@ -25,8 +29,7 @@ pub enum Report {
     Failed(RDKafkaErrorCode),
 }
 
-/// After `send_offsets`, `commit` or `abort` has timed out, the request may still be on its way:
-/// drop the producer.
+/// After a call has timed out, its request may still be on its way: drop the producer.
 pub struct TransactionalProducer {
     topics: TopicCache,
     client: Client,
@@ -35,8 +38,7 @@ pub struct TransactionalProducer {
     arrived: Arc<Mutex<Vec<(usize, Report)>>>,
     first_token: usize,
     reports: Vec<Report>,
-    /// Offsets that were given up on could still join this transaction, or the next.
-    offsets_astray: bool,
+    caller: Caller,
 }
 
 impl TransactionalProducer {
@@ -72,20 +74,18 @@ impl TransactionalProducer {
             arrived,
             first_token: 0,
             reports: Vec::new(),
-            offsets_astray: false,
+            caller: Caller::start()?,
         })
     }
 
-    /// Takes the transactional id, ending whatever its last holder left open. May be called again
-    /// after a time-out.
+    /// Takes the transactional id, ending whatever its last holder left open.
     pub fn init(&mut self, timeout: Duration) -> Result<()> {
         let _hurry = Hurry::start(&self.client, self.topics.any());
-        self.client.init_transactions(timeout)
+        self.call("the request for a producer id", timeout, move |it| it.init_transactions(timeout))
     }
 
     pub fn begin(&mut self) -> Result<()> {
-        self.check_usable()?;
-        self.client.begin_transaction()?;
+        self.call("the beginning of a transaction", BEGIN_TIMEOUT, Client::begin_transaction)?;
         self.first_token = self.first_token.wrapping_add(self.reports.len());
         self.reports.clear();
         Ok(())
@@ -134,7 +134,6 @@ impl TransactionalProducer {
         generation: &Generation,
         timeout: Duration,
     ) -> Result<()> {
-        self.check_usable()?;
         if offsets.is_empty() {
             // librdkafka would send nothing and answer Ok.
             let detail = "a transaction without offsets would not be fenced";
@@ -144,19 +143,9 @@ impl TransactionalProducer {
         for (partition, offset, metadata) in offsets {
             list.add_absolute(topic, *partition, *offset, metadata)?;
         }
-        // Without a coordinator, librdkafka overruns this time-out until the transaction's own.
-        let (client, generation) = (self.client.clone(), generation.clone());
-        let (reply, answer) = crossbeam_channel::bounded(1);
-        std::thread::Builder::new()
-            .name("kafka-offsets".into())
-            .spawn(move || drop(reply.send(client.send_offsets(&list, &generation, timeout))))
-            .map_err(|error| {
-                Error::new(RDKafkaErrorCode::CriticalSystemResource, error.to_string())
-            })?;
-        answer.recv_timeout(timeout).unwrap_or_else(|_| {
-            self.offsets_astray = true;
-            let detail = format!("no answer to the transaction's offsets in {timeout:?}");
-            Err(Error::new(RDKafkaErrorCode::OperationTimedOut, detail))
+        let generation = generation.clone();
+        self.call("the transaction's offsets", timeout, move |it| {
+            it.send_offsets(&list, &generation, timeout)
         })
     }
 
@@ -173,15 +162,13 @@ impl TransactionalProducer {
     }
 
     pub fn commit(&mut self, timeout: Duration) -> Result<()> {
-        self.check_usable()?;
-        let result = self.client.commit_transaction(timeout);
+        let result = self.call("the commit", timeout, move |it| it.commit_transaction(timeout));
         self.collect_reports();
         result
     }
 
     pub fn abort(&mut self, timeout: Duration) -> Result<()> {
-        self.check_usable()?;
-        let result = self.client.abort_transaction(timeout);
+        let result = self.call("the abort", timeout, move |it| it.abort_transaction(timeout));
         self.collect_reports();
         result
     }
@@ -202,12 +189,14 @@ impl TransactionalProducer {
         self.topics.opened()
     }
 
-    fn check_usable(&self) -> Result<()> {
-        if self.offsets_astray {
-            let detail = "this producer's offsets timed out, so it must be replaced";
-            return Err(Error::new(RDKafkaErrorCode::State, detail));
-        }
-        Ok(())
+    fn call(
+        &mut self,
+        what: &'static str,
+        timeout: Duration,
+        call: impl FnOnce(&Client) -> Result<()> + Send + 'static,
+    ) -> Result<()> {
+        let client = self.client.clone();
+        self.caller.call(what, timeout, move || call(&client))
     }
 
     fn collect_reports(&mut self) {

@@ -15,6 +15,9 @@ const PUBLISH_EVERY: Duration = Duration::from_millis(100);
 /// Trouble that passes sooner than this is routine: a rebalance, or a leader's election.
 const OUTAGE_AFTER: Duration = Duration::from_secs(2);
 
+/// A batch that fails is tried again well within this, unless its work has gone elsewhere.
+const UNTRIED_AFTER: Duration = Duration::from_secs(5);
+
 /// Something that has been failing without a break.
 #[derive(Default)]
 pub(super) struct Trouble(Option<(Instant, String)>);
@@ -87,7 +90,8 @@ impl Worker {
         if began < self.publish_at {
             return;
         }
-        if self.running.is_empty() {
+        let untried = self.in_flight.is_none() && self.seal_from.elapsed() >= UNTRIED_AFTER;
+        if self.running.is_empty() || untried {
             // With nothing to commit, no commit would ever clear it.
             self.commit_trouble.clear();
         }

@@ -173,7 +173,11 @@ impl Cluster {
         let mut partitions = TopicPartitionList::new();
         partitions.add_partition("testkit-warm-up", 0);
         producer.init_transactions(SETTLE_TIMEOUT).context("no transaction coordinator")?;
-        consumer.committed_offsets(partitions, SETTLE_TIMEOUT).context("no group coordinator")?;
+        // A broker may be named as the coordinator before it knows that it is.
+        let ask = || consumer.committed_offsets(partitions.clone(), SETTLE_TIMEOUT);
+        poll_until(SETTLE_TIMEOUT, || ask().ok())
+            .map_or_else(ask, Ok)
+            .context("no group coordinator")?;
         Ok(())
     }
 }

@@ -1,0 +1,71 @@
+//! Makes a producer's transactional calls on a thread of their own, so that each ends in time.
+//!
+//! librdkafka's own time-outs do not cover every step of those calls: without a coordinator it
+//! overruns them, and some steps wait for its other threads with no limit at all.
+//!
+//! Invariant: once a call has overrun, no other is made. It could still take effect at any time.
+
+use std::time::Duration;
+
+use crossbeam_channel::{Receiver, Sender};
+
+use super::{Error, RDKafkaErrorCode, Result};
+
+/// librdkafka's own time-out says what it was waiting for, so it gets a moment to come first.
+const GRACE: Duration = Duration::from_millis(20);
+
+type Call = Box<dyn FnOnce() -> Result<()> + Send>;
+
+pub(super) struct Caller {
+    calls: Sender<Call>,
+    answers: Receiver<Result<()>>,
+    overrun: Option<&'static str>,
+}
+
+impl Caller {
+    pub(super) fn start() -> Result<Self> {
+        let (calls, incoming) = crossbeam_channel::bounded::<Call>(1);
+        let (reply, answers) = crossbeam_channel::bounded(1);
+        let run = move || incoming.into_iter().for_each(|call| drop(reply.send(call())));
+        std::thread::Builder::new().name("kafka-calls".into()).spawn(run).map_err(|error| {
+            Error::new(RDKafkaErrorCode::CriticalSystemResource, error.to_string())
+        })?;
+        Ok(Self { calls, answers, overrun: None })
+    }
+
+    /// `what` completes "no answer to".
+    pub(super) fn call(
+        &mut self,
+        what: &'static str,
+        timeout: Duration,
+        call: impl FnOnce() -> Result<()> + Send + 'static,
+    ) -> Result<()> {
+        if let Some(earlier) = self.overrun {
+            let detail = format!("{earlier} went unanswered, so this producer must be replaced");
+            return Err(Error::new(RDKafkaErrorCode::State, detail));
+        }
+        self.calls.send(Box::new(call)).expect("the thread lives as long as its caller");
+        self.answers.recv_timeout(timeout + GRACE).unwrap_or_else(|_| {
+            self.overrun = Some(what);
+            let detail = format!("no answer to {what} in {timeout:?}");
+            Err(Error::new(RDKafkaErrorCode::OperationTimedOut, detail))
+        })
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_call_that_never_returns_times_out_and_is_the_last() {
+        let mut caller = Caller::start().unwrap();
+        assert_eq!(caller.call("the first", Duration::from_secs(60), || Ok(())), Ok(()));
+
+        let (_release, held) = crossbeam_channel::bounded::<()>(0);
+        let hang = move || Ok(held.recv().unwrap_or(()));
+        assert!(caller.call("the abort", Duration::ZERO, hang).unwrap_err().is_passing());
+        let refusal = caller.call("the next", Duration::ZERO, || Ok(())).unwrap_err();
+        assert!(refusal.detail.starts_with("the abort went unanswered"), "{refusal}");
+    }
+}
