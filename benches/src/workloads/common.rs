@@ -9,7 +9,7 @@ use super::Bench;
 use crate::clock::{millis, now_millis};
 use crate::ledger::{Arrivals, Lateness};
 use crate::plan::{Naming, Plan, Timing};
-use crate::systems::{Kdelay, Kind, Limit, PARTITIONS, System};
+use crate::systems::{Kdelay, Kind, PARTITIONS, System};
 
 pub(super) const STEADY_MS: u64 = 8_000;
 const RATE_MESSAGES: u64 = 2_000_000;
@@ -17,29 +17,6 @@ const RATE_MESSAGES: u64 = 2_000_000;
 const ROUNDS: usize = 3;
 /// How long before its due time a load must be in, so that intake and delivery do not overlap.
 const SETTLE_MS: u64 = 1_000;
-
-/// Gives the broker's compiler enough requests of each kind, many small transactions above all.
-pub(super) fn warm_broker(bench: &Bench) -> Result<()> {
-    let (kafka, span, bytes) = (&bench.rig.kafka, bench.span(12_000), bench.payload_bytes);
-    let limit = Limit::new(kafka, true)?;
-    let plan = Plan::new(bench.count(1_000_000), Timing::at(now_millis()), Naming::Unnamed, bytes);
-    limit.take_in(&plan)?;
-    limit.drain(&plan)?;
-    thread::scope(|scope| {
-        let transact = || Limit::new(kafka, true)?.stream(&Plan::paced(2_000, span, bytes));
-        let threads: Vec<_> = (0..4).map(|_| scope.spawn(transact)).collect();
-        threads.into_iter().try_for_each(|it| it.join().expect("a warming thread").map(drop))
-    })
-}
-
-pub(super) fn warm_peer(bench: &Bench, system: &dyn System) -> Result<()> {
-    let count = bench.count(800_000);
-    let plan =
-        Plan::new(count, Timing::at(now_millis() + 2_000), Naming::Unnamed, bench.payload_bytes);
-    system.take_in(&plan)?;
-    system.drain(&plan)?;
-    system.stream(&Plan::paced(5_000, bench.span(10_000), bench.payload_bytes)).map(drop)
-}
 
 pub(super) fn lateness(bench: &mut Bench, rate: u64) -> Result<()> {
     let system = bench.system()?;

@@ -5,6 +5,7 @@
 mod backlog;
 mod bursts;
 mod common;
+mod warm_up;
 
 use std::panic::{AssertUnwindSafe, catch_unwind};
 use std::path::Path;
@@ -124,7 +125,7 @@ pub(crate) fn run(jobs: &[Job], options: &Options) -> Result<Results> {
     };
     if jobs.iter().any(|job| !matches!(job.kind, Redis | Rocketmq)) {
         eprintln!("warming the broker");
-        common::warm_broker(&bench).context("cannot warm the broker")?;
+        warm_up::broker(&bench).context("cannot warm the broker")?;
     }
 
     let mut results = Results::default();
@@ -194,7 +195,7 @@ impl<'a> Bench<'a> {
         let system: Rc<dyn System> = self.rig.start(self.kind)?.into();
         if self.kind.runs_on_jvm() {
             eprintln!("    warming it");
-            common::warm_peer(self, &*system).context("cannot warm it")?;
+            warm_up::peer(self, &*system).context("cannot warm it")?;
             self.warm = Some(Rc::clone(&system));
         }
         Ok(system)

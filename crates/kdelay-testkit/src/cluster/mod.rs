@@ -123,6 +123,10 @@ impl Cluster {
             .sum()
     }
 
+    pub fn broker_pid(&self, id: i32) -> u32 {
+        self.broker(id).process().as_ref().expect("the broker is running").pid()
+    }
+
     /// SIGKILL. The other brokers notice after about six seconds.
     pub fn kill_broker(&self, id: i32) {
         drop(self.broker(id).process().take());
