@@ -19,6 +19,10 @@ use clap::Parser;
 
 use crate::systems::Kind;
 
+/// The limit runs in this process, and gets the allocator that kdelay has.
+#[global_allocator]
+static ALLOCATOR: mimalloc::MiMalloc = mimalloc::MiMalloc;
+
 /// Measures kdelay beside plain Kafka and the alternatives, in one run.
 #[derive(Parser)]
 #[command(after_help = workloads::help())]

@@ -143,7 +143,7 @@ impl Load {
         let (bytes, spare_ms) = (bench.payload_bytes, spare_ms + SETTLE_MS);
         let started = now_millis();
         system.take_in(&Plan::new(count / 10, Timing::far_off(), naming, bytes))?;
-        let mut needed_ms = 10 * (now_millis() - started);
+        let mut needed_ms = 13 * (now_millis() - started);
         for _ in 0..3 {
             let (started, cpu_before) = (now_millis(), cpu_time(system)?);
             let from = started + needed_ms + 500 + spare_ms;

@@ -29,7 +29,9 @@ pub(super) fn broker(bench: &Bench) -> Result<()> {
         limit.drain(&plan)?;
         thread::scope(|scope| {
             let kdelay = rig.kdelay_program.as_ref().map(|_| {
-                scope.spawn(|| Kdelay::start(rig, PARTITIONS)?.stream(&Plan::paced(1_000, span, bytes)))
+                scope.spawn(|| {
+                    Kdelay::start(rig, PARTITIONS)?.stream(&Plan::paced(1_000, span, bytes))
+                })
             });
             limit.stream(&Plan::paced(1_000, span, bytes))?;
             kdelay.map(|it| it.join().expect("a warming thread")).transpose().map(drop)

@@ -11,7 +11,7 @@ use bytes::Bytes;
 use kdelay_protocol::{Record, Source, UnixMillis};
 use kdelay_slotlog::{IdsOffset, IntakeOffset, LogOffset, Notice};
 
-use crate::batch::{Batch, Tally};
+use crate::batch::{Batch, Sizes, Tally};
 use crate::clock::{Now, Steady};
 use crate::command::{Command, ShardId};
 use crate::config::Config;
@@ -66,6 +66,7 @@ pub struct Engine {
     chores: Chores,
     in_flight: Option<InFlight>,
     last_was_trial: bool,
+    last_sizes: Sizes,
     /// Counts batches, so that shards and lanes can take turns at being first.
     turn: usize,
     /// Halved for each batch in a row that aborted: it may have been too large for a slow cluster.
@@ -107,6 +108,7 @@ impl Engine {
             chores: Chores::default(),
             in_flight: None,
             last_was_trial: false,
+            last_sizes: Sizes::default(),
             turn: 0,
             sampling: Probing::default(),
             catching_up: Probing::default(),
@@ -345,7 +347,7 @@ impl Engine {
         let mut out = Assembly {
             config: &self.config,
             now: self.now,
-            batch: Batch::default(),
+            batch: Batch::with_room(std::mem::take(&mut self.last_sizes)),
             trial,
             turn: self.turn,
             intake_room: self.batch_bytes,
@@ -378,7 +380,7 @@ impl Engine {
         }
         let sent: Vec<_> = out.sent.into_iter().collect();
         out.batch.tally.delivered.clone_from(&sent);
-        self.last_was_trial = trial.is_some();
+        (self.last_was_trial, self.last_sizes) = (trial.is_some(), out.batch.sizes());
         self.in_flight =
             Some(InFlight { trial: trial.is_some(), sent, sealed_at: self.now.steady });
         Some(out.batch)

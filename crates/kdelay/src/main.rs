@@ -14,6 +14,11 @@ use std::time::SystemTime;
 
 use kdelay_protocol::UnixMillis;
 
+/// librdkafka allocates each record on one thread and frees it on another, which costs glibc's
+/// allocator a fifth of a drain.
+#[global_allocator]
+static ALLOCATOR: mimalloc::MiMalloc = mimalloc::MiMalloc;
+
 fn main() -> ExitCode {
     // A worker that dies alone would leave a live-looking process that delivers nothing.
     let report_panic = std::panic::take_hook();

@@ -10,9 +10,10 @@ use hashbrown::HashMap;
 use kdelay_protocol::{EventKind, Reason, Stamp, UnixMillis, format_duration};
 use kdelay_slotlog::{Message, Payload, Traits};
 
+use super::backlog::Item;
 use super::draft::{Draft, open};
 use super::intake::{encode, queued_at};
-use super::lane::{Item, Lane};
+use super::lane::Lane;
 use super::outputs::{Assembly, Subject};
 use super::series;
 use crate::batch::Destination;

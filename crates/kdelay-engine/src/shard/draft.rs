@@ -10,8 +10,8 @@ use hashbrown::{HashMap, HashSet};
 use kdelay_protocol::{EventKind, UnixMillis};
 use kdelay_slotlog::{Announcement, Filed, Frame, Gone, Message, NameHash, Payload, Serial};
 
+use super::backlog::Item;
 use super::gate::Clearance;
-use super::lane::Item;
 use crate::store::{Place, Store};
 
 /// Where the pending message of some name is.

@@ -9,7 +9,8 @@ use std::sync::Arc;
 use kdelay_protocol::UnixMillis;
 use kdelay_wheel::Wheel;
 
-use super::lane::{Item, Lane};
+use super::backlog::Item;
+use super::lane::Lane;
 use crate::clock::{Now, Steady};
 use crate::store::{NO_DUE, Place, Store};
 
@@ -25,13 +26,17 @@ fn stride_ms(store: &Store) -> u64 {
     (store.tuning.read_ahead_ms / 8).max(1)
 }
 
-fn enqueue(lanes: &mut Lanes, store: &Store, place: Place) {
-    let Some(entry) = store.get(place) else { return };
-    let item = Item { due: entry.message.due, serial: entry.message.serial, place };
-    let target = store.targets.name(entry.message.target);
-    match lanes.get_mut(target) {
-        Some(lane) => lane.backlog.push(item),
-        None => lanes.entry(Arc::clone(target)).or_default().backlog.push(item),
+/// The wheel keeps no order among equal due times, and a lane is quickest with sorted runs.
+fn enqueue(lanes: &mut Lanes, store: &Store, places: Vec<Place>) {
+    let pending = places.into_iter().filter_map(|place| {
+        let message = store.get(place)?.message;
+        Some((message.target, Item { due: message.due, serial: message.serial, place }))
+    });
+    let mut pending: Vec<_> = pending.collect();
+    pending.sort_unstable();
+    for run in pending.chunk_by(|one, next| one.0 == next.0) {
+        let lane = lanes.entry(Arc::clone(store.targets.name(run[0].0))).or_default();
+        run.iter().for_each(|&(_, item)| lane.backlog.push(item));
     }
 }
 
@@ -54,8 +59,8 @@ impl Timers {
                 self.wheel.insert(due.0, place);
             }
         });
-        self.wheel.advance(until, tuning.step_budget, |_, place| enqueue(lanes, store, place));
-        near.into_iter().for_each(|place| enqueue(lanes, store, place));
+        self.wheel.advance(until, tuning.step_budget, |_, place| near.push(place));
+        enqueue(lanes, store, near);
     }
 
     pub(super) fn horizon(&self, store: &Store) -> UnixMillis {

@@ -3,62 +3,13 @@
 //! Invariant: messages leave in the order of due time, then serial. Entries for messages that are
 //! gone stay until they are reached, and are then passed over.
 
-use std::cmp::Reverse;
-use std::collections::{BTreeMap, BinaryHeap, VecDeque};
+use std::collections::BTreeMap;
 
 use bytes::Bytes;
 use kdelay_protocol::UnixMillis;
-use kdelay_slotlog::Serial;
 
-use crate::store::{Place, Store};
-
-#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
-pub(super) struct Item {
-    pub due: UnixMillis,
-    pub serial: Serial,
-    pub place: Place,
-}
-
-/// A priority queue that costs no more than a plain one while items arrive in order.
-#[derive(Default)]
-pub(super) struct Backlog {
-    in_order: VecDeque<Item>,
-    stragglers: BinaryHeap<Reverse<Item>>,
-}
-
-impl Backlog {
-    pub(super) fn push(&mut self, item: Item) {
-        if self.in_order.back().is_none_or(|last| *last < item) {
-            self.in_order.push_back(item);
-        } else {
-            self.stragglers.push(Reverse(item));
-        }
-    }
-
-    fn first(&self) -> Option<Item> {
-        let straggler = self.stragglers.peek().map(|it| it.0);
-        self.in_order.front().copied().into_iter().chain(straggler).min()
-    }
-
-    fn pop_if(&mut self, wanted: impl FnOnce(&Item) -> bool) -> Option<Item> {
-        let first = self.first().filter(wanted)?;
-        if self.in_order.pop_front_if(|front| *front == first).is_none() {
-            self.stragglers.pop();
-        }
-        Some(first)
-    }
-
-    fn len(&self) -> usize {
-        self.in_order.len() + self.stragglers.len()
-    }
-
-    fn drop_gone(&mut self, store: &Store) {
-        self.in_order.retain(|item| store.holds(item.place));
-        self.stragglers.retain(|item| store.holds(item.0.place));
-        self.in_order.shrink_to_fit();
-        self.stragglers.shrink_to_fit();
-    }
-}
+use super::backlog::{Backlog, Item};
+use crate::store::Store;
 
 struct Staged {
     bytes: usize,
@@ -117,13 +68,13 @@ impl Lane {
         let crowded = self.len() as u64 > 2 * pending + 1_024;
         for queue in [&mut self.backlog, &mut self.parked, &mut self.homeless] {
             if crowded {
-                queue.drop_gone(store);
+                queue.retain(|item| store.holds(item.place));
             }
             while queue.pop_if(|item| !store.holds(item.place)).is_some() {}
         }
         if crowded {
             self.unstage();
-            self.backlog.drop_gone(store);
+            self.backlog.retain(|item| store.holds(item.place));
         }
         while self.staged.first_key_value().is_some_and(|(item, _)| !store.holds(item.place)) {
             self.pop_staged();

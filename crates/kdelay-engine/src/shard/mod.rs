@@ -2,6 +2,7 @@
 //!
 //! Invariant: after any input the shard is stepped before it is asked for a draft.
 
+mod backlog;
 mod deliver;
 mod draft;
 mod due;
@@ -26,12 +27,12 @@ use hashbrown::HashMap;
 use kdelay_protocol::{Record, Source, UnixMillis};
 use kdelay_slotlog::{IdsOffset, IntakeOffset, LogOffset, Notice};
 
+use self::backlog::Item;
 use self::draft::Draft;
 use self::due::{Lanes, Timers};
 use self::gate::Gate;
 use self::inbox::Inbox;
 use self::inquiries::{Inquiries, Page};
-use self::lane::Item;
 pub(crate) use self::outputs::{Assembly, source_of};
 use self::relay::Relay;
 use self::upkeep::Upkeep;

@@ -1,0 +1,89 @@
+//! A priority queue of messages that costs no more than a plain one while they come in sorted runs.
+//!
+//! Invariant: every run is sorted, and only the open one may be empty.
+
+use std::cmp::Ordering;
+use std::collections::binary_heap::PeekMut;
+use std::collections::{BinaryHeap, VecDeque};
+
+use kdelay_protocol::UnixMillis;
+use kdelay_slotlog::Serial;
+
+use crate::store::Place;
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub(super) struct Item {
+    pub due: UnixMillis,
+    pub serial: Serial,
+    pub place: Place,
+}
+
+/// The one with the earliest head is the greatest.
+struct Run(VecDeque<Item>);
+
+impl Ord for Run {
+    fn cmp(&self, other: &Self) -> Ordering {
+        other.0.front().cmp(&self.0.front())
+    }
+}
+
+impl PartialOrd for Run {
+    fn partial_cmp(&self, other: &Self) -> Option<Ordering> {
+        Some(self.cmp(other))
+    }
+}
+
+impl PartialEq for Run {
+    fn eq(&self, other: &Self) -> bool {
+        self.cmp(other).is_eq()
+    }
+}
+
+impl Eq for Run {}
+
+#[derive(Default)]
+pub(super) struct Backlog {
+    open: VecDeque<Item>,
+    closed: BinaryHeap<Run>,
+    len: usize,
+}
+
+impl Backlog {
+    pub(super) fn push(&mut self, item: Item) {
+        if self.open.back().is_some_and(|last| *last > item) {
+            self.open.shrink_to_fit();
+            self.closed.push(Run(std::mem::take(&mut self.open)));
+        }
+        self.open.push_back(item);
+        self.len += 1;
+    }
+
+    pub(super) fn first(&self) -> Option<Item> {
+        let closed = self.closed.peek().and_then(|run| run.0.front());
+        self.open.front().into_iter().chain(closed).min().copied()
+    }
+
+    pub(super) fn pop_if(&mut self, wanted: impl FnOnce(&Item) -> bool) -> Option<Item> {
+        let first = self.first().filter(wanted)?;
+        if self.open.pop_front_if(|front| *front == first).is_none() {
+            let mut run = self.closed.peek_mut()?;
+            run.0.pop_front();
+            if run.0.is_empty() {
+                PeekMut::pop(run);
+            }
+        }
+        self.len -= 1;
+        Some(first)
+    }
+
+    pub(super) fn len(&self) -> usize {
+        self.len
+    }
+
+    /// Also gives back the memory of those that it drops.
+    pub(super) fn retain(&mut self, keep: impl Fn(&Item) -> bool) {
+        let Self { open, closed, .. } = std::mem::take(self);
+        let runs = closed.into_iter().map(|run| run.0).chain([open]);
+        runs.flatten().filter(keep).for_each(|item| self.push(item));
+    }
+}
