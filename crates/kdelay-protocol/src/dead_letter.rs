@@ -4,7 +4,7 @@
 
 use crate::builder::format_instant;
 use crate::controls::Controls;
-use crate::delivery::emit_text;
+use crate::delivery::{emit_number, emit_source};
 use crate::header::{self, DELAYED_DUE, DELAYED_ERROR, DELAYED_ERROR_DETAIL, DELAYED_SOURCE};
 use crate::read::Op;
 use crate::refusal::shortened;
@@ -28,9 +28,9 @@ pub fn dead_letter_headers(
             emit(name, value);
         }
     }
-    emit_text(&mut emit, DELAYED_SOURCE, source);
+    emit_source(&mut emit, source);
     if let Some(due) = due {
-        emit_text(&mut emit, DELAYED_DUE, due);
+        emit_number(&mut emit, DELAYED_DUE, due.0);
     }
     emit(DELAYED_ERROR.as_bytes(), Some(reason.as_str().as_bytes()));
     emit(DELAYED_ERROR_DETAIL.as_bytes(), Some(shortened(detail).as_bytes()));

@@ -3,8 +3,7 @@
 //! Invariant: the user's own headers pass in order and unchanged, and ours replace those of an
 //! earlier trip, so a record does not grow however often it comes round.
 
-use std::fmt::Display;
-use std::io::Write;
+use arrayvec::ArrayString;
 
 use crate::header::{self, SCHEDULER_KEY, SCHEDULER_TIMESTAMP, SCHEDULER_TOPIC};
 use crate::{Dialect, Record, Source, UnixMillis};
@@ -46,17 +45,17 @@ impl Dialect {
             }
         }
         if self == Self::Etf1 {
-            emit_text(&mut emit, SCHEDULER_TIMESTAMP, stamp.source.timestamp.0 / 1000);
+            emit_number(&mut emit, SCHEDULER_TIMESTAMP, stamp.source.timestamp.0 / 1000);
             emit(SCHEDULER_KEY.as_bytes(), stamp.id.or(request.key));
             emit(SCHEDULER_TOPIC.as_bytes(), Some(stamp.source.topic.as_bytes()));
         }
-        emit_text(&mut emit, header::DELAYED_DUE, stamp.due);
-        emit_text(&mut emit, header::DELAYED_SOURCE, stamp.source);
+        emit_number(&mut emit, header::DELAYED_DUE, stamp.due.0);
+        emit_source(&mut emit, stamp.source);
         if stamp.id.is_some() {
             emit(header::DELAYED_ID.as_bytes(), stamp.id);
         }
         if let Some(attempt) = stamp.attempt {
-            emit_text(&mut emit, header::DELAYED_ATTEMPT, attempt);
+            emit_number(&mut emit, header::DELAYED_ATTEMPT, attempt.into());
             emit(header::DELAYED_TARGET.as_bytes(), Some(stamp.target.as_bytes()));
         }
     }
@@ -82,20 +81,16 @@ impl Dialect {
     }
 }
 
-pub(crate) fn emit_text(
-    emit: &mut impl FnMut(&[u8], Option<&[u8]>),
-    name: &str,
-    value: impl Display,
-) {
-    // Holds a source with the longest legal topic name and the largest numbers.
-    const ROOM: usize = 328;
-    let mut buffer = [0; ROOM];
-    let mut free = &mut buffer[..];
-    if write!(free, "{value}").is_ok() {
-        let length = ROOM - free.len();
-        emit(name.as_bytes(), Some(&buffer[..length]));
-    } else {
-        emit(name.as_bytes(), Some(value.to_string().as_bytes()));
+pub(crate) fn emit_number(emit: &mut impl FnMut(&[u8], Option<&[u8]>), name: &str, number: u64) {
+    emit(name.as_bytes(), Some(itoa::Buffer::new().format(number).as_bytes()));
+}
+
+pub(crate) fn emit_source(emit: &mut impl FnMut(&[u8], Option<&[u8]>), source: Source<'_>) {
+    // Holds the longest legal topic name and the largest numbers.
+    let mut text = ArrayString::<328>::new();
+    match source.write_to(&mut text) {
+        Ok(()) => emit(header::DELAYED_SOURCE.as_bytes(), Some(text.as_bytes())),
+        Err(_) => emit(header::DELAYED_SOURCE.as_bytes(), Some(source.to_string().as_bytes())),
     }
 }
 

@@ -64,9 +64,27 @@ impl<'a> Source<'a> {
     }
 }
 
+impl Source<'_> {
+    /// Every delivery carries one, and `format_args!` would take a tenth of the time to make it.
+    pub(crate) fn write_to(&self, out: &mut impl fmt::Write) -> fmt::Result {
+        let mut digits = itoa::Buffer::new();
+        out.write_str(self.topic)?;
+        out.write_char('/')?;
+        out.write_str(digits.format(self.partition))?;
+        let numbers =
+            [('/', Some(self.offset)), ('@', Some(self.timestamp.0)), ('#', self.occurrence)];
+        for (mark, number) in numbers {
+            if let Some(number) = number {
+                out.write_char(mark)?;
+                out.write_str(digits.format(number))?;
+            }
+        }
+        Ok(())
+    }
+}
+
 impl fmt::Display for Source<'_> {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        write!(f, "{}/{}/{}@{}", self.topic, self.partition, self.offset, self.timestamp)?;
-        self.occurrence.map_or(Ok(()), |n| write!(f, "#{n}"))
+        self.write_to(f)
     }
 }

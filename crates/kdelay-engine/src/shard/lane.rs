@@ -3,7 +3,7 @@
 //! Invariant: messages leave in the order of due time, then serial. Entries for messages that are
 //! gone stay until they are reached, and are then passed over.
 
-use std::collections::BTreeMap;
+use std::collections::VecDeque;
 
 use bytes::Bytes;
 use kdelay_protocol::UnixMillis;
@@ -12,6 +12,7 @@ use super::backlog::{Backlog, Item};
 use crate::store::Store;
 
 struct Staged {
+    item: Item,
     bytes: usize,
     /// `None` while it is being read.
     payload: Option<Bytes>,
@@ -20,8 +21,8 @@ struct Staged {
 #[derive(Default)]
 pub(super) struct Lane {
     pub backlog: Backlog,
-    /// The next to leave, with their payloads.
-    staged: BTreeMap<Item, Staged>,
+    /// The next to leave, in order, with their payloads.
+    staged: VecDeque<Staged>,
     pub staged_bytes: usize,
     /// Set aside because their target partition cannot be written, or does not exist.
     pub parked: Backlog,
@@ -41,7 +42,7 @@ impl Lane {
 
     /// The next to leave.
     pub(super) fn head(&self) -> Option<Item> {
-        let staged = self.staged.first_key_value().map(|(item, _)| *item);
+        let staged = self.staged.front().map(|staged| staged.item);
         staged.into_iter().chain(self.backlog.first()).min()
     }
 
@@ -52,13 +53,13 @@ impl Lane {
 
     /// The head, if its payload has been read.
     pub(super) fn ready(&self) -> Option<(Item, &Bytes)> {
-        let (&item, staged) = self.staged.first_key_value()?;
-        let payload = staged.payload.as_ref()?;
+        let staged = self.staged.front()?;
+        let (item, payload) = (staged.item, staged.payload.as_ref()?);
         self.backlog.first().is_none_or(|next| item < next).then_some((item, payload))
     }
 
     pub(super) fn pop_staged(&mut self) {
-        if let Some((_, staged)) = self.staged.pop_first() {
+        if let Some(staged) = self.staged.pop_front() {
             self.staged_bytes -= staged.bytes;
         }
     }
@@ -76,7 +77,7 @@ impl Lane {
             self.unstage();
             self.backlog.retain(|item| store.holds(item.place));
         }
-        while self.staged.first_key_value().is_some_and(|(item, _)| !store.holds(item.place)) {
+        while self.staged.front().is_some_and(|staged| !store.holds(staged.item.place)) {
             self.pop_staged();
         }
     }
@@ -94,7 +95,7 @@ impl Lane {
 
     /// Gives back the memory of a lane that cannot move.
     pub(super) fn unstage(&mut self) {
-        std::mem::take(&mut self.staged).into_keys().for_each(|item| self.backlog.push(item));
+        std::mem::take(&mut self.staged).into_iter().for_each(|it| self.backlog.push(it.item));
         self.staged_bytes = 0;
     }
 
@@ -106,36 +107,57 @@ impl Lane {
         (share, most_bytes, may_exceed): (usize, usize, bool),
         may_leave: impl Fn(UnixMillis) -> bool,
     ) -> Vec<Item> {
-        let (mut items, mut taken) = (Vec::new(), 0);
+        let (mut fresh, mut taken) = (Vec::new(), 0);
         while let Some(item) = self.backlog.first().filter(|it| may_leave(it.due)) {
             if let Some(entry) = store.get(item.place) {
-                let bytes = entry.payload_bytes as usize + size_of::<(Item, Staged)>();
+                let bytes = entry.payload_bytes as usize + size_of::<Staged>();
                 // An earlier message takes the room of the latest, or it would block them all.
                 while self.staged_bytes + bytes > share
-                    && let Some(last) = self.staged.last_entry().filter(|last| *last.key() > item)
+                    && let Some(latest) = self.staged.pop_back_if(|last| last.item > item)
                 {
-                    let (latest, staged) = last.remove_entry();
-                    self.staged_bytes -= staged.bytes;
-                    self.backlog.push(latest);
+                    self.staged_bytes -= latest.bytes;
+                    self.backlog.push(latest.item);
                 }
-                let alone = self.staged.is_empty() && may_exceed;
+                let alone = self.staged_bytes == 0 && may_exceed;
                 if taken >= most_bytes || (self.staged_bytes + bytes > share && !alone) {
                     break;
                 }
-                self.staged.insert(item, Staged { bytes, payload: None });
+                fresh.push(Staged { item, bytes, payload: None });
                 self.staged_bytes += bytes;
                 taken += bytes;
-                items.push(item);
             }
             self.backlog.pop_if(|_| true);
         }
+        let items = fresh.iter().map(|staged| staged.item).collect();
+        self.merge(fresh);
         items
     }
 
+    /// Moves only those that lie among `fresh`, and the shorter of the two ends.
+    fn merge(&mut self, mut fresh: Vec<Staged>) {
+        let Some((first, last)) = fresh.first().zip(fresh.last()) else { return };
+        let [from, to] =
+            [first, last].map(|new| self.staged.partition_point(|it| it.item < new.item));
+        if from < to {
+            fresh.extend(self.staged.drain(from..to));
+            fresh.sort_by_key(|staged| staged.item);
+        }
+        let later = self.staged.len() - from;
+        self.staged.rotate_right(later);
+        self.staged.extend(fresh);
+        self.staged.rotate_left(later);
+    }
+
+    /// `items` are in order.
     pub(super) fn loaded(&mut self, items: &[Item], payloads: &mut impl Iterator<Item = Bytes>) {
+        let mut at = 0;
         for (item, payload) in items.iter().zip(payloads) {
-            if let Some(staged) = self.staged.get_mut(item) {
+            if self.staged.get(at).is_none_or(|next| next.item != *item) {
+                at = self.staged.partition_point(|it| it.item < *item);
+            }
+            if let Some(staged) = self.staged.get_mut(at).filter(|it| it.item == *item) {
                 staged.payload = Some(payload);
+                at += 1;
             }
         }
     }

@@ -121,6 +121,10 @@ impl Arena {
         let chunk = self.chunk_mut(id.0 as usize);
         let handle = Handle((id.0 << CHUNK_BITS) + chunk.entries.len() as u32);
         let name = message.name.filter(|_| pending).map_or(UNNAMED, |name| {
+            // Growing by halves would leave as much again behind, in pieces.
+            if chunk.names.is_empty() {
+                chunk.names.reserve_exact(chunk.entries.capacity() - chunk.entries.len());
+            }
             chunk.names.push(name);
             chunk.names.len() as u16 - 1
         });
@@ -130,6 +134,9 @@ impl Arena {
         chunk.dues.push(if pending { due } else { GONE });
         chunk.end_position += payload_bytes + PAYLOAD_OVERHEAD;
         (chunk.earliest, chunk.latest) = (chunk.earliest.min(due), chunk.latest.max(due));
+        if chunk.entries.len() == CHUNK_LEN as usize {
+            chunk.names.shrink_to_fit();
+        }
         handle
     }
 

@@ -21,6 +21,7 @@ pub(crate) use self::transaction::Logged;
 use self::transaction::{Spoilt, Transaction};
 use crate::client::{Generation, RDKafkaErrorCode, Report};
 use crate::intake::Intake;
+use crate::worker::Moment;
 
 /// How long a round trip may take, and so how long one sick target can stall the others. It
 /// doubles with each time-out, and follows the cluster's pace, so that a slow one makes progress.
@@ -32,6 +33,8 @@ const MOST_TOPICS_PER_PRODUCER: usize = 20_000;
 
 pub(crate) struct Job {
     pub batch: Batch,
+    /// No record may be sent before this.
+    pub due: Moment,
     /// Taken while every partition of the batch was still ours.
     pub generation: Generation,
     /// For each frame, where its shard's log ends.
@@ -44,6 +47,8 @@ pub(crate) enum Outcome {
         logged: Logged,
         at: UnixMillis,
         took: Duration,
+        /// Until its offsets were accepted.
+        opening_took: Duration,
     },
     Aborted {
         abort: Abort,
@@ -66,14 +71,19 @@ impl Committer {
         Self { producers: Producers::start(&intake, worker), intake, patience: *PATIENCE.start() }
     }
 
-    pub(crate) fn commit(&mut self, Job { mut batch, generation, log_ends }: Job) -> Outcome {
+    pub(crate) fn commit(&mut self, Job { mut batch, due, generation, log_ends }: Job) -> Outcome {
         let producer = match self.producers.active(*PATIENCE.start()) {
             Ok(producer) => producer,
             Err(cause) => return Outcome::Aborted { abort: Abort::Innocent, cause },
         };
         let (started, patience) = (Instant::now(), self.patience);
-        let written =
-            Transaction { intake: &self.intake, producer, patience }.write(&mut batch, &generation);
+        let mut transaction = Transaction { intake: &self.intake, producer, patience };
+        let opened = transaction.open(&batch, &generation);
+        let opening_took = started.elapsed();
+        let written = opened.and_then(|()| {
+            due.wait();
+            transaction.write(&mut batch)
+        });
 
         let client = &mut producer.client;
         let sockets_closed = client.sockets_closed();
@@ -88,7 +98,8 @@ impl Committer {
                 Ok(()) => {
                     let (at, took) = (SystemTime::now().into(), started.elapsed());
                     self.patience = patience_after_commit(patience, took);
-                    (Outcome::Committed { batch: Box::new(batch), logged, at, took }, true)
+                    let batch = Box::new(batch);
+                    (Outcome::Committed { batch, logged, at, took, opening_took }, true)
                 }
                 Err(error) => (Outcome::Unknown { cause: error.detail }, false),
             },

@@ -1,6 +1,7 @@
-//! Writes one batch into an open transaction, in the order that keeps a torn one harmless.
+//! Opens a transaction and writes one batch into it, in the order that keeps a torn one harmless.
 //!
-//! Invariant: it returns Ok only if the offsets were accepted and every record was acknowledged.
+//! Invariant: opening succeeds only if the offsets were accepted, and writing only if every record
+//! was acknowledged.
 
 use std::collections::HashMap;
 use std::ops::Range;
@@ -42,13 +43,12 @@ pub(super) struct Transaction<'a> {
 }
 
 impl Transaction<'_> {
-    pub(super) fn write(
-        &mut self,
-        batch: &mut Batch,
-        generation: &Generation,
-    ) -> Result<Logged, Spoilt> {
+    pub(super) fn open(&mut self, batch: &Batch, generation: &Generation) -> Result<(), Spoilt> {
         self.producer.client.begin()?;
-        self.send_offsets(batch, generation)?;
+        Ok(self.send_offsets(batch, generation)?)
+    }
+
+    pub(super) fn write(&mut self, batch: &mut Batch) -> Result<Logged, Spoilt> {
         self.send_records(batch)?;
         for notice in &batch.notices {
             self.send_own(&self.intake.topics.ids, Some(0), None, &notice.encode())?;

@@ -4,6 +4,7 @@
 //! generation taken with no look at the group in between, so all its partitions were ours then.
 
 mod cache;
+mod clock;
 mod feed;
 mod health;
 mod janitor;
@@ -16,14 +17,16 @@ mod restore;
 use std::collections::BTreeMap;
 use std::sync::Arc;
 use std::thread::{self, JoinHandle};
-use std::time::{Duration, Instant, SystemTime, UNIX_EPOCH};
+use std::time::{Duration, Instant};
 
 use crossbeam_channel::Receiver;
 use kdelay_engine::{Abort, Blame, Command, Engine};
-use kdelay_protocol::UnixMillis;
+
 use kdelay_slotlog::LogOffset;
 
 use self::cache::Cache;
+use self::clock::Clock;
+pub(crate) use self::clock::Moment;
 use self::feed::Feed;
 use self::health::Trouble;
 use self::janitor::{Janitor, Round};
@@ -40,10 +43,6 @@ const ABORT_PAUSE: std::ops::RangeInclusive<Duration> =
     Duration::from_millis(5)..=Duration::from_millis(320);
 /// How long a stop waits for the batch in flight.
 const STOP_WAIT: Duration = Duration::from_secs(5);
-
-fn now() -> UnixMillis {
-    SystemTime::now().into()
-}
 
 pub(crate) fn spawn(intake: Arc<Intake>, index: usize) -> (Mailbox, JoinHandle<()>) {
     let (sender, events) = crossbeam_channel::unbounded();
@@ -78,13 +77,16 @@ struct Worker {
     index: usize,
     mailbox: Mailbox,
     engine: Engine,
+    clock: Clock,
+    /// When the time that the engine was last told comes.
+    told: Moment,
     member: Member,
     feed: Feed,
     cache: Cache,
     questions: Questions,
     committer: Helper<Job>,
-    sampler: Helper<Vec<i32>>,
-    catcher: Helper<Duration>,
+    sampler: Helper<(Moment, Vec<i32>)>,
+    catcher: Helper<(Moment, Duration)>,
     describer: Helper<Vec<Arc<str>>>,
     janitor: Helper<Round>,
 
@@ -127,6 +129,7 @@ impl Worker {
         };
         let mut committer = Committer::new(Arc::clone(&intake), index);
         let mut janitor = Janitor::new(Arc::clone(&intake));
+        let clock = Clock::default();
         let [a, b, c] = [(); 3].map(|()| Arc::clone(&intake));
         Ok(Self {
             engine: Engine::new(
@@ -134,15 +137,21 @@ impl Worker {
                 Arc::clone(&process.throttle),
                 intake.partitions(),
             ),
+            told: clock.read().1,
+            clock,
             member: Member::join(&settings.connection, options, waker())?,
             feed: Feed::new(Arc::clone(&intake))?,
             cache: Cache::start(&mailbox),
             questions: Questions::default(),
             committer: mailbox.helper("commit", move |job| Event::Finished(committer.commit(job))),
-            sampler: mailbox
-                .helper("sample", move |of: Vec<i32>| Event::Sampled(probes::sample(&a, &of))),
-            catcher: mailbox
-                .helper("catch-up", move |limit| Event::CaughtUp(probes::catch_up(&b, limit))),
+            sampler: mailbox.helper("sample", move |(from, of): (Moment, Vec<i32>)| {
+                from.wait();
+                Event::Sampled(probes::sample(&a, &of))
+            }),
+            catcher: mailbox.helper("catch-up", move |(from, limit): (Moment, Duration)| {
+                from.wait();
+                Event::CaughtUp(probes::catch_up(&b, limit))
+            }),
             describer: mailbox.helper("describe", move |targets: Vec<Arc<str>>| {
                 Event::Described(probes::describe(&c, &targets).unwrap_or_default())
             }),
@@ -177,12 +186,12 @@ impl Worker {
 
     fn run(mut self, events: &Receiver<Event>) -> client::Result<()> {
         while self.stop_by.is_none_or(|by| self.in_flight.is_some() && Instant::now() < by) {
-            self.engine.set_time(now());
+            self.tell_time();
             events.try_iter().take(1_024).for_each(|event| self.handle(event));
             self.follow_group()?;
             let restore_at = self.begin_restores();
 
-            self.engine.set_time(now());
+            self.tell_time();
             self.engine.step();
             self.seal();
             self.carry_out_commands();
@@ -198,6 +207,12 @@ impl Worker {
         Ok(())
     }
 
+    fn tell_time(&mut self) {
+        let (time, moment) = self.clock.read();
+        self.engine.set_time(time);
+        self.told = moment;
+    }
+
     fn may_seal(&self) -> bool {
         self.in_flight.is_none() && self.stop_by.is_none() && self.seal_from <= Instant::now()
     }
@@ -207,8 +222,7 @@ impl Worker {
         if self.stop_by.is_some() && idle {
             return;
         }
-        let wake = UNIX_EPOCH + Duration::from_millis(self.engine.next_wake(sealing).0);
-        let until_wake = wake.duration_since(SystemTime::now()).unwrap_or_default();
+        let until_wake = self.clock.until(self.engine.next_wake(sealing));
         let timers = [
             restore_at,
             self.audit_at,
@@ -265,7 +279,9 @@ impl Worker {
         let log_ends = partitions.iter().filter_map(|&it| self.engine.log_end(it)).collect();
         self.in_flight = Some(partitions);
         match self.member.generation() {
-            Some(generation) => self.committer.give(Job { batch, generation, log_ends }),
+            Some(generation) => {
+                self.committer.give(Job { batch, due: self.told, generation, log_ends })
+            }
             None => {
                 let cause = "this worker is not a member of the group".into();
                 self.finished(Outcome::Aborted { abort: Abort::Innocent, cause });
@@ -277,7 +293,8 @@ impl Worker {
         let partitions = self.in_flight.take().expect("a batch was in flight");
         self.unpublished = true;
         let cause = match outcome {
-            Outcome::Committed { batch, logged, at, took } => {
+            Outcome::Committed { batch, logged, at, took, opening_took } => {
+                self.clock.follow(opening_took);
                 let tally = self.engine.committed(*batch, logged);
                 self.intake.meters.count_commit(&tally, at, took);
                 self.abort_pause = *ABORT_PAUSE.start();
@@ -313,8 +330,8 @@ impl Worker {
         for command in self.engine.commands() {
             match command {
                 Command::Disk(id, op) => self.cache.run(id, op),
-                Command::Sample(partitions) => self.sampler.give(partitions),
-                Command::CatchUp(limit) => self.catcher.give(limit),
+                Command::Sample(partitions) => self.sampler.give((self.told, partitions)),
+                Command::CatchUp(limit) => self.catcher.give((self.told, limit)),
                 Command::Describe(targets) => self.describer.give(targets),
                 Command::Trim(partition, floor) => _ = self.floors.insert(partition, floor),
                 Command::Reply { ticket, partition, reply } => {

@@ -10,9 +10,9 @@ use std::time::{Duration, Instant};
 use kdelay_engine::{DiskState, ShardId};
 use kdelay_slotlog::IntakeOffset;
 
+use super::Worker;
 use super::mailbox::{Event, spawn_thread};
 use super::restore::{Recovered, Restore, RestoreError, RestoreResult};
-use super::{Worker, now};
 use crate::client::{self, Change};
 
 /// Each has a thread and a Kafka client.
@@ -180,7 +180,7 @@ impl Worker {
             );
         }
         tracing::info!(partition, pending = restored.pending(), ?took, "partition restored");
-        self.engine.set_time(now());
+        self.tell_time();
         self.engine.set_partitions(self.intake.partitions());
         let id = self.engine.adopt(partition, restored);
         self.cache.open(id, files);
