@@ -89,7 +89,8 @@ public class StreamsDelay {
             this.context = context;
             byDue = context.getStateStore("by-due");
             byId = context.getStateStore("by-id");
-            context.schedule(Duration.ofMillis(1), PunctuationType.WALL_CLOCK_TIME, this::punctuate);
+            // Each punctuation halves the records that Streams takes in a turn, so a shorter one starves it.
+            context.schedule(Duration.ofMillis(5), PunctuationType.WALL_CLOCK_TIME, this::punctuate);
         }
 
         @Override
@@ -106,8 +107,11 @@ public class StreamsDelay {
                 byId.put(name, null);
                 return;
             }
+            // An overdue request queues from now. Filing it below the floor would send the next scan
+            // through every tombstone since.
+            long due = Long.parseLong(new String(until.value(), StandardCharsets.US_ASCII));
             var key = Bytes.wrap(ByteBuffer.allocate(17 + request.key().length)
-                .putLong(Long.parseLong(new String(until.value(), StandardCharsets.US_ASCII)))
+                .putLong(Math.max(due, context.currentSystemTimeMs()))
                 .putLong(context.recordMetadata().orElseThrow().offset())
                 .put((byte) (name == null ? 0 : 1))
                 .put(request.key())

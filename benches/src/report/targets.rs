@@ -61,6 +61,8 @@ fn targets() -> Vec<Target> {
     };
     let what = "p99 with 10M pending, through a cascade, a snapshot and scrapes, against none";
     within(what, "backlog-lateness", "p99 through upkeep", "p99 with none", 1.25);
+    let what = "p99 with 10M pending beside API pages, against none";
+    within(what, "backlog-lateness", "p99 beside API pages", "p99 with none", 1.25);
     let what = "Restart with 10M and no data directory, against a read of the state topic";
     within(what, "backlog-restart", "without data", "plain read", 2.0);
     let what = "CPU for a message at 10M pending, against 1M";
@@ -76,6 +78,12 @@ fn targets() -> Vec<Target> {
         ("p99 at 10,000/s", "lateness-10k", "p99", 60.0),
         ("CPU when idle", "idle", "CPU", 1.0),
         ("Worst lateness of a trickle beside 1M due at once", "burst", "max of the trickle", 250.0),
+        ("Worst lateness beside bad targets", "bad-targets", "max of a healthy target", 2_000.0),
+        ("Takeover after SIGTERM", "takeover", "after SIGTERM", 2_000.0),
+        ("Takeover after kill -9", "takeover", "after kill -9", 10_000.0),
+        ("Takeover after a freeze", "takeover", "after a freeze", 10_000.0),
+        ("Slowest API page with 10M pending", "backlog-memory", "page of 100, slowest", 50.0),
+        ("Slowest API lookup with 10M pending", "backlog-named", "lookup, slowest", 50.0),
     ] {
         add(what, (workload, name), None, AtMost(most));
     }

@@ -3,7 +3,7 @@
 use std::time::{Duration, Instant};
 
 use anyhow::{Context, Result};
-use kdelay_testkit::{Process, Service};
+use kdelay_testkit::{Process, Service, ServiceBuilder};
 
 use super::pipe::{Pipe, Tail};
 use super::{Rig, System};
@@ -15,6 +15,7 @@ pub(crate) struct Kdelay {
     /// Ends before its topics go.
     pub(crate) service: Service,
     pub(crate) pipe: Pipe,
+    pub(crate) builder: ServiceBuilder,
 }
 
 impl Kdelay {
@@ -24,9 +25,14 @@ impl Kdelay {
         for companion in ["state", "ids", "dead", "events"] {
             pipe.adopt(format!("{}.{companion}", pipe.intake));
         }
-        let service = Service::builder(program, &rig.kafka.bootstrap(), &pipe.intake).start();
+        let builder = Service::builder(program, &rig.kafka.bootstrap(), &pipe.intake);
+        let service = builder.start();
         eprintln!("    kdelay is process {}, at {}", service.pid(), service.url());
-        Ok(Self { service, pipe })
+        Ok(Self { service, pipe, builder })
+    }
+
+    pub(crate) fn intake(&self) -> &str {
+        &self.pipe.intake
     }
 
     /// Fails unless it comes to hold exactly this many messages.

@@ -111,13 +111,10 @@ impl Backlog {
     }
 
     fn time_pages(&self, bench: &mut Bench) -> Result<()> {
-        let (mut random, now) = (fastrand::Rng::with_seed(1), now_millis());
-        self.time_calls(bench, "page of 100", 100, || {
-            format!("/api/v1/messages?limit=100&from={}", now + random.u64(..20 * 86_400_000))
-        })
+        self.time_calls(bench, "page of 100", 100, random_pages())
     }
 
-    fn time_restart(&mut self, bench: &mut Bench, with_data: bool) -> Result<()> {
+    fn time_restart(&mut self, bench: &mut Bench, name: &str, with_data: bool) -> Result<()> {
         let service = &mut self.kdelay.service;
         service.kill();
         if !with_data {
@@ -128,7 +125,7 @@ impl Backlog {
         service.wait_until_ready(millis(900_000));
         let took = started.elapsed().as_secs_f64();
         self.kdelay.await_pending(self.pending())?;
-        bench.record(if with_data { "with data" } else { "without data" }, "s", took);
+        bench.record(name, "s", took);
         Ok(())
     }
 
@@ -137,6 +134,20 @@ impl Backlog {
             |ended: &_| sample_every(millis(1_000), ended, || self.kdelay.service.metrics());
         let stream = || steady_lateness(&self.kdelay, RATE, steady_ms, self.payload_bytes);
         Ok(alongside(scrape, stream)?.1)
+    }
+
+    fn queried_lateness(&self, steady_ms: u64) -> Result<Lateness> {
+        let mut page = random_pages();
+        let query = |ended: &_| {
+            let statuses =
+                sample_every(millis(200), ended, || self.kdelay.service.try_get(&page()))?;
+            statuses.into_iter().try_for_each(|answer| {
+                let (status, body) = answer?;
+                ensure!(status == 200, "a page answered {status}: {body}");
+                Ok(())
+            })
+        };
+        Ok(alongside(query, || self.scraped_lateness(steady_ms))?.1)
     }
 
     /// With no traffic, only a snapshot keeps writing to the state topic.
@@ -169,6 +180,11 @@ impl Backlog {
     }
 }
 
+fn random_pages() -> impl FnMut() -> String {
+    let (mut random, now) = (fastrand::Rng::with_seed(1), now_millis());
+    move || format!("/api/v1/messages?limit=100&from={}", now + random.u64(..20 * 86_400_000))
+}
+
 pub(super) fn memory(bench: &mut Bench) -> Result<()> {
     Backlog::shared(bench, |backlog, bench| {
         backlog.record_size(bench, "unnamed");
@@ -178,11 +194,17 @@ pub(super) fn memory(bench: &mut Bench) -> Result<()> {
 
 pub(super) fn restart(bench: &mut Bench) -> Result<()> {
     Backlog::shared(bench, |backlog, bench| {
-        backlog.time_restart(bench, true)?;
+        backlog.time_restart(bench, "with data", true)?;
         let (took, bytes) = backlog.kdelay.read_state()?;
         bench.record("state topic", "MB", bytes as f64 / 1e6);
         bench.record("plain read", "s", took.as_secs_f64());
-        backlog.time_restart(bench, false)
+        backlog.time_restart(bench, "without data", false)?;
+
+        // Under the id that it had, an instance does not wait for its old session to end.
+        let Kdelay { service, builder, .. } = &mut backlog.kdelay;
+        let id = std::fs::read_to_string(service.data_dir().join("instance-id"))?;
+        service.reconfigure(builder.clone().args(["--instance-id", id.trim()]));
+        backlog.time_restart(bench, "without data, under a fixed id", false)
     })
 }
 
@@ -192,6 +214,7 @@ pub(super) fn lateness(bench: &mut Bench) -> Result<()> {
         let none = steady_lateness(&Kdelay::start(bench.rig, PARTITIONS)?, RATE, steady_ms, bytes)?;
         bench.record_lateness("with none", &none);
         bench.record_lateness("with the backlog", &backlog.scraped_lateness(steady_ms)?);
+        bench.record_lateness("beside API pages", &backlog.queried_lateness(steady_ms)?);
 
         let crowd_target = backlog.kdelay.pipe.another_target();
         backlog.provoke_snapshot()?;
@@ -230,5 +253,5 @@ pub(super) fn huge(bench: &mut Bench) -> Result<()> {
     backlog.record_size(bench, "with small payloads");
     backlog.time_pages(bench)?;
     bench.record_lateness("with the backlog", &backlog.scraped_lateness(bench.span(STEADY_MS))?);
-    backlog.time_restart(bench, true)
+    backlog.time_restart(bench, "with data", true)
 }

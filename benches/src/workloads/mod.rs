@@ -5,6 +5,7 @@
 mod backlog;
 mod bursts;
 mod common;
+mod faults;
 mod warm_up;
 
 use std::panic::{AssertUnwindSafe, catch_unwind};
@@ -57,6 +58,8 @@ const USUAL: &[Workload] = &[
     workload("memory", &[Streams, Redis, Rocketmq], common::memory),
     workload("burst", &[Kdelay], bursts::burst),
     workload("partitions", &[Kdelay], bursts::partitions),
+    workload("takeover", &[Kdelay], faults::takeover),
+    workload("bad-targets", &[Kdelay], faults::bad_targets),
     workload("backlog-memory", &[Kdelay], backlog::memory),
     workload("backlog-restart", &[Kdelay], backlog::restart),
     workload("backlog-lateness", &[Kdelay], backlog::lateness),

@@ -92,6 +92,11 @@ fn find(shards: &mut BTreeMap<i32, Shard>, id: ShardId) -> Option<&mut Shard> {
     shards.get_mut(&id.partition).filter(|shard| shard.id == id)
 }
 
+/// Each shard adds a frame to a transaction, so many shards need a larger one to pay for theirs.
+fn widened(bytes: usize, shards: usize) -> usize {
+    bytes * shards.clamp(32, 96) / 32
+}
+
 impl Engine {
     /// `partitions` is how many the intake has.
     pub fn new(config: Config, throttle: Arc<Throttle>, partitions: u32) -> Self {
@@ -284,7 +289,7 @@ impl Engine {
     pub fn step(&mut self) {
         let now = self.now;
         let busy = self.shards.values().filter(|shard| shard.lanes() > 0).count();
-        let staging_bytes = self.config.tuning.staged_bytes / busy.max(1);
+        let staging_bytes = widened(self.config.tuning.staged_bytes, busy) / busy.max(1);
         for shard in self.shards.values_mut().filter(|shard| shard.wake <= now.steady) {
             shard.step(staging_bytes, &mut self.targets, context!(self));
         }
@@ -352,7 +357,7 @@ impl Engine {
             turn: self.turn,
             intake_room: self.batch_bytes,
             // A transaction has a fixed cost, and a drain has nothing to overlap it with.
-            delivery_room: 2 * self.batch_bytes,
+            delivery_room: widened(2 * self.batch_bytes, ready.len()),
             sent: BTreeMap::new(),
         };
         let mut lanes = 0;

@@ -1,10 +1,14 @@
 //! The file operations that the cache needs, so that a simulator can tear and fail them.
 
 use std::fs::{self, File, OpenOptions, TryLockError};
-use std::io;
+use std::io::{self, IoSliceMut};
+use std::num::NonZeroU64;
 use std::ops::Range;
 use std::os::unix::fs::FileExt;
 use std::path::{Path, PathBuf};
+
+use rustix::fs::{Advice, fadvise};
+use rustix::io::{ReadWriteFlags, preadv2};
 
 /// One shard's flat directory.
 pub trait Disk: Send + Sync {
@@ -47,6 +51,19 @@ impl Directory {
     }
 }
 
+/// Returns how much the page cache held.
+fn read_cached(file: &File, buffer: &mut [u8], at: u64) -> usize {
+    preadv2(file, &mut [IoSliceMut::new(buffer)], at, ReadWriteFlags::NOWAIT).unwrap_or(0)
+}
+
+/// Lets the disk work on all the ranges at once, where reading them would wait for each in turn.
+fn announce(file: &File, ranges: &[Range<u64>]) {
+    for range in ranges {
+        let _ =
+            fadvise(file, range.start, NonZeroU64::new(range.end - range.start), Advice::WillNeed);
+    }
+}
+
 impl Disk for Directory {
     fn write(&self, name: &str, at: u64, bytes: &[u8]) -> io::Result<()> {
         self.writable(name)?.write_all_at(bytes, at)
@@ -54,10 +71,18 @@ impl Disk for Directory {
 
     fn read(&self, name: &str, ranges: &[Range<u64>], out: &mut Vec<u8>) -> io::Result<()> {
         let file = File::open(self.path.join(name))?;
-        for range in ranges {
+        let mut announced = false;
+        for (nth, range) in ranges.iter().enumerate() {
             let start = out.len();
             out.resize(start + (range.end - range.start) as usize, 0);
-            file.read_exact_at(&mut out[start..], range.start)?;
+            let buffer = &mut out[start..];
+            let cached = if announced { 0 } else { read_cached(&file, buffer, range.start) };
+            if cached < buffer.len() {
+                if !std::mem::replace(&mut announced, true) {
+                    announce(&file, &ranges[nth..]);
+                }
+                file.read_exact_at(&mut buffer[cached..], range.start + cached as u64)?;
+            }
         }
         Ok(())
     }

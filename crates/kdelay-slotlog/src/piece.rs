@@ -10,6 +10,9 @@ use crate::position::LogOffset;
 /// The most that one record of `T.state` holds; well within a broker's default limit.
 pub const MAX_PIECE_BYTES: usize = 512 << 10;
 
+/// The count in a key is not trusted with more memory than this.
+const MOST_RESERVED_PIECES: u64 = 32;
+
 /// The key and value of each record that carries `frame`.
 pub fn pieces(frame: &[u8], piece_bytes: usize) -> impl Iterator<Item = ([u8; 8], &[u8])> {
     let count = frame.len().div_ceil(piece_bytes) as u64;
@@ -48,6 +51,7 @@ impl Assembler {
         let continues = self.expected.take() == Some(key);
         if index == 0 {
             self.bytes.clear();
+            self.bytes.reserve(value.len() * count.min(MOST_RESERVED_PIECES) as usize);
             self.start = offset;
         } else if !continues {
             return Ok(None);

@@ -1,0 +1,73 @@
+//! How late kdelay's deliveries are while an instance goes away, or other targets are bad.
+
+use std::thread;
+
+use anyhow::Result;
+use kdelay_testkit::{Record, Service, Topic, unique_name, wait_until_shared};
+
+use super::Bench;
+use crate::clock::{alongside, millis, sample_every, sleep_until};
+use crate::plan::{Naming, Plan, Timing};
+use crate::systems::{Kdelay, PARTITIONS, System};
+
+const RATE: u64 = 200;
+const SMALL_BACKLOG: u64 = 100_000;
+
+/// The worst lateness is how long the partitions of the instance that left went unserved.
+pub(super) fn takeover(bench: &mut Bench) -> Result<()> {
+    let faults: [(_, fn(&mut Service)); 3] = [
+        ("SIGTERM", Service::stop),
+        ("kill -9", |victim| victim.kill()),
+        ("a freeze", |victim| victim.freeze()),
+    ];
+    let (kdelay, bytes) = (Kdelay::start(bench.rig, PARTITIONS)?, bench.payload_bytes);
+    let backlog = bench.count(SMALL_BACKLOG);
+    kdelay.take_in(&Plan::new(backlog, Timing::far_off(), Naming::Unnamed, bytes))?;
+    for (name, fault) in faults {
+        let mut victim = kdelay.builder.start();
+        wait_until_shared([&kdelay.service, &victim], PARTITIONS);
+        let plan = Plan::paced(RATE, 3_000, bytes);
+        let strike = |_: &_| {
+            sleep_until(plan.steady().start + 1_000);
+            fault(&mut victim);
+            Ok(())
+        };
+        let (_, arrivals) = alongside(strike, || kdelay.stream(&plan))?;
+        let worst = arrivals.lateness(plan.steady())?.millis_at(100.0);
+        bench.record(&format!("after {name}"), "ms", worst);
+    }
+    kdelay.await_pending(backlog)
+}
+
+/// The topic that is deleted is in use until then, so kdelay learns of it in mid-transaction.
+pub(super) fn bad_targets(bench: &mut Bench) -> Result<()> {
+    let (kdelay, kafka) = (Kdelay::start(bench.rig, PARTITIONS)?, &bench.rig.kafka);
+    let (admin, producer) = (kafka.admin(), kafka.producer());
+    let [missing, deleted, small, compacted, narrow] = ["bad"; 5].map(unique_name);
+    admin.create(Topic::named(&small).config("max.message.bytes", "500"));
+    admin.create(Topic::named(&compacted).config("cleanup.policy", "compact"));
+    [&deleted, &narrow].into_iter().for_each(|topic| admin.create_topic(topic, 1));
+
+    let request = |target: &String| {
+        let request = Record::to(kdelay.intake()).value([0; 1_000]);
+        let partition = if *target == narrow { "7" } else { "0" };
+        let request = request.header("delay-target", target).header("delay-for", "100ms");
+        request.header("delay-partition", partition)
+    };
+    let send = || producer.send_all([&missing, &deleted, &small, &compacted, &narrow].map(request));
+    let plan = Plan::paced(RATE, bench.span(8_000), bench.payload_bytes);
+    let (_, arrivals) = alongside(
+        |ended| {
+            thread::scope(|scope| {
+                scope.spawn(|| {
+                    sleep_until(plan.steady().start + 500);
+                    admin.delete_topic(&deleted);
+                });
+                sample_every(millis(20), ended, send)
+            })
+        },
+        || kdelay.stream(&plan),
+    )?;
+    bench.record_lateness("of a healthy target", &arrivals.lateness(plan.steady())?);
+    Ok(())
+}
