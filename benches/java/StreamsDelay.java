@@ -72,10 +72,11 @@ public class StreamsDelay {
         static final int MOST_PER_PUNCTUATION = 10_000;
 
         /** Shared by the tasks, which have one thread and commit together. */
-        static long requestsSeen;
+        static long latestRequestAt;
+        static long processedAt;
+        static long committedAt;
         static boolean uncommittedDeliveries;
 
-        long requestsAtLastPunctuation;
         ProcessorContext<byte[], byte[]> context;
         /** From due time, intake offset, whether it is named, and key; to the payload. */
         KeyValueStore<Bytes, byte[]> byDue;
@@ -95,7 +96,8 @@ public class StreamsDelay {
 
         @Override
         public void process(Record<byte[], byte[]> request) {
-            requestsSeen++;
+            latestRequestAt = request.timestamp();
+            processedAt = context.currentSystemTimeMs();
             var id = request.headers().lastHeader("delay-id");
             var until = request.headers().lastHeader("delay-until");
             Bytes name = id == null ? null : Bytes.wrap(id.value());
@@ -125,17 +127,15 @@ public class StreamsDelay {
             }
         }
 
-        /**
-         * Commits ahead of the 100 ms interval once there is nothing else to do. Doing so with
-         * requests waiting would have Streams shrink its batches to one record for each commit.
-         */
+        /** Commits well ahead of the 100 ms interval, unless it is behind and needs large batches. */
         void punctuate(long ignored) {
-            boolean caughtUp = deliver(System.currentTimeMillis());
-            if (uncommittedDeliveries && caughtUp && requestsSeen == requestsAtLastPunctuation) {
+            long now = System.currentTimeMillis();
+            boolean behind = !deliver(now) || processedAt - latestRequestAt > 200 && now - processedAt < 20;
+            if (uncommittedDeliveries && !behind && now - committedAt >= 10) {
                 uncommittedDeliveries = false;
+                committedAt = now;
                 context.commit();
             }
-            requestsAtLastPunctuation = requestsSeen;
         }
 
         /** Returns whether it delivered all that is due. */

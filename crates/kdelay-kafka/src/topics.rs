@@ -10,7 +10,7 @@ use std::time::{Duration, Instant};
 
 use kdelay_protocol::Dialect;
 
-use self::commands::Commands;
+pub use self::commands::{Commands, SOME_PRINCIPAL};
 use self::rules::{Observed, Role, Survey};
 pub use self::rules::{Requirement, requirements};
 use crate::client::{self, Cluster, MAX_TOPIC_NAME, RDKafkaErrorCode, TopicError};
@@ -176,12 +176,14 @@ pub fn inspect(
     topics: &Topics,
     partitions: Option<u32>,
     dialect: Dialect,
+    commands: &Commands,
 ) -> Vec<Finding> {
     if let Err(finding) = topics.check_names() {
         return vec![finding];
     }
     match survey(cluster, topics) {
         Ok(found) => {
+            let found = Survey { commands: commands.clone(), ..found };
             let mut findings = found.findings(&Role::ALL, dialect);
             findings.extend(found.state_shortfall());
             findings.extend(found.partition_mismatch(partitions));
@@ -190,7 +192,7 @@ pub fn inspect(
         Err(error) => vec![Finding {
             severity: Severity::Error,
             problem: error.detail,
-            remedy: Commands::new(cluster.brokers()).describe(&topics.intake),
+            remedy: commands.on_topic("--describe", &topics.intake),
         }],
     }
 }
@@ -212,7 +214,8 @@ pub(crate) fn grow_state(
                 return Ok(());
             }
         } else if let Err(error) = cluster.grow_topic(&topics.state, partitions, TIMEOUT) {
-            let remedy = Commands::new(cluster.brokers()).grow(&topics.state, partitions);
+            let remedy =
+                Commands::new(cluster.brokers(), SOME_PRINCIPAL).grow(&topics.state, partitions);
             return Err(needs_operator(error, remedy));
         }
         if Instant::now() >= deadline {
@@ -230,7 +233,7 @@ fn survey<'a>(cluster: &'a Cluster, topics: &'a Topics) -> client::Result<Survey
         info: infos.next().unwrap_or(Err(TopicError::Missing)),
         settings: settings.next().flatten(),
     });
-    Ok(Survey { topics, commands: Commands::new(cluster.brokers()), observed })
+    Ok(Survey { topics, commands: Commands::new(cluster.brokers(), SOME_PRINCIPAL), observed })
 }
 
 fn create(
@@ -243,9 +246,9 @@ fn create(
     let plan = found.plan(role, intake_partitions);
     let settings: Vec<_> =
         plan.settings.iter().map(|(key, value)| (*key, value.as_str())).collect();
-    cluster
-        .create_topic(name, plan.partitions, &settings, TIMEOUT)
-        .map_err(|error| needs_operator(error, found.commands.create(name, &plan)))?;
+    cluster.create_topic(name, plan.partitions, &settings, TIMEOUT).map_err(|error| {
+        needs_operator(error, found.commands.create(name, plan.partitions, &plan.settings))
+    })?;
     tracing::info!(topic = name, partitions = plan.partitions, "created a topic");
     Ok(())
 }

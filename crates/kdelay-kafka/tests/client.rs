@@ -9,7 +9,7 @@ use std::time::Duration;
 
 use common::*;
 use kdelay_kafka::client::*;
-use kdelay_kafka::topics::{self, SetupError, Severity, Topics};
+use kdelay_kafka::topics::{self, Commands, SetupError, Severity, Topics};
 use kdelay_protocol::Dialect;
 use kdelay_testkit::{Access, Acl, Operation, Topic, eventually, eventually_some, unique_name};
 
@@ -193,7 +193,10 @@ fn racing_instances_create_topics_that_pass_every_check() {
     assert_eq!(one, other);
     assert_eq!((one.partitions, one.dead_max_bytes), (3, 8 * 1_048_588));
     assert_ne!(one.intake_id, 0);
-    assert_eq!(topics::inspect(&cluster, &topics, Some(3), Dialect::Kdelay), []);
+    assert_eq!(
+        topics::inspect(&cluster, &topics, Some(3), Dialect::Kdelay, &Commands::new("", "")),
+        []
+    );
 
     assert_eq!(cluster.ends(&topics.state, &[2], WAIT).unwrap(), [0]);
     KAFKA.admin().grow_topic(&topics.intake, 5);
@@ -209,7 +212,7 @@ fn a_setting_that_could_lose_data_stops_the_start_with_its_remedy() {
         refusal(&cluster, &topics, Dialect::Kdelay).contains("--add-config cleanup.policy=delete")
     );
     topics::prepare(&cluster, &topics, None, Dialect::Etf1).unwrap();
-    let findings = topics::inspect(&cluster, &topics, None, Dialect::Etf1);
+    let findings = topics::inspect(&cluster, &topics, None, Dialect::Etf1, &Commands::new("", ""));
     assert_eq!(Vec::from_iter(findings.iter().map(|it| it.severity)), [Severity::Warning]);
 
     for (topic, key, bad) in [

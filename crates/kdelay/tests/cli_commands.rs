@@ -44,12 +44,13 @@ fn a_message_can_be_found_moved_cancelled_and_traced() {
     dev.cli("get o-1").run().exits(0).says("unpaid").says("in 59m");
     dev.cli("reschedule o-1 -t orders --for 3d").run().exits(0).says("o-1 is rescheduled");
     dev.cli("ls").run().exits(0).says("in 2d23h");
+    dev.cli("ls -n 1").run().exits(0).hides("--all");
     dev.cli("ls --until 1d").run().exits(0).hides("o-1");
     dev.cli("cancel --id o-1 -t orders").run().exits(0).says("o-1 is cancelled");
     let events = column(&dev.cli("trace o-1 --json").run().exits(0).lines(), "event");
     assert_eq!(events, ["scheduled", "rescheduled", "cancelled"]);
 
-    dev.cli("cancel o-1 -t orders").run().exits(3).says("o-1 is not pending");
+    dev.cli("cancel o-1 -t orders").run().exits(3).says("o-1 is not pending for orders");
     dev.cli("get o-1").run().exits(3);
     dev.cli("trace o-2").run().exits(3);
 }

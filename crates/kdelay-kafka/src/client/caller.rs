@@ -63,7 +63,7 @@ mod tests {
         assert_eq!(caller.call("the first", Duration::from_secs(60), || Ok(())), Ok(()));
 
         let (_release, held) = crossbeam_channel::bounded::<()>(0);
-        let hang = move || Ok(held.recv().unwrap_or(()));
+        let hang = move || held.recv().map_err(|_| RDKafkaErrorCode::Fail.into());
         assert!(caller.call("the abort", Duration::ZERO, hang).unwrap_err().is_passing());
         let refusal = caller.call("the next", Duration::ZERO, || Ok(())).unwrap_err();
         assert!(refusal.detail.starts_with("the abort went unanswered"), "{refusal}");

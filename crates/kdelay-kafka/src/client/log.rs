@@ -17,7 +17,10 @@ static LAST_WARNED: Mutex<BTreeMap<String, Instant>> = Mutex::new(BTreeMap::new(
 
 pub(super) fn line(syslog_level: i32, facility: &str, text: &str) {
     // FAIL comes again as an error. CONFWARN is about one set of overrides serving all clients.
-    if syslog_level > SYSLOG_WARNING || matches!(facility, "FAIL" | "CONFWARN") {
+    let noise = matches!(facility, "FAIL" | "CONFWARN");
+    // These are routine in a hand-over, and the worker reports transactions that go on failing.
+    let transactional = matches!(facility, "GETPID" | "ADDOFFSETS" | "ADDPARTS" | "TXNERR");
+    if syslog_level > SYSLOG_WARNING || noise || transactional {
         tracing::debug!(target: "librdkafka", facility, "{text}");
     } else {
         warn_sparingly(facility, text);

@@ -20,6 +20,7 @@ pub use cluster::{Cluster, Committed, PartitionInfo, Stability, TopicError, Topi
 pub use connection::Connection;
 pub use error::{Error, Result};
 pub use member::{Change, Generation, GroupProtocol, Member, MemberOptions};
+pub(crate) use producer::BATCH_BYTES;
 pub use rdkafka::types::RDKafkaErrorCode;
 pub use reader::{Drained, Fetched, Isolation, Reader, ReaderOptions};
 pub use sender::{Appended, Pipeline, Sender};
@@ -29,8 +30,6 @@ pub use transactional::{Report, TransactionalProducer};
 /// so it must not block, panic or call into the client.
 pub type Wake = std::sync::Arc<dyn Fn() + Send + Sync>;
 
-/// The producers' `batch.size`: the most that they join into one record batch.
-pub(crate) const BATCH_BYTES: usize = 1_000_000;
 pub(crate) const MAX_TOPIC_NAME: usize = 249;
 
 /// Refuses a name that no Kafka topic can have.

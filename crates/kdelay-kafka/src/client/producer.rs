@@ -6,12 +6,19 @@ use std::time::{Duration, Instant};
 use super::Result;
 use super::native::{Client, Topic};
 
+const BATCH_SIZE: &str = "1000000";
+/// The most that a producer joins into one record batch.
+pub(crate) const BATCH_BYTES: usize = match usize::from_str_radix(BATCH_SIZE, 10) {
+    Ok(bytes) => bytes,
+    Err(_) => panic!("it is a number"),
+};
+
 pub(super) const SETTINGS: &[(&str, &str)] = &[
     ("enable.idempotence", "true"),
     ("partitioner", "murmur2_random"),
     // A flush sends at once whatever the linger, which only keeps batches whole until then.
     ("linger.ms", "2"),
-    ("batch.size", "1000000"),
+    ("batch.size", BATCH_SIZE),
     ("message.max.bytes", "268435456"),
     // More than the largest record, or a sender that waits for room could wait for ever.
     ("queue.buffering.max.kbytes", "524288"),

@@ -2,65 +2,58 @@
 //!
 //! Invariant: whatever came from a user is one shell word.
 
-use super::rules::Plan;
+/// Stands in for the service's principal, which Kafka does not tell a client.
+pub const SOME_PRINCIPAL: &str = "User:NAME";
 
-pub(super) struct Commands {
+#[derive(Clone)]
+pub struct Commands {
     brokers: String,
+    principal: String,
 }
 
 impl Commands {
-    pub(super) fn new(brokers: &str) -> Self {
-        Self { brokers: word(brokers) }
+    pub fn new(brokers: &str, principal: &str) -> Self {
+        Self { brokers: word(brokers), principal: word(principal) }
     }
 
-    fn on_topic(&self, tool: &str, action: &str, topic: &str) -> String {
-        format!("{tool} --bootstrap-server {} {action} --topic {}", self.brokers, word(topic))
-    }
-
-    pub(super) fn describe(&self, topic: &str) -> String {
-        self.on_topic("kafka-topics", "--describe", topic)
-    }
-
-    pub(super) fn delete(&self, topic: &str) -> String {
-        self.on_topic("kafka-topics", "--delete", topic)
+    /// `action` is one of `kafka-topics`, such as `--describe`.
+    pub fn on_topic(&self, action: &str, topic: &str) -> String {
+        format!("kafka-topics --bootstrap-server {} {action} --topic {}", self.brokers, word(topic))
     }
 
     pub(super) fn grow(&self, topic: &str, partitions: u32) -> String {
-        format!("{} --partitions {partitions}", self.on_topic("kafka-topics", "--alter", topic))
+        format!("{} --partitions {partitions}", self.on_topic("--alter", topic))
     }
 
-    pub(super) fn create(&self, topic: &str, plan: &Plan) -> String {
-        let create = self.on_topic("kafka-topics", "--create", topic);
+    pub fn create(&self, topic: &str, partitions: u32, settings: &[(&str, String)]) -> String {
+        let create = self.on_topic("--create --if-not-exists", topic);
         let settings: String =
-            plan.settings.iter().map(|(key, value)| format!(" --config {key}={value}")).collect();
-        format!("{create} --partitions {}{settings}", plan.partitions)
+            settings.iter().map(|(key, value)| format!(" --config {key}={value}")).collect();
+        format!("{create} --partitions {partitions}{settings}")
     }
 
     pub(super) fn set(&self, topic: &str, key: &str, value: &str) -> String {
         format!(
-            "kafka-configs --bootstrap-server {} --alter --entity-type topics --entity-name {} --add-config {key}={value}",
+            "kafka-configs --bootstrap-server {} --alter --entity-type topics --entity-name {} \
+             --add-config {key}={value}",
             self.brokers,
             word(topic)
         )
     }
 
-    pub(super) fn allow(&self, topic: &str, operations: &[&str]) -> String {
-        let operations: String =
-            operations.iter().map(|name| format!(" --operation {name}")).collect();
-        self.on_topic(
-            "kafka-acls",
-            &format!("--add --allow-principal User:NAME{operations}"),
-            topic,
+    /// `kind` is one of `kafka-acls`, such as `topic` or `group`.
+    pub fn allow(&self, operations: &[&str], kind: &str, name: &str) -> String {
+        let Self { brokers, principal } = self;
+        let (operations, name) = (operations.join(" --operation "), word(name));
+        format!(
+            "kafka-acls --bootstrap-server {brokers} --add --allow-principal {principal} \
+             --operation {operations} --{kind} {name}"
         )
     }
 }
 
 fn word(text: &str) -> String {
-    if text.chars().all(|c| c.is_ascii_alphanumeric() || "._-:,/".contains(c)) {
-        text.to_owned()
-    } else {
-        format!("'{}'", text.replace('\'', r"'\''"))
-    }
+    shlex::try_quote(&text.replace('\0', "")).unwrap_or_default().into_owned()
 }
 
 #[cfg(test)]
@@ -69,8 +62,9 @@ mod tests {
 
     #[test]
     fn what_a_user_typed_stays_one_shell_word() {
-        assert_eq!(word("a:1,b:2"), "a:1,b:2");
-        assert_eq!(word("[::1]:9092"), "'[::1]:9092'");
-        assert_eq!(word("it's $HOME"), r"'it'\''s $HOME'");
+        let typed = ["a:1,[::1]:2", "User:it's $HOME", "a b; c"];
+        let command = Commands::new(typed[0], typed[1]).allow(&["Read"], "topic", typed[2]);
+        let words = shlex::split(&command).unwrap();
+        assert_eq!([2, 5, 9].map(|at| words[at].as_str()), typed);
     }
 }

@@ -66,7 +66,7 @@ pub struct Requirement {
 /// What `prepare` would create on an empty cluster. `partitions` is the intake's.
 pub fn requirements(topics: &Topics, partitions: Option<u32>) -> [Requirement; 5] {
     let observed = Role::ALL.map(|_| Observed { info: Err(TopicError::Missing), settings: None });
-    let empty = Survey { topics, commands: Commands::new(""), observed };
+    let empty = Survey { topics, commands: Commands::new("", ""), observed };
     Role::ALL.map(|role| {
         let Plan { partitions, mut settings } =
             empty.plan(role, partitions.unwrap_or(super::DEFAULT_PARTITIONS));
@@ -223,10 +223,11 @@ impl Check<'_> {
     fn access(&mut self) -> bool {
         let Self { survey, role, name, .. } = *self;
         let (commands, observed) = (&survey.commands, &survey.observed[role as usize]);
-        let allow = commands.allow(name, role.operations());
+        let allow = commands.allow(role.operations(), "topic", name);
         match &observed.info {
             Err(TopicError::Missing) => {
-                let create = commands.create(name, &survey.plan(role, DEFAULT_PARTITIONS));
+                let plan = survey.plan(role, DEFAULT_PARTITIONS);
+                let create = commands.create(name, plan.partitions, &plan.settings);
                 self.report(
                     Severity::Warning,
                     "does not exist; kdelay creates it at start if it may",
@@ -240,7 +241,7 @@ impl Check<'_> {
                 self.report(
                     Severity::Error,
                     &format!("cannot be described: {error}"),
-                    commands.describe(name),
+                    commands.on_topic("--describe", name),
                 );
             }
             Ok(_) if observed.settings.is_none() => {
@@ -270,7 +271,7 @@ impl Check<'_> {
                     self.report(
                         Severity::Warning,
                         "has a partition without a leader",
-                        commands.describe(name),
+                        commands.on_topic("--describe", name),
                     );
                 }
                 return true;
@@ -349,7 +350,11 @@ impl Check<'_> {
             let problem = format!(
                 "has {count} partitions and must have one; stop kdelay and delete it, and the next start creates it again"
             );
-            self.report(Severity::Error, &problem, self.survey.commands.delete(self.name));
+            self.report(
+                Severity::Error,
+                &problem,
+                self.survey.commands.on_topic("--delete", self.name),
+            );
         }
     }
 

@@ -16,8 +16,6 @@ use crate::intake::Intake;
 
 /// About two milliseconds of parsing, after which deliveries get their turn.
 const RECORDS_PER_TURN: usize = 2_048;
-/// About what a parsed request takes besides its record.
-const QUEUED_REQUEST_BYTES: usize = 128;
 const NOTICES_PER_TURN: usize = 64;
 /// Fetched and not yet parsed, over all partitions.
 const QUEUE_KBYTES: u32 = 16 << 10;
@@ -90,7 +88,7 @@ impl Feed {
         most: usize,
     ) -> client::Result<Option<usize>> {
         let topic = &self.intake.topics.intake;
-        let Some(wanted) = engine.intake_next(partition) else { return Ok(None) };
+        let Some(wanted) = engine.intake_wanted(partition) else { return Ok(None) };
         if self.positions.get(&partition) != Some(&wanted) {
             self.requests.start(topic, partition, wanted.0)?;
             self.positions.insert(partition, wanted);
@@ -98,12 +96,11 @@ impl Feed {
         if !self.requests.has_news(topic, partition) {
             return Ok(None);
         }
-        let Some((_, mut room @ 1..)) = engine.intake_wanted(partition) else { return Ok(None) };
+        let mut room @ 1.. = engine.intake_room(partition) else { return Ok(None) };
         let mut read = 0;
         let drained = self.requests.drain(topic, partition, most, |fetched| {
             let (offset, record) = (IntakeOffset(fetched.offset), fetched.record);
-            engine.accept(partition, offset, fetched.timestamp, record);
-            let bytes = QUEUED_REQUEST_BYTES + record_bytes(record);
+            let bytes = engine.accept(partition, offset, fetched.timestamp, record);
             (read, room) = (read + 1, room.saturating_sub(bytes));
             if room == 0 { ControlFlow::Break(()) } else { ControlFlow::Continue(()) }
         })?;
@@ -133,9 +130,4 @@ impl Feed {
         self.ids_position = Some(position);
         Ok(has_news)
     }
-}
-
-fn record_bytes(record: kdelay_protocol::Record<'_>) -> usize {
-    let headers = record.headers.iter().flat_map(|&(name, value)| [Some(name), value]);
-    headers.chain([record.key, record.value]).flatten().map(<[u8]>::len).sum()
 }

@@ -142,7 +142,7 @@ impl Worker {
         let unread = |(partition, _)| {
             let stable = kafka.partition(partition).intake.stable();
             let wanted = self.engine.intake_wanted(partition);
-            wanted.is_some_and(|(from, room)| from.0 < stable && room > 0)
+            wanted.is_some_and(|from| from.0 < stable) && self.engine.intake_room(partition) > 0
         };
         let unheard = self.engine.ids_wanted().is_some_and(|from| from.0 < kafka.ids.end());
         let restores = self.held.values().filter_map(|held| match &held.phase {
@@ -245,13 +245,15 @@ impl Worker {
         }
         self.intake_at = world.soon();
         for &partition in self.held.keys() {
-            let Some((from, mut room)) = self.engine.intake_wanted(partition) else { continue };
+            let Some(from) = self.engine.intake_wanted(partition) else { continue };
+            let mut room = self.engine.intake_room(partition);
             let (log, mut offset) = (&world.kafka.partition(partition).intake, from.0);
             while offset < log.stable() && room > 0 {
                 if let Some((timestamp, record)) = log.committed(offset) {
                     let (at, timestamp) = (IntakeOffset(offset), Some(UnixMillis(*timestamp)));
-                    record.lend(|record| self.engine.accept(partition, at, timestamp, record));
-                    room = room.saturating_sub(record.bytes());
+                    let took =
+                        record.lend(|record| self.engine.accept(partition, at, timestamp, record));
+                    room = room.saturating_sub(took);
                 }
                 offset += 1;
             }

@@ -104,7 +104,10 @@ impl Route {
             output::json_lines([change])?;
         } else {
             let detail = change.detail.map(|detail| format!(": {detail}")).unwrap_or_default();
-            output::line(&format!("{} is {outcome}{detail}", change.id))?;
+            // An id counts for one target, so the wrong one is the likeliest slip.
+            let target = change.target.filter(|_| exit == Exit::NotFound);
+            let target = target.map(|target| format!(" for {target}")).unwrap_or_default();
+            output::line(&format!("{} is {outcome}{target}{detail}", change.id))?;
         }
         Ok(exit)
     }

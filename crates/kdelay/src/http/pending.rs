@@ -55,12 +55,13 @@ pub(super) fn list(scope: &Scope, query: PageQuery) -> Result<MessagePage, ApiEr
         from: query.from.unwrap_or_default(),
         until: query.until.unwrap_or(UnixMillis(u64::MAX)),
         after: query.after,
-        limit,
+        // One more shows whether there is another page.
+        limit: limit + 1,
         preview_bytes: preview_bytes(query.preview_bytes, limit)?,
     })?;
     let mut page = merged(parts);
+    let next = (page.len() > limit).then(|| page[limit - 1].0);
     page.truncate(limit);
-    let next = page.last().filter(|_| page.len() == limit).map(|(cursor, _)| *cursor);
     let messages = page.into_iter().map(|(_, message)| message).collect();
     Ok(MessagePage { messages, next, coverage })
 }

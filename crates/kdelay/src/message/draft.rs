@@ -9,9 +9,6 @@ use super::Text;
 use crate::http::wire::{Move, Scheduled};
 use crate::now;
 
-/// What the embedded broker answers for every record, although it keeps the sender's timestamp.
-const EMBEDDED_APPEND_TIME: UnixMillis = UnixMillis(1234);
-
 #[derive(Clone, Default)]
 pub(crate) struct Draft {
     pub(crate) key: Option<Vec<u8>>,
@@ -108,7 +105,7 @@ impl Checked {
     /// The meaning once the broker has stamped the request, which fixes its due time.
     pub(crate) fn sent(self, rules: &Rules, intake: &str, appended: Appended) -> Scheduled {
         let Appended { partition, offset, timestamp } = appended;
-        let timestamp = if timestamp == EMBEDDED_APPEND_TIME { now() } else { timestamp };
+
         let source = Source { topic: intake, partition, offset, timestamp, occurrence: None };
         let Meaning { id, target, due } = self.draft.meaning(rules, source).unwrap_or(self.meaning);
         Scheduled { id, target, due, source: source.to_string() }

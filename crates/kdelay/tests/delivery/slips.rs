@@ -189,6 +189,22 @@ fn a_state_log_truncated_under_a_running_owner_is_written_again() {
 }
 
 #[test]
+fn an_ids_topic_deleted_under_a_running_owner_stops_named_requests_and_loses_none() {
+    let mut running = Running::start(1);
+    let scene = &running.scene;
+    let named = |id: &str| scene.request(&scene.target, "1ms").header("delay-id", id).value(id);
+    scene.producer.send(named("before"));
+    scene.deliveries().expect_values(&["first", "before"]);
+    scene.admin.delete_topic(&scene.topic("ids"));
+    scene.producer.send(named("after"));
+    running.service.wait_until_unready("ids");
+
+    running.service.restart();
+    scene.deliveries().expect_values(&["first", "before", "after"]);
+    running.expect_the_pending_message();
+}
+
+#[test]
 fn a_log_from_a_newer_version_halts_whatever_the_flags() {
     const VERSION_BYTE: usize = 4;
     let mut run = Running::start(1);

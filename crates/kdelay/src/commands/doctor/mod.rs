@@ -11,7 +11,7 @@ use std::io;
 use anyhow::Result;
 use clap::{ArgMatches, Args};
 use kdelay_kafka::client::{Cluster, RDKafkaErrorCode, Stability, TopicError};
-use kdelay_kafka::topics::{self, Severity, Topics};
+use kdelay_kafka::topics::{self, Commands, SOME_PRINCIPAL, Severity, Topics};
 use kdelay_kafka::{IntakeSettings, Settings};
 use serde::Serialize;
 
@@ -20,7 +20,6 @@ use super::intake::CONNECT_TIMEOUT as TIMEOUT;
 use super::output::{self, Format};
 use crate::config::{Config, ServeOptions};
 use crate::http::wire::word;
-use requirements::Remedies;
 
 #[derive(Args)]
 pub(crate) struct Doctor {
@@ -28,7 +27,7 @@ pub(crate) struct Doctor {
     #[arg(long, short, value_name = "TOPIC", value_delimiter = ',')]
     target: Vec<String>,
     /// The service's Kafka principal, for the ACL commands
-    #[arg(long, default_value = "User:NAME")]
+    #[arg(long, default_value = SOME_PRINCIPAL)]
     principal: String,
     /// Check nothing; print the commands for every topic and ACL that the service needs
     #[arg(long, conflicts_with = "json")]
@@ -82,11 +81,11 @@ impl Doctor {
         let config = Config::for_cluster(flags)?;
         config.log.install("off");
         let settings = &config.settings;
-        let remedies = Remedies::new(settings.connection.brokers(), &self.principal);
+        let commands = Commands::new(settings.connection.brokers(), &self.principal);
         if self.requirements {
             for intake in &settings.intakes {
-                let commands = remedies.all(intake, &self.target);
-                commands.iter().try_for_each(|command| output::line(command))?;
+                let lines = requirements::all(&commands, intake, &self.target);
+                lines.iter().try_for_each(|line| output::line(line))?;
             }
             return Ok(Exit::Done);
         }
@@ -103,8 +102,8 @@ impl Doctor {
                 report(Verdict::ok("connection", format!("cluster {id} at {brokers}")))?;
                 for intake in &settings.intakes {
                     let checks =
-                        Checks { cluster: &cluster, settings, intake, remedies: &remedies };
-                    checks.topics(&self.principal).into_iter().try_for_each(&mut report)?;
+                        Checks { cluster: &cluster, settings, intake, commands: &commands };
+                    checks.topics().into_iter().try_for_each(&mut report)?;
                     report(checks.group())?;
                     checks.transaction().into_iter().try_for_each(&mut report)?;
                     checks.targets(&self.target).into_iter().try_for_each(&mut report)?;
@@ -126,14 +125,19 @@ struct Checks<'a> {
     cluster: &'a Cluster,
     settings: &'a Settings,
     intake: &'a IntakeSettings,
-    remedies: &'a Remedies,
+    commands: &'a Commands,
 }
 
 impl Checks<'_> {
-    fn topics(&self, principal: &str) -> Vec<Verdict> {
+    fn topics(&self) -> Vec<Verdict> {
         let IntakeSettings { topic, partitions, rules, .. } = self.intake;
-        let findings =
-            topics::inspect(self.cluster, &Topics::of(topic), *partitions, rules.dialect);
+        let findings = topics::inspect(
+            self.cluster,
+            &Topics::of(topic),
+            *partitions,
+            rules.dialect,
+            self.commands,
+        );
         if findings.is_empty() {
             return vec![Verdict::ok(
                 "topics",
@@ -141,8 +145,7 @@ impl Checks<'_> {
             )];
         }
         let verdicts = findings.into_iter().map(|finding| {
-            let remedy =
-                Some(finding.remedy.replace("User:NAME", &requirements::quoted(principal)));
+            let remedy = Some(finding.remedy);
             match finding.severity {
                 Severity::Warning => Verdict::warning("topics", finding.problem, remedy),
                 Severity::Error => Verdict::error("topics", finding.problem, remedy),
@@ -156,7 +159,11 @@ impl Checks<'_> {
         match self.cluster.committed(&group, &intake, &[0], Stability::Any, TIMEOUT) {
             Err(error) if error.code == RDKafkaErrorCode::GroupAuthorizationFailed => {
                 let problem = format!("{group} is denied by the broker's ACLs");
-                Verdict::error("group", problem, Some(self.remedies.allow_group(&group)))
+                Verdict::error(
+                    "group",
+                    problem,
+                    Some(requirements::allow_group(self.commands, &group)),
+                )
             }
             Err(error) if error.is_passing() => Verdict::error("group", error.detail, None),
             // Any other error is the topic's, and is reported with it.
@@ -178,7 +185,7 @@ impl Checks<'_> {
         let error = |problem: String, remedy| Verdict::error("target", problem, remedy);
         let denied = || {
             let problem = format!("{target} is denied, wholly or in part, by the broker's ACLs");
-            error(problem, Some(self.remedies.allow_target(target)))
+            error(problem, Some(requirements::allow_target(self.commands, target)))
         };
         self.intake.rules.check_target(target).map_err(|refusal| error(refusal.detail, None))?;
         let found = self.cluster.describe_topics(&[target], TIMEOUT);
@@ -187,7 +194,7 @@ impl Checks<'_> {
             Err(TopicError::Denied) => return Err(denied()),
             Err(TopicError::Missing) => {
                 let problem = format!("{target} does not exist, and kdelay never creates a target");
-                return Err(error(problem, Some(self.remedies.create_target(target))));
+                return Err(error(problem, Some(self.commands.on_topic("--create", target))));
             }
             Err(other) => return Err(error(format!("{target}: {other}"), None)),
         };
@@ -200,7 +207,7 @@ impl Checks<'_> {
         Ok(match sick {
             Some(partition) => error(
                 format!("partition {partition} of {target} lacks a leader or in-sync replicas"),
-                Some(self.remedies.describe(target)),
+                Some(self.commands.on_topic("--describe", target)),
             ),
             None => Verdict::ok("target", format!("{target} exists and may be written")),
         })

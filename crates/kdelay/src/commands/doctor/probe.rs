@@ -32,7 +32,7 @@ impl Checks<'_> {
             Err(error) if error.code == RDKafkaErrorCode::TransactionalIdAuthorizationFailed => {
                 let problem =
                     format!("ids that begin with {group}. are denied by the broker's ACLs");
-                let remedy = self.remedies.allow_transactions(&group);
+                let remedy = super::requirements::allow_transactions(self.commands, &group);
                 return vec![Verdict::error("transactions", problem, Some(remedy))];
             }
             Err(error) => {

@@ -1,58 +1,30 @@
-//! The shards of one worker, and the one batch that they have in flight.
+//! The shards of one worker: what the driver tells them, and what they ask of it.
 //!
-//! Invariant: a batch is reported as committed or aborted before the next is sealed.
+//! Invariant: an answer for a spell of ownership that is over changes nothing.
 
 use std::collections::BTreeMap;
 use std::ops::Range;
 use std::sync::Arc;
-use std::time::Duration;
 
 use bytes::Bytes;
 use kdelay_protocol::{Record, Source, UnixMillis};
 use kdelay_slotlog::{IdsOffset, IntakeOffset, LogOffset, Notice};
 
-use crate::batch::{Batch, Sizes, Tally};
+use self::batches::InFlight;
+use self::probes::Probing;
+use crate::batch::Sizes;
 use crate::clock::{Now, Steady};
 use crate::command::{Command, ShardId};
 use crate::config::Config;
 use crate::query::Query;
 use crate::replay::Restored;
-use crate::shard::{Assembly, Context, DiskState, Shard};
+use crate::shard::{Context, DiskState, Shard};
 use crate::status::{Chores, ShardStatus, TargetStatus};
-use crate::store::Logged;
-use crate::targets::{Abort, Blame, Facts, Targets};
+use crate::targets::{Facts, Targets};
 use crate::throttle::Throttle;
 
-/// After a probe has failed.
-const PROBE_BACKOFF_MS: u64 = 50;
-/// A catch-up that may wait longer is simply asked for again.
-const LONGEST_CATCH_UP_MS: u64 = 60_000;
 /// The most that the driver is asked to sleep, so that it notices a step of the clock.
 const LONGEST_SLEEP_MS: u64 = 1_000;
-
-struct InFlight {
-    trial: bool,
-    sent: Vec<(Arc<str>, usize)>,
-    sealed_at: Steady,
-}
-
-/// A kind of command that is outstanding once at most, and the shards that it is for.
-#[derive(Default)]
-struct Probing {
-    shards: Option<Vec<ShardId>>,
-    from: Steady,
-}
-
-impl Probing {
-    fn next(&self, wanted_at: Steady) -> Steady {
-        if self.shards.is_some() { Steady::NEVER } else { wanted_at.max(self.from) }
-    }
-
-    fn answered(&mut self, succeeded: bool, now: Now) -> Vec<ShardId> {
-        self.from = now.steady + if succeeded { 0 } else { PROBE_BACKOFF_MS };
-        self.shards.take().unwrap_or_default()
-    }
-}
 
 pub struct Engine {
     config: Config,
@@ -87,6 +59,10 @@ macro_rules! context {
         }
     };
 }
+
+// After the macro, which they use.
+mod batches;
+mod probes;
 
 fn find(shards: &mut BTreeMap<i32, Shard>, id: ShardId) -> Option<&mut Shard> {
     shards.get_mut(&id.partition).filter(|shard| shard.id == id)
@@ -157,35 +133,37 @@ impl Engine {
         }
     }
 
-    /// The offset from which the partition should be read, and how many bytes are welcome now.
+    /// The offset from which the partition should be read.
     ///
     /// It goes back when a paused intake resumes. `None` while there is no point in reading.
-    pub fn intake_wanted(&self, partition: i32) -> Option<(IntakeOffset, usize)> {
-        let shard = self.shards.get(&partition)?;
-        let (own, batch) = (shard.inbox_bytes(), self.config.tuning.batch_bytes);
-        let all: usize = self.shards.values().map(Shard::inbox_bytes).sum();
-        // One batch in flight and one gathering; and a little for each, so that none is starved.
-        let room = (2 * batch).saturating_sub(all).max((batch / 64).saturating_sub(own));
-        Some((shard.intake_wanted()?, room.max(usize::from(own == 0))))
-    }
-
-    /// The offset of [`Self::intake_wanted`] alone, which is cheap however many shards there are.
-    pub fn intake_next(&self, partition: i32) -> Option<IntakeOffset> {
+    pub fn intake_wanted(&self, partition: i32) -> Option<IntakeOffset> {
         self.shards.get(&partition)?.intake_wanted()
     }
 
-    /// Takes the next committed record of a partition. `timestamp` is the record's, if it has one.
+    /// How many bytes of the partition's requests are welcome now.
+    pub fn intake_room(&self, partition: i32) -> usize {
+        let Some(own) = self.shards.get(&partition).map(Shard::inbox_bytes) else { return 0 };
+        let batch = self.config.tuning.batch_bytes;
+        let all: usize = self.shards.values().map(Shard::inbox_bytes).sum();
+        // One batch in flight and one gathering; and a little for each, so that none is starved.
+        let room = (2 * batch).saturating_sub(all).max((batch / 64).saturating_sub(own));
+        room.max(usize::from(own == 0))
+    }
+
+    /// Takes the next committed record of a partition, and returns how much room it took.
     pub fn accept(
         &mut self,
         partition: i32,
         offset: IntakeOffset,
         timestamp: Option<UnixMillis>,
         record: Record<'_>,
-    ) {
-        let Some(shard) = self.shards.get_mut(&partition) else { return };
+    ) -> usize {
+        let Some(shard) = self.shards.get_mut(&partition) else { return 0 };
         let (topic, timestamp) = (&self.config.intake, timestamp.unwrap_or(self.now.wall));
         let source = Source { topic, partition, offset: offset.0, timestamp, occurrence: None };
+        let before = shard.inbox_bytes();
         shard.accept(&self.config, source, record, self.now);
+        shard.inbox_bytes() - before
     }
 
     /// Every committed record below `position` has been accepted.
@@ -236,25 +214,6 @@ impl Engine {
         }
     }
 
-    /// The high watermarks, in the order of the command; `None` where one could not be had.
-    pub fn sampled(&mut self, ends: Vec<Option<IntakeOffset>>) {
-        let asked = self.sampling.answered(ends.iter().any(Option::is_some), self.now);
-        for (nth, id) in asked.into_iter().enumerate() {
-            if let Some(shard) = find(&mut self.shards, id) {
-                shard.sampled(ends.get(nth).copied().flatten());
-            }
-        }
-    }
-
-    /// The end of `T.ids`; `None` if the other partitions did not catch up in time.
-    pub fn caught_up(&mut self, end: Option<IdsOffset>) {
-        for id in self.catching_up.answered(end.is_some(), self.now) {
-            if let Some(shard) = find(&mut self.shards, id) {
-                shard.caught_up(end);
-            }
-        }
-    }
-
     /// The facts, in the order of the command; `None` where the cluster gave no answer.
     pub fn described(&mut self, facts: Vec<Option<Facts>>) {
         self.commands.extend(self.targets.described(facts, self.now).map(Command::Warn));
@@ -297,137 +256,7 @@ impl Engine {
             shard.scan(context!(self));
         }
         self.targets.step(now, &mut self.commands);
-
-        if self.next_sample() <= now.steady {
-            let wanting = self.shards.values_mut().filter(|it| it.sample_at != Steady::NEVER);
-            let ids: Vec<_> = wanting.map(|shard| shard.begin_sample(now)).collect();
-            self.commands.push(Command::Sample(ids.iter().map(|id| id.partition).collect()));
-            self.sampling.shards = Some(ids);
-        }
-        if self.next_catch_up() <= now.steady {
-            let limit_ms = self.shards.values().filter_map(|shard| shard.wants_catch_up_ms).max();
-            let limit = Duration::from_millis(limit_ms.unwrap_or(0).min(LONGEST_CATCH_UP_MS));
-            let wanting = self.shards.values_mut().filter(|it| it.wants_catch_up_ms.is_some());
-            self.catching_up.shards =
-                Some(wanting.map(|shard| shard.begin_catch_up(now)).collect());
-            self.commands.push(Command::CatchUp(limit));
-        }
-    }
-
-    fn next_sample(&self) -> Steady {
-        let wanted_at = self.shards.values().map(|shard| shard.sample_at).min();
-        self.sampling.next(wanted_at.unwrap_or(Steady::NEVER))
-    }
-
-    fn next_catch_up(&self) -> Steady {
-        let wanted = self.shards.values().any(|shard| shard.wants_catch_up_ms.is_some());
-        self.catching_up.next(if wanted { Steady::default() } else { Steady::NEVER })
-    }
-
-    fn next_draft(&self) -> Steady {
-        let draft_at = self.shards.values().map(Shard::draft_at).min();
-        draft_at.filter(|_| self.in_flight.is_none()).unwrap_or(Steady::NEVER)
-    }
-
-    /// The next batch, if none is in flight and there is something to commit. Step first.
-    pub fn seal(&mut self) -> Option<Batch> {
-        let now = self.now.steady;
-        if self.next_draft() > now {
-            return None;
-        }
-        // Every attempt is for the same shards: a first one that finds nothing must not hide them.
-        let ready = self.shards.iter().filter(|(_, shard)| shard.draft_at() <= now);
-        let mut ready: Vec<i32> = ready.map(|(&partition, _)| partition).collect();
-        self.turn = self.turn.wrapping_add(1);
-        let first = self.turn % ready.len();
-        ready.rotate_left(first);
-
-        // Trials and ordinary batches take turns at being first.
-        let mut attempts: Vec<_> = self.targets.trials(self.now).into_iter().map(Some).collect();
-        attempts.insert(if self.last_was_trial { 0 } else { attempts.len() }, None);
-        attempts.into_iter().find_map(|trial| self.assemble(&ready, trial))
-    }
-
-    fn assemble(&mut self, ready: &[i32], trial: Option<u64>) -> Option<Batch> {
-        let mut out = Assembly {
-            config: &self.config,
-            now: self.now,
-            batch: Batch::with_room(std::mem::take(&mut self.last_sizes)),
-            trial,
-            turn: self.turn,
-            intake_room: self.batch_bytes,
-            // A transaction has a fixed cost, and a drain has nothing to overlap it with.
-            delivery_room: widened(2 * self.batch_bytes, ready.len()),
-            sent: BTreeMap::new(),
-        };
-        let mut lanes = 0;
-        for partition in ready {
-            let shard = self.shards.get_mut(partition)?;
-            shard.draft_intake(&mut out, context!(self));
-            lanes += shard.lanes();
-        }
-        // First a little for every lane, so that a burst cannot crowd out a trickle; then the rest.
-        for share in [(self.batch_bytes / (8 * lanes.max(1))).max(1), usize::MAX] {
-            for partition in ready {
-                let shard = self.shards.get_mut(partition)?;
-                shard.draft_deliveries(share, &mut out, &self.targets, &self.throttle);
-            }
-            // Another target waits for all of this transaction, so it must stay short.
-            if out.sent.len() > 1 {
-                out.delivery_room = out.delivery_room.min(self.batch_bytes / 2);
-            }
-        }
-        for partition in ready {
-            self.shards.get_mut(partition)?.finish_draft(&mut out, &mut self.targets);
-        }
-        if out.batch.frames.is_empty() {
-            return None;
-        }
-        let sent: Vec<_> = out.sent.into_iter().collect();
-        out.batch.tally.delivered.clone_from(&sent);
-        (self.last_was_trial, self.last_sizes) = (trial.is_some(), out.batch.sizes());
-        self.in_flight =
-            Some(InFlight { trial: trial.is_some(), sent, sealed_at: self.now.steady });
-        Some(out.batch)
-    }
-
-    /// The batch has committed. `logged` gives each frame's offsets in `T.state`, and its size.
-    pub fn committed(&mut self, batch: Batch, logged: Vec<(Range<LogOffset>, usize)>) -> Tally {
-        let flight = self.in_flight.take().expect("a batch was in flight");
-        assert_eq!(batch.frames.len(), logged.len());
-        for ((partition, frame), (offsets, bytes)) in batch.frames.into_iter().zip(logged) {
-            if let Some(shard) = self.shards.get_mut(&partition) {
-                shard.committed(frame, Logged { offsets, bytes }, context!(self));
-                shard.rouse();
-            }
-        }
-        if flight.trial {
-            self.targets.passed(&flight.sent, self.now);
-        }
-        self.batch_bytes = self.config.tuning.batch_bytes.min(2 * self.batch_bytes);
-        self.shards.values_mut().for_each(Shard::retry);
-        batch.tally
-    }
-
-    /// The batch has certainly not committed. If that is not known, release its shards first.
-    pub fn aborted(&mut self, abort: &Abort) {
-        let flight = self.in_flight.take().expect("a batch was in flight");
-        self.targets.failed(&flight.sent, abort, flight.sealed_at, self.now);
-        let blamed = if let Abort::Targets(blamed) = abort { blamed.as_slice() } else { &[] };
-        let alone = |topic: &Arc<str>| flight.sent.iter().any(|it| it.0 == *topic && it.1 == 1);
-        let rejected = blamed.iter().filter_map(|(topic, blame)| match blame {
-            Blame::Rejected(said) if alone(topic) => Some((topic, said)),
-            _ => None,
-        });
-        let rejected: Vec<_> = rejected.collect();
-        for shard in self.shards.values_mut() {
-            shard.aborted(&rejected, self.now);
-            shard.rouse();
-        }
-        if !flight.trial {
-            self.batch_bytes =
-                (self.batch_bytes / 2).max(self.config.tuning.batch_bytes / 32).max(1);
-        }
+        self.begin_probes();
     }
 
     /// What the driver should do, in order.
