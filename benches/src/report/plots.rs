@@ -12,8 +12,8 @@ use crate::systems::Kind;
 const PANEL: (u32, u32) = (520, 340);
 const FONT: &str = "sans-serif";
 /// Okabe and Ito's colours, which the colour-blind can tell apart.
-const KDELAY_COLOURS: [RGBColor; 3] =
-    [RGBColor(0, 114, 178), RGBColor(86, 180, 233), RGBColor(0, 0, 0)];
+const KDELAY_COLOURS: [RGBColor; 4] =
+    [RGBColor(0, 114, 178), RGBColor(86, 180, 233), RGBColor(0, 0, 0), RGBColor(213, 94, 0)];
 
 /// A plot with nothing to show is removed, so that none is left from an earlier run.
 pub(crate) fn draw(results: &Results, dir: &Path) -> Result<()> {

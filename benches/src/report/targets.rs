@@ -78,7 +78,7 @@ fn targets() -> Vec<Target> {
         ("p99 at 10,000/s", "lateness-10k", "p99", 60.0),
         ("CPU when idle", "idle", "CPU", 1.0),
         ("Worst lateness of a trickle beside 1M due at once", "burst", "max of the trickle", 250.0),
-        ("Worst lateness beside bad targets", "bad-targets", "max of a healthy target", 2_000.0),
+        ("Worst lateness beside bad targets", "bad-targets", "max beside bad targets", 2_000.0),
         ("Takeover after SIGTERM", "takeover", "after SIGTERM", 2_000.0),
         ("Takeover after kill -9", "takeover", "after kill -9", 10_000.0),
         ("Takeover after a freeze", "takeover", "after a freeze", 10_000.0),

@@ -210,28 +210,31 @@ pub(super) fn restart(bench: &mut Bench) -> Result<()> {
 
 pub(super) fn lateness(bench: &mut Bench) -> Result<()> {
     Backlog::shared(bench, |backlog, bench| {
-        let (steady_ms, bytes) = (bench.span(STEADY_MS), bench.payload_bytes);
+        let (least_ms, bytes) = (bench.span(STEADY_MS).max(6_000), bench.payload_bytes);
+        let crowd_target = backlog.kdelay.pipe.another_target();
+        backlog.provoke_snapshot()?;
+        // A crowd falls due just after the stream's end, so it cascades during the stream.
+        let earliest = now_millis() + 2_000 + least_ms + Plan::PACED_OVERHEAD_MS;
+        let from = earliest.next_multiple_of(LOG_SLOT_MS);
+        let timing = Timing::Within { from, span: 2_000 };
+        let crowd = Plan::new(bench.count(500_000), timing, Naming::Unnamed, bytes);
+        backlog.kdelay.pipe.take_in(&crowd, &crowd_target)?;
+        // The other cases last just as long.
+        let steady_ms = from.saturating_sub(now_millis() + Plan::PACED_OVERHEAD_MS);
+        let trimmed_before = backlog.kdelay.state_extent().0;
+        let through_upkeep = backlog.scraped_lateness(steady_ms)?;
+        let trimmed = backlog.kdelay.state_extent().0 - trimmed_before;
+        ensure!(trimmed > 0, "no snapshot raised the log's floor during the measurement");
+        backlog.kdelay.pipe.drain(&crowd, &crowd_target)?;
+        backlog.kdelay.await_pending(backlog.pending())?;
+        while backlog.is_snapshotting() {}
+
         let none = steady_lateness(&Kdelay::start(bench.rig, PARTITIONS)?, RATE, steady_ms, bytes)?;
         bench.record_lateness("with none", &none);
         bench.record_lateness("with the backlog", &backlog.scraped_lateness(steady_ms)?);
         bench.record_lateness("beside API pages", &backlog.queried_lateness(steady_ms)?);
-
-        let crowd_target = backlog.kdelay.pipe.another_target();
-        backlog.provoke_snapshot()?;
-        // A crowd falls due just after the stream's end, so it cascades during the stream.
-        let (count, least_ms) =
-            (bench.count(500_000), steady_ms.max(6_000) + Plan::PACED_OVERHEAD_MS);
-        let from = (now_millis() + 2_000 + least_ms).next_multiple_of(LOG_SLOT_MS);
-        let crowd = Plan::new(count, Timing::Within { from, span: 2_000 }, Naming::Unnamed, bytes);
-        backlog.kdelay.pipe.take_in(&crowd, &crowd_target)?;
-        let steady_ms = from.saturating_sub(now_millis() + Plan::PACED_OVERHEAD_MS);
-        let trimmed_before = backlog.kdelay.state_extent().0;
-        let lateness = backlog.scraped_lateness(steady_ms)?;
-        let trimmed = backlog.kdelay.state_extent().0 - trimmed_before;
-        backlog.kdelay.pipe.drain(&crowd, &crowd_target)?;
-        backlog.kdelay.await_pending(backlog.pending())?;
-        bench.record_lateness("through upkeep", &lateness);
-        bench.record("trimmed by the snapshot meanwhile", "offsets", trimmed as f64);
+        bench.record_lateness("through upkeep", &through_upkeep);
+        bench.record("each case lasted", "s", steady_ms as f64 / 1e3);
         Ok(())
     })
 }

@@ -13,7 +13,7 @@ use crate::systems::{Kdelay, Kind, PARTITIONS, System};
 
 pub(super) const STEADY_MS: u64 = 8_000;
 const RATE_MESSAGES: u64 = 2_000_000;
-/// For the relay and kdelay's intake, which are quick to repeat. The median counts.
+/// For the relay, and kdelay's intake and drain. The median counts.
 const ROUNDS: usize = 3;
 /// How long before its due time a load must be in, so that intake and delivery do not overlap.
 const SETTLE_MS: u64 = 1_000;
@@ -74,9 +74,11 @@ pub(super) fn intake(bench: &mut Bench) -> Result<()> {
 }
 
 pub(super) fn drain(bench: &mut Bench) -> Result<()> {
-    let (system, count) = (bench.system()?, bench.count(RATE_MESSAGES));
-    let load = Load::ahead(bench, &*system, count, Naming::Unnamed, 1, 0)?;
-    record_rate(bench, count, load.drain_time(&system.drain(&load.plan)?));
+    for _ in 0..if bench.kind == Kind::Kdelay { ROUNDS } else { 1 } {
+        let (system, count) = (bench.system()?, bench.count(RATE_MESSAGES));
+        let load = Load::ahead(bench, &*system, count, Naming::Unnamed, 1, 0)?;
+        record_rate(bench, count, load.drain_time(&system.drain(&load.plan)?));
+    }
     Ok(())
 }
 

@@ -2,7 +2,7 @@
 
 use std::thread;
 
-use anyhow::Result;
+use anyhow::{Result, ensure};
 use kdelay_testkit::{Record, Service, Topic, unique_name, wait_until_shared};
 
 use super::Bench;
@@ -68,6 +68,9 @@ pub(super) fn bad_targets(bench: &mut Bench) -> Result<()> {
         },
         || kdelay.stream(&plan),
     )?;
-    bench.record_lateness("of a healthy target", &arrivals.lateness(plan.steady())?);
+    let [dead, waiting] = ["kdelay_dead_letters_total", "kdelay_pending_messages"]
+        .map(|it| kdelay.service.metric(it));
+    ensure!(dead > 0 && waiting > 0, "of the bad requests, {dead} are dead and {waiting} wait");
+    bench.record_lateness("beside bad targets", &arrivals.lateness(plan.steady())?);
     Ok(())
 }

@@ -40,12 +40,14 @@ pub(super) fn broker(bench: &Bench) -> Result<()> {
 }
 
 pub(super) fn peer(bench: &Bench, system: &dyn System) -> Result<()> {
-    let (count, bytes) = (bench.count(400_000), bench.payload_bytes);
+    let (count, bytes) = (bench.count(200_000), bench.payload_bytes);
     until_quiet(bench, system.process().context("it has no process")?.pid(), || {
-        let plan = Plan::new(count, Timing::at(now_millis() + 2_000), Naming::Unnamed, bytes);
-        system.take_in(&plan)?;
-        system.drain(&plan)?;
-        system.stream(&Plan::paced(5_000, bench.span(6_000), bytes)).map(drop)
+        for naming in [Naming::Unnamed, Naming::Named] {
+            let plan = Plan::new(count, Timing::at(now_millis() + 1_000), naming, bytes);
+            system.take_in(&plan)?;
+            system.drain(&plan)?;
+        }
+        system.stream(&Plan::paced(5_000, bench.span(4_000), bytes)).map(drop)
     })
 }
 

@@ -8,12 +8,12 @@ mod rules;
 use std::fmt;
 use std::time::{Duration, Instant};
 
-use kdelay_protocol::Dialect;
+use kdelay_protocol::{COMPANION_SUFFIXES, Dialect, MAX_TOPIC_BYTES, checked_topic};
 
 pub use self::commands::{Commands, SOME_PRINCIPAL};
 use self::rules::{Observed, Role, Survey};
 pub use self::rules::{Requirement, requirements};
-use crate::client::{self, Cluster, MAX_TOPIC_NAME, RDKafkaErrorCode, TopicError};
+use crate::client::{self, Cluster, RDKafkaErrorCode, TopicError};
 
 /// What a dead letter's headers add to a request.
 const DEAD_LETTER_ROOM: usize = 16 << 10;
@@ -36,26 +36,27 @@ pub struct Topics {
 
 impl Topics {
     pub fn of(intake: &str) -> Self {
+        let [state, ids, dead, events] = COMPANION_SUFFIXES.map(|it| format!("{intake}{it}"));
         Self {
             intake: intake.to_owned(),
-            state: format!("{intake}.state"),
-            ids: format!("{intake}.ids"),
-            dead: format!("{intake}.dead"),
-            events: format!("{intake}.events"),
+            state,
+            ids,
+            dead,
+            events,
             group: format!("kdelay.{intake}"),
         }
     }
 
     /// Refuses an intake whose name, with the longest suffix, is no topic name.
     pub(crate) fn check_names(&self) -> Result<(), Finding> {
-        let longest = MAX_TOPIC_NAME - ".events".len();
-        let problem = match client::check_topic_name(&self.intake) {
-            Err(error) => error.detail,
-            Ok(()) if self.intake.len() > longest => format!(
+        let longest = MAX_TOPIC_BYTES - ".events".len();
+        let problem = match checked_topic(&self.intake) {
+            Err(error) => error.to_string(),
+            Ok(_) if self.intake.len() > longest => format!(
                 "the intake's name has {} characters, and only {longest} leave room for the suffixes of its other topics",
                 self.intake.len()
             ),
-            Ok(()) => return Ok(()),
+            Ok(_) => return Ok(()),
         };
         Err(Finding {
             severity: Severity::Error,

@@ -1,7 +1,7 @@
 //! Builds a request's headers, for Rust producers.
 //!
 //! Invariant: options that the service would refuse together do not compile together. Values,
-//! such as a topic name or a cron expression, are checked by [`Rules::read`](crate::Rules::read).
+//! such as a topic name or a cron expression, are checked by the service.
 
 use std::marker::PhantomData;
 use std::time::{Duration, SystemTime};

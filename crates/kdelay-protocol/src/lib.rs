@@ -1,7 +1,7 @@
 //! The record headers that kdelay reads and writes.
 //!
-//! Producers build a request's headers with [`RequestBuilder`]. The service turns them into a
-//! [`Request`] or a [`Refusal`] with [`Rules::read`].
+//! Producers build a request's headers with [`RequestBuilder`]. Consumers find the names of a
+//! delivery's in [`header`], and read its `delayed-source` with [`Source`].
 //!
 //! Invariant: nothing here does I/O or reads a clock, so a record means the same on every
 //! instance and at every replay. No record causes a panic.
@@ -39,19 +39,26 @@ mod timing;
 mod zone;
 
 pub use builder::{Cancelling, OneShot, Recurring, RequestBuilder, Rescheduling, When};
-// What only the service needs is hidden, and may change in any release.
-#[doc(hidden)]
-pub use dead_letter::{Resend, ResendError, dead_letter_headers};
-#[doc(hidden)]
-pub use delivery::Stamp;
 pub use duration::{format_duration, parse_duration};
-pub use event::{Event, EventKind};
 pub use instant::parse_instant;
 pub use millis::UnixMillis;
-pub use record::{Header, Record, Source};
-pub use refusal::{Reason, Refusal};
-pub use request::{MAX_ID_BYTES, Request, Schedule};
-pub use rules::{Dialect, Rules};
-pub use series::{Cadence, Misfire, Series};
-pub use text::{ParseError, tidy};
+pub use record::Source;
+pub use refusal::Reason;
+pub use request::MAX_ID_BYTES;
+pub use series::Misfire;
+pub use text::ParseError;
 pub use zone::Zone;
+
+// What only the service needs is hidden, and may change in any release.
+#[doc(hidden)]
+pub use self::{
+    dead_letter::{Resend, ResendError, dead_letter_headers},
+    delivery::Stamp,
+    event::{Event, EventKind},
+    record::{Header, Record},
+    refusal::Refusal,
+    request::{Request, Schedule},
+    rules::{COMPANION_SUFFIXES, Dialect, MAX_TOPIC_BYTES, Rules, checked_topic},
+    series::{Cadence, Series},
+    text::tidy,
+};

@@ -12,7 +12,10 @@ use crate::{ParseError, Reason, Record, Refusal, Request, Source, Zone, etf1, re
 
 /// The longest that ten calendar years can be.
 const TEN_YEARS: Duration = Duration::from_secs(3653 * 24 * 3600);
-const MAX_TOPIC_BYTES: usize = 249;
+/// The longest name that Kafka gives a topic.
+pub const MAX_TOPIC_BYTES: usize = 249;
+/// What follows an intake's name in the names of its other topics.
+pub const COMPANION_SUFFIXES: [&str; 4] = [".state", ".ids", ".dead", ".events"];
 
 /// The wire format of an intake's requests.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Hash)]
@@ -130,7 +133,8 @@ impl Rules {
     }
 }
 
-pub(crate) fn checked_topic(name: &str) -> Result<&str, ParseError> {
+/// Refuses a name that no Kafka topic can have.
+pub fn checked_topic(name: &str) -> Result<&str, ParseError> {
     let legal = |byte: u8| byte.is_ascii_alphanumeric() || matches!(byte, b'.' | b'_' | b'-');
     if name.len() <= MAX_TOPIC_BYTES && !matches!(name, "" | "." | "..") && name.bytes().all(legal)
     {
@@ -144,7 +148,9 @@ pub(crate) fn checked_topic(name: &str) -> Result<&str, ParseError> {
 }
 
 fn belongs_to(topic: &str, intake: &str) -> bool {
-    matches!(topic.strip_prefix(intake), Some("" | ".state" | ".ids" | ".dead" | ".events"))
+    topic
+        .strip_prefix(intake)
+        .is_some_and(|rest| rest.is_empty() || COMPANION_SUFFIXES.contains(&rest))
 }
 
 /// Matches in place: a compiled pattern would have to be built, and allocated, for each request.

@@ -138,6 +138,7 @@ fn with_one_instance_down_answers_say_what_is_missing() {
     let mut states = column(items(&api.get("/stats")["instances"]), "state");
     states.sort();
     assert_eq!(states, ["ready", "ready", "unreachable"]);
+    assert!(api.get("/stats")["partitions"][lost]["pending"].is_null());
     assert_eq!(trio.cli("ls --all --json").exits(4).says("incomplete").lines().len(), 40);
     trio.cli(&format!("get m{lost}")).exits(4).hides("not pending");
     assert_eq!(api.post("/cancel", trio.name(kept))["outcome"], "cancelled");

@@ -45,6 +45,9 @@ fn a_message_can_be_found_moved_cancelled_and_traced() {
     dev.cli("reschedule o-1 -t orders --for 3d").run().exits(0).says("o-1 is rescheduled");
     dev.cli("ls").run().exits(0).says("in 2d23h");
     dev.cli("ls -n 1").run().exits(0).hides("--all");
+    dev.cli("ls --from 1h --until 10m").run().exits(1).says("--from must be earlier");
+    dev.cli("ls -t a/b").run().exits(1).says("not a topic name");
+    dev.cli("cancel o-1").run().exits(1).says("--target");
     dev.cli("ls --until 1d").run().exits(0).hides("o-1");
     dev.cli("cancel --id o-1 -t orders").run().exits(0).says("o-1 is cancelled");
     let events = column(&dev.cli("trace o-1 --json").run().exits(0).lines(), "event");

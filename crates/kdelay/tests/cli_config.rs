@@ -213,6 +213,8 @@ fn a_pattern_that_no_acl_can_say_is_not_widened_into_one() {
     let patterns = "--allow-target *.retry --allow-target a*z --allow-target jobs-*";
     let out = kdelay(&format!("doctor --requirements {patterns}")).run().exits(0).out;
     assert_eq!(out.matches("# No ACL can say").count(), 2);
+    kdelay("doctor --requirements").run().exits(0).says("--topic TARGET");
+    kdelay("doctor --requirements -t __consumer_offsets").run().hides("--topic __consumer");
     assert!(out.contains("--topic jobs- --resource-pattern-type prefixed"), "{out}");
     assert!(!out.contains("--topic '*'") && !out.contains("--topic a "), "{out}");
 }

@@ -38,6 +38,7 @@ fn doctor_prints_the_command_that_mends_a_topic() {
         ["connection", "topics", "group", "transactions", "clock"]
     );
     assert_eq!(column(&verdicts, "status"), ["ok"; 5]);
+    doctor("--partitions 40").says(".state --partitions 40; kafka-topics");
     doctor("--target absent").exits(1).says("--create --topic absent");
 
     kafka.admin().alter_topic(&format!("{intake}.state"), "retention.ms", "86400000");

@@ -9,7 +9,7 @@ use std::time::Duration;
 
 use crossbeam_channel::{Receiver, Sender};
 
-use super::{Error, RDKafkaErrorCode, Result};
+use super::{Error, RDKafkaErrorCode, Result, log};
 
 /// librdkafka's own time-out says what it was waiting for, so it gets a moment to come first.
 const GRACE: Duration = Duration::from_millis(20);
@@ -48,7 +48,9 @@ impl Caller {
         self.answers.recv_timeout(timeout + GRACE).unwrap_or_else(|_| {
             self.overrun = Some(what);
             let detail = format!("no answer to {what} in {timeout:?}");
-            Err(Error::new(RDKafkaErrorCode::OperationTimedOut, detail))
+            let error = Error::new(RDKafkaErrorCode::OperationTimedOut, detail);
+            log::error(&error);
+            Err(error)
         })
     }
 }

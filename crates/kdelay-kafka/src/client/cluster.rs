@@ -9,7 +9,7 @@ use parking_lot::Mutex;
 
 use super::native::admin::{self, Edge};
 use super::native::{Client, Topic};
-use super::{Connection, Error, RDKafkaErrorCode, Result, check_topic_name};
+use super::{Connection, Error, RDKafkaErrorCode, Result};
 
 const RETRY_PAUSE: Duration = Duration::from_millis(10);
 
@@ -296,7 +296,7 @@ fn ask_once_each<T: Clone>(
     timeout: Duration,
     ask: impl Fn(&[&str], Duration) -> Result<HashMap<String, T>>,
 ) -> Result<Vec<Option<T>>> {
-    let legal = topics.iter().copied().filter(|name| check_topic_name(name).is_ok());
+    let legal = topics.iter().copied().filter(|name| kdelay_protocol::checked_topic(name).is_ok());
     let names = Vec::from_iter(legal.collect::<BTreeSet<_>>());
     let found =
         if names.is_empty() { HashMap::new() } else { retry(timeout, |left| ask(&names, left))? };

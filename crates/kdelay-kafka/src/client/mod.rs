@@ -29,21 +29,3 @@ pub use transactional::{Report, TransactionalProducer};
 /// Tells a client's owner that there is work. It runs on librdkafka's threads with a queue locked,
 /// so it must not block, panic or call into the client.
 pub type Wake = std::sync::Arc<dyn Fn() + Send + Sync>;
-
-pub(crate) const MAX_TOPIC_NAME: usize = 249;
-
-/// Refuses a name that no Kafka topic can have.
-pub(crate) fn check_topic_name(name: &str) -> Result<()> {
-    let legal = |byte: u8| byte.is_ascii_alphanumeric() || b"._-".contains(&byte);
-    if name.len() <= MAX_TOPIC_NAME && name.bytes().all(legal) && !matches!(name, "" | "." | "..") {
-        return Ok(());
-    }
-    let shown: String = name.chars().take(MAX_TOPIC_NAME + 1).collect();
-    Err(Error::new(
-        RDKafkaErrorCode::InvalidTopic,
-        format!(
-            "{shown:?} is not a topic name: use 1 to {MAX_TOPIC_NAME} ASCII letters, digits, \
-             '.', '_' and '-'"
-        ),
-    ))
-}

@@ -194,7 +194,8 @@ impl Survey<'_> {
                 "{intake} already has {has} partitions, so --partitions {asked} has no effect"
             ),
             remedy: if asked > has {
-                self.commands.grow(intake, asked)
+                // The state topic first, since kdelay may lack the right to grow it.
+                [&self.topics.state, intake].map(|it| self.commands.grow(it, asked)).join("; ")
             } else {
                 format!("kdelay serve --partitions {has}")
             },

@@ -3,9 +3,10 @@
 //! Invariant: only the service can say what happened; a request written straight to Kafka is
 //! reported as sent, and no more.
 
-use anyhow::Result;
+use anyhow::{Result, anyhow};
 use clap::parser::ValueSource;
 use clap::{ArgGroup, ArgMatches, Args};
+use kdelay_protocol::header;
 use serde::Serialize;
 use serde_json::json;
 
@@ -92,8 +93,12 @@ impl Route {
         if !is_typed("url") && (is_typed("brokers") || is_typed("config")) {
             return self.write(&ProducerConfig::new(flags)?, verb, draft);
         }
-        let change: Change =
-            self.service.open(flags.get_one("intake").cloned())?.post(verb, body)?;
+        let remote = self.service.open(flags.get_one("intake").cloned())?;
+        let change: Change = remote.post(verb, body).map_err(|error| {
+            // The service speaks of headers.
+            let lacks_target = error.to_string().starts_with(header::TARGET);
+            if lacks_target { anyhow!("{error}\n help: give it as --target TOPIC") } else { error }
+        })?;
         let (exit, outcome) = match change.outcome {
             Outcome::Cancelled => (Exit::Done, "cancelled"),
             Outcome::Rescheduled => (Exit::Done, "rescheduled"),

@@ -1,8 +1,8 @@
 //! `kdelay ls` and `kdelay get`.
 
-use anyhow::{Result, anyhow};
+use anyhow::{Context, Result, anyhow, ensure};
 use clap::{Args, value_parser};
-use kdelay_protocol::{UnixMillis, parse_duration, parse_instant};
+use kdelay_protocol::{UnixMillis, checked_topic, parse_duration, parse_instant, tidy};
 
 use super::output::{self, Format, Table, or_dash};
 use super::remote::RemoteOptions;
@@ -25,8 +25,8 @@ pub(crate) struct Ls {
     until: Option<UnixMillis>,
     /// How many to list
     #[arg(long, short = 'n', value_name = "N", default_value_t = 50)]
-    #[arg(value_parser = value_parser!(u64).range(1..))]
-    limit: u64,
+    #[arg(value_parser = value_parser!(u32).range(1..))]
+    limit: u32,
     /// List every one
     #[arg(long, conflicts_with = "limit")]
     all: bool,
@@ -49,10 +49,13 @@ struct Line<'a> {
 
 impl Ls {
     pub(crate) fn run(self) -> Result<Exit> {
+        self.target.as_deref().map(tidy).map(checked_topic).transpose().context("--target")?;
+        let is_empty = self.from.zip(self.until).is_some_and(|(from, until)| from >= until);
+        ensure!(!is_empty, "--from must be earlier than --until");
         let remote = self.remote.open()?;
         let mut table = Table::new(["DUE", "", "TARGET", "ID", "SOURCE", "REPEATS"]);
         let progress = output::listing_progress();
-        let limit = if self.all { u64::MAX } else { self.limit };
+        let limit = if self.all { u64::MAX } else { self.limit.into() };
         let (mut listed, mut after, mut exit) = (0, None, Exit::Done);
         loop {
             let page: MessagePage = remote.get(

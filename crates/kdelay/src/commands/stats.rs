@@ -58,8 +58,8 @@ fn print(stats: &Stats) -> io::Result<()> {
         [
             partition.partition.to_string(),
             or_dash(partition.instance.as_ref()),
-            partition.pending.to_string(),
-            partition.lag.to_string(),
+            or_dash(partition.pending),
+            or_dash(partition.lag),
             partition.state.clone(),
             partition.detail.clone().unwrap_or_default(),
         ]

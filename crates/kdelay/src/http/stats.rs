@@ -86,9 +86,9 @@ pub(super) fn stats(scope: &Scope, question: Status) -> Result<Stats, ApiError> 
                         instance: Some(member.instance.clone()),
                         state: word(status.state),
                         detail: status.detail.clone(),
-                        pending: status.pending,
-                        pending_bytes: status.pending_bytes,
-                        lag: status.lag,
+                        pending: Some(status.pending),
+                        pending_bytes: Some(status.pending_bytes),
+                        lag: Some(status.lag),
                     };
                     partitions.insert(status.partition, partition);
                 }
@@ -112,9 +112,9 @@ pub(super) fn stats(scope: &Scope, question: Status) -> Result<Stats, ApiError> 
             instance: owner.as_ref().map(|owner| owner.instance.clone()),
             state: "unknown".to_owned(),
             detail: Some("no instance answered for it".to_owned()),
-            pending: 0,
-            pending_bytes: 0,
-            lag: 0,
+            pending: None,
+            pending_bytes: None,
+            lag: None,
         });
     }
     instances.sort_by(|a, b| a.instance.cmp(&b.instance));
@@ -122,9 +122,9 @@ pub(super) fn stats(scope: &Scope, question: Status) -> Result<Stats, ApiError> 
         intake: scope.intake.topic.clone(),
         at: now(),
         coverage,
-        pending: partitions.values().map(|partition| partition.pending).sum(),
-        pending_bytes: partitions.values().map(|partition| partition.pending_bytes).sum(),
-        lag: partitions.values().map(|partition| partition.lag).sum(),
+        pending: partitions.values().filter_map(|partition| partition.pending).sum(),
+        pending_bytes: partitions.values().filter_map(|partition| partition.pending_bytes).sum(),
+        lag: partitions.values().filter_map(|partition| partition.lag).sum(),
         counters,
         lateness,
         instances,

@@ -191,9 +191,10 @@ pub(crate) struct Partition {
     pub(crate) instance: Option<String>,
     pub(crate) state: String,
     pub(crate) detail: Option<String>,
-    pub(crate) pending: u64,
-    pub(crate) pending_bytes: u64,
-    pub(crate) lag: u64,
+    /// These three are unknown when no instance answered.
+    pub(crate) pending: Option<u64>,
+    pub(crate) pending_bytes: Option<u64>,
+    pub(crate) lag: Option<u64>,
 }
 
 #[derive(Serialize, Deserialize)]

@@ -74,8 +74,17 @@ fn check_takeover(
 
 #[test]
 fn several_workers_in_several_instances_share_the_load_as_they_come_and_go() {
+    check_workers(&[]);
+}
+
+#[test]
+fn they_do_so_under_the_consumer_protocol_too() {
+    check_workers(&["--group-protocol", "consumer"]);
+}
+
+fn check_workers(flags: &[&str]) {
     let scene = scenario(6);
-    let builder = scene.service().args(["--workers", "3"]);
+    let builder = scene.service().args(["--workers", "3"]).args(flags.iter().copied());
     let mut first = builder.start();
     first.wait_for_metric(OWNED, 6);
     let trickle = Trickle::start(&scene);

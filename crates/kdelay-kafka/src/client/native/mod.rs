@@ -91,7 +91,8 @@ fn c_string(text: &str) -> Result<CString> {
 }
 
 fn topic_name(name: &str) -> Result<CString> {
-    super::check_topic_name(name)?;
+    kdelay_protocol::checked_topic(name)
+        .map_err(|error| Error::new(RDKafkaErrorCode::InvalidTopic, error.to_string()))?;
     c_string(name)
 }
 

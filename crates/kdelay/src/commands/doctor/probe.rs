@@ -36,8 +36,8 @@ impl Checks<'_> {
                 return vec![Verdict::error("transactions", problem, Some(remedy))];
             }
             Err(error) => {
-                let remedy = "with fewer than three brokers, lower their \
-                              transaction.state.log.replication.factor and .min.isr";
+                let remedy = "check that the brokers are healthy; if there are fewer than three, \
+                              lower their transaction.state.log.replication.factor and .min.isr";
                 return vec![Verdict::error("transactions", error.detail, Some(remedy.to_owned()))];
             }
         };

@@ -14,8 +14,15 @@ pub(super) fn all(commands: &Commands, intake: &IntakeSettings, targets: &[Strin
 
     lines.push("# Each of its targets needs Write and DescribeConfigs".to_owned());
     let rules = &intake.rules;
-    for pattern in targets.iter().chain(&rules.default_target).chain(&rules.allowed_targets) {
+    let known = targets.iter().chain(&rules.default_target).chain(&rules.allowed_targets);
+    if known.clone().next().is_none() {
+        lines.push(format!("# {}", allow_target(commands, "TARGET")));
+    }
+    for pattern in known {
         let line = match pattern.split_once('*') {
+            None if rules.check_target(pattern).is_err() => {
+                format!("# This intake refuses the target {pattern:?}")
+            }
             None | Some(("", "")) => allow_target(commands, pattern),
             Some((prefix, "")) => prefixed(allow_target(commands, prefix)),
             // The nearest ACL would grant more than was asked for.
