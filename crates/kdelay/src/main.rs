@@ -8,18 +8,20 @@ mod logging;
 mod message;
 mod server;
 
-use std::io::{self, ErrorKind};
-use std::process::{self, ExitCode};
+use std::io::{self, ErrorKind, Write};
+use std::process;
 use std::time::SystemTime;
 
 use kdelay_protocol::UnixMillis;
+
+use crate::commands::Exit;
 
 /// librdkafka allocates each record on one thread and frees it on another, which costs glibc's
 /// allocator a fifth of a drain.
 #[global_allocator]
 static ALLOCATOR: mimalloc::MiMalloc = mimalloc::MiMalloc;
 
-fn main() -> ExitCode {
+fn main() {
     // A worker that dies alone would leave a live-looking process that delivers nothing.
     let report_panic = std::panic::take_hook();
     std::panic::set_hook(Box::new(move |panic| {
@@ -27,15 +29,17 @@ fn main() -> ExitCode {
         process::abort();
     }));
 
-    match cli::run() {
-        Ok(exit) => ExitCode::from(exit as u8),
+    let status = match cli::run() {
+        Ok(exit) => exit,
         // The reader of our output has seen enough, as in `kdelay ls --all | head`.
-        Err(error) if is_broken_pipe(&error) => ExitCode::SUCCESS,
+        Err(error) if is_broken_pipe(&error) => Exit::Done,
         Err(error) => {
             eprintln!("error: {}", commands::output::plain_lines(&format!("{error:#}")));
-            ExitCode::FAILURE
+            Exit::Failed
         }
-    }
+    };
+    let _ = io::stdout().flush();
+    kdelay_kafka::client::exit(status as u8)
 }
 
 fn now() -> UnixMillis {

@@ -2,9 +2,10 @@
 
 mod cli_support;
 
-use std::net::TcpListener;
+use std::net::{TcpListener, TcpStream};
 use std::path::PathBuf;
 use std::process::Command;
+use std::time::{Duration, Instant};
 
 use cli_support::{Api, Dev, Ran, Run, column, items, kdelay};
 use kdelay_testkit::{Port, Process, eventually, scratch_dir, seconds};
@@ -152,6 +153,21 @@ fn probes_answer_and_sigterm_works_while_no_broker_does() {
 
     let ran = Ran { code: None, out: process.output(), err: String::new() }.hides(SECRET);
     assert_eq!(ran.lines()[0]["message"], "starting");
+}
+
+#[test]
+fn sigterm_in_the_first_moments_ends_it_cleanly() {
+    let desk = Desk::new();
+    for round in 0..40 {
+        let mut process = Process::spawn("kdelay serve", desk.with("", "serve"));
+        let deadline = Instant::now() + seconds(30);
+        // With no pause, so that the signal comes while the first client is being set up.
+        while TcpStream::connect(desk.http.address()).is_err() {
+            assert!(Instant::now() < deadline, "it never listened");
+        }
+        std::thread::sleep(Duration::from_micros(200 * round));
+        assert_eq!(process.terminate(seconds(30)).code(), Some(0));
+    }
 }
 
 #[test]

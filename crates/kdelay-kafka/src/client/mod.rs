@@ -20,6 +20,7 @@ pub use cluster::{Cluster, Committed, PartitionInfo, Stability, TopicError, Topi
 pub use connection::Connection;
 pub use error::{Error, Result};
 pub use member::{Change, Generation, GroupProtocol, Member, MemberOptions};
+pub use native::exit;
 pub(crate) use producer::BATCH_BYTES;
 pub use rdkafka::types::RDKafkaErrorCode;
 pub use reader::{Drained, Fetched, Isolation, Reader, ReaderOptions};

@@ -24,6 +24,13 @@ use rdkafka::bindings as rd;
 
 use super::{Error, RDKafkaErrorCode, Result};
 
+/// Ends the process without the C libraries' exit handlers. OpenSSL's frees what a client's threads
+/// may still be using.
+pub fn exit(status: u8) -> ! {
+    // SAFETY: it takes no pointer and does not return.
+    unsafe { libc::_exit(status.into()) }
+}
+
 /// A C object with the function that frees it.
 struct Owned<T> {
     pointer: NonNull<T>,
