@@ -7,8 +7,9 @@ use std::time::{Duration, Instant};
 
 use parking_lot::Mutex;
 
+use super::native::Client;
 use super::native::admin::{self, Edge};
-use super::native::{Client, Topic};
+use super::router::Router;
 use super::{Connection, Error, RDKafkaErrorCode, Result};
 
 const RETRY_PAUSE: Duration = Duration::from_millis(10);
@@ -69,9 +70,9 @@ pub enum Stability {
 pub struct Cluster {
     id: String,
     connection: Connection,
-    admin: Client,
+    admin: Router,
     /// A broker answers each connection in order, so `ends` must not share one with slow requests.
-    watermarks: Client,
+    watermarks: Router,
     /// Dropped after each time-out, as `admin::committed` requires, and made again when needed.
     offsets: Mutex<Option<Client>>,
 }
@@ -87,8 +88,8 @@ impl Cluster {
                     id,
                     connection: connection.clone(),
                     offsets: Mutex::new(None),
-                    admin,
-                    watermarks,
+                    admin: Router::new(admin),
+                    watermarks: Router::new(watermarks),
                 });
             }
             let cause = admin.last_error();
@@ -120,7 +121,7 @@ impl Cluster {
         timeout: Duration,
     ) -> Result<Vec<Result<TopicInfo, TopicError>>> {
         let found = ask_once_each(topics, timeout, |names, timeout| {
-            admin::describe_topics(&self.admin, names, timeout)
+            admin::describe_topics(&self.admin.client, names, timeout)
         })
         .map_err(|error| error.during("cannot describe topics"))?;
         Ok(found.into_iter().map(|info| Ok(info.ok_or(TopicError::Missing)??)).collect())
@@ -134,7 +135,7 @@ impl Cluster {
     ) -> Result<Vec<Option<HashMap<String, String>>>> {
         let context = |error: Error| error.during("cannot read the settings of topics");
         let found = ask_once_each(topics, timeout, |names, timeout| {
-            admin::topic_configs(&self.admin, names, timeout)
+            admin::topic_configs(&self.admin.client, names, timeout)
         });
         let settle = |config: Option<Result<_>>| match config.transpose().map_err(TopicError::from)
         {
@@ -162,9 +163,9 @@ impl Cluster {
         edge: Edge,
         timeout: Duration,
     ) -> Result<Vec<u64>> {
-        let found = with_leaders(&self.watermarks, topic, partitions, timeout, |timeout| {
-            in_order(partitions, |distinct| {
-                admin::list_offsets(&self.watermarks, topic, distinct, edge, timeout)
+        let found = retry(timeout, |timeout| {
+            self.watermarks.ask(topic, partitions, timeout, |client, timeout| {
+                in_order(partitions, |all| admin::list_offsets(client, topic, all, edge, timeout))
             })
         });
         found.map_err(|error| error.during(format_args!("cannot list the offsets of {topic}")))
@@ -210,8 +211,10 @@ impl Cluster {
             return Ok(());
         }
         let partitions: Vec<_> = below.iter().map(|&(partition, _)| partition).collect();
-        with_leaders(&self.admin, topic, &partitions, timeout, |timeout| {
-            admin::delete_records(&self.admin, topic, below, timeout)
+        retry(timeout, |timeout| {
+            self.admin.ask(topic, &partitions, timeout, |client, timeout| {
+                admin::delete_records(client, topic, below, timeout)
+            })
         })
         .map_err(|error| error.during(format_args!("cannot trim {topic}")))
     }
@@ -225,7 +228,7 @@ impl Cluster {
         timeout: Duration,
     ) -> Result<()> {
         let create =
-            |timeout| admin::create_topic(&self.admin, topic, partitions, settings, timeout);
+            |timeout| admin::create_topic(&self.admin.client, topic, partitions, settings, timeout);
         match retry(timeout, create) {
             Err(error) if error.code == RDKafkaErrorCode::TopicAlreadyExists => Ok(()),
             other => other.map_err(|error| error.during(format_args!("cannot create {topic}"))),
@@ -234,7 +237,9 @@ impl Cluster {
 
     /// Gives a topic at least this many partitions.
     pub fn grow_topic(&self, topic: &str, partitions: u32, timeout: Duration) -> Result<()> {
-        match retry(timeout, |timeout| admin::grow_topic(&self.admin, topic, partitions, timeout)) {
+        match retry(timeout, |timeout| {
+            admin::grow_topic(&self.admin.client, topic, partitions, timeout)
+        }) {
             // The broker's answer when there are enough already.
             Err(error) if error.code == RDKafkaErrorCode::InvalidPartitions => Ok(()),
             other => other.map_err(|error| error.during(format_args!("cannot grow {topic}"))),
@@ -257,37 +262,6 @@ fn retry<T>(timeout: Duration, mut attempt: impl FnMut(Duration) -> Result<T>) -
             result => return result,
         }
     }
-}
-
-/// Like `retry`, for requests that librdkafka routes by its cached metadata, which may be stale.
-fn with_leaders<T>(
-    client: &Client,
-    topic: &str,
-    partitions: &[i32],
-    timeout: Duration,
-    attempt: impl Fn(Duration) -> Result<T>,
-) -> Result<T> {
-    let deadline = Instant::now() + timeout;
-    retry(timeout, |timeout| {
-        let error = match attempt(timeout) {
-            Ok(answer) => return Ok(answer),
-            // "No leaders found", whatever the reason.
-            Err(error) if error.code == RDKafkaErrorCode::NoEnt => {
-                RDKafkaErrorCode::LeaderNotAvailable.into()
-            }
-            Err(error) if error.is_missing() => RDKafkaErrorCode::LeaderNotAvailable.into(),
-            Err(error) => error,
-        };
-        if error.is_passing() && left(deadline) > RETRY_PAUSE {
-            let described = admin::describe_topics(client, &[topic], left(deadline))?.remove(topic);
-            let count = described.transpose()?.map_or(0, |info| info.partitions.len());
-            if partitions.iter().any(|&partition| partition as usize >= count) {
-                return Err(RDKafkaErrorCode::UnknownPartition.into());
-            }
-            Topic::new(client, topic)?.refresh(left(deadline));
-        }
-        Err(error)
-    })
 }
 
 /// librdkafka fails a whole request for one repeated or empty name, so those are not sent.

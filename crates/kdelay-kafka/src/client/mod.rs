@@ -13,6 +13,7 @@ mod member;
 pub(crate) mod native;
 mod producer;
 mod reader;
+mod router;
 mod sender;
 mod transactional;
 

@@ -168,17 +168,14 @@ impl Client {
         check(code).err().map(|code| complaint.error(code))
     }
 
-    /// Asks for metadata. Give a topic if the client has any: librdkafka may let the broker create
-    /// the topics that it adds to a request for none.
-    pub(crate) fn refresh(&self, topic: Option<&Topic>, wait: Duration) {
+    /// Asks for metadata, and says whether it came within `wait`. Give a topic if the client has
+    /// any: librdkafka may let the broker create the topics that it adds to a request for none.
+    pub(crate) fn refresh(&self, topic: Option<&Topic>, wait: Duration) -> bool {
         let (topic, mut metadata) = (topic.map_or(ptr::null_mut(), Topic::ptr), ptr::null());
         // SAFETY: client and topic are live; the metadata is ours to free only on success.
         unsafe {
-            if check(rd::rd_kafka_metadata(self.ptr(), 0, topic, &mut metadata, millis(wait)))
-                .is_ok()
-            {
-                rd::rd_kafka_metadata_destroy(metadata);
-            }
+            let code = rd::rd_kafka_metadata(self.ptr(), 0, topic, &mut metadata, millis(wait));
+            check(code).map(|()| rd::rd_kafka_metadata_destroy(metadata)).is_ok()
         }
     }
 
@@ -293,8 +290,8 @@ impl Topic {
     }
 
     /// Asks for the topic's metadata. The client takes in the answer even if it comes after `wait`.
-    pub(crate) fn refresh(&self, wait: Duration) {
-        self.client().refresh(Some(self), wait);
+    pub(crate) fn refresh(&self, wait: Duration) -> bool {
+        self.client().refresh(Some(self), wait)
     }
 }
 
