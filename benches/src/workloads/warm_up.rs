@@ -4,13 +4,12 @@
 //! time says more about the order of the workloads than about any system.
 
 use std::fs;
-use std::thread;
 use std::time::{Duration, Instant};
 
 use anyhow::{Context, Result};
 
 use super::Bench;
-use crate::clock::now_millis;
+use crate::clock::{alongside, now_millis};
 use crate::plan::{Naming, Plan, Timing};
 use crate::systems::{Kdelay, Limit, PARTITIONS, System};
 
@@ -27,15 +26,12 @@ pub(super) fn broker(bench: &Bench) -> Result<()> {
         let plan = Plan::new(count, Timing::at(now_millis()), Naming::Unnamed, bytes);
         limit.take_in(&plan)?;
         limit.drain(&plan)?;
-        thread::scope(|scope| {
-            let kdelay = rig.kdelay_program.as_ref().map(|_| {
-                scope.spawn(|| {
-                    Kdelay::start(rig, PARTITIONS)?.stream(&Plan::paced(1_000, span, bytes))
-                })
-            });
-            limit.stream(&Plan::paced(1_000, span, bytes))?;
-            kdelay.map(|it| it.join().expect("a warming thread")).transpose().map(drop)
-        })
+        let paced = || Plan::paced(1_000, span, bytes);
+        let kdelay = |_: &_| {
+            let stream = |_| Kdelay::start(rig, PARTITIONS)?.stream(&paced());
+            rig.kdelay_program.as_ref().map(stream).transpose()
+        };
+        alongside(kdelay, || limit.stream(&paced())).map(drop)
     })
 }
 

@@ -9,10 +9,7 @@ use std::time::Duration;
 
 use crossbeam_channel::{Receiver, Sender};
 
-use super::{Error, RDKafkaErrorCode, Result, log};
-
-/// librdkafka's own time-out says what it was waiting for, so it gets a moment to come first.
-const GRACE: Duration = Duration::from_millis(20);
+use super::{Error, GRACE, RDKafkaErrorCode, Result, log};
 
 type Call = Box<dyn FnOnce() -> Result<()> + Send>;
 

@@ -28,6 +28,9 @@ pub use reader::{Drained, Fetched, Isolation, Reader, ReaderOptions};
 pub use sender::{Appended, Pipeline, Sender};
 pub use transactional::{Report, TransactionalProducer};
 
+/// librdkafka's own time-out says what it was waiting for, so it gets a moment to come first.
+const GRACE: std::time::Duration = std::time::Duration::from_millis(20);
+
 /// Tells a client's owner that there is work. It runs on librdkafka's threads with a queue locked,
 /// so it must not block, panic or call into the client.
 pub type Wake = std::sync::Arc<dyn Fn() + Send + Sync>;

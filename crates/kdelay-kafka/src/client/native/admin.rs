@@ -14,7 +14,7 @@ use super::{
     peek_error, rd, take_error, text, topic_name,
 };
 use crate::client::{
-    Committed, Error, PartitionInfo, RDKafkaErrorCode, Result, Stability, TopicInfo,
+    Committed, Error, GRACE, PartitionInfo, RDKafkaErrorCode, Result, Stability, TopicInfo,
 };
 
 const LONGEST_TIMEOUT: Duration = Duration::from_secs(3600);
@@ -51,8 +51,7 @@ impl Call {
     }
 
     fn answer(&self) -> Result<Event> {
-        // librdkafka's own time-out says what it was waiting for, so it gets a moment to come first.
-        let event = self.queue.next_event(self.timeout + Duration::from_millis(20));
+        let event = self.queue.next_event(self.timeout + GRACE);
         let event = event.ok_or(RDKafkaErrorCode::OperationTimedOut)?;
         event.result()?;
         Ok(event)
