@@ -27,7 +27,7 @@ pub enum Destination {
 
 /// What the batch counts for, once it has committed.
 #[derive(Debug, Default)]
-pub struct Tally {
+pub struct BatchCounts {
     pub scheduled: u64,
     pub cancelled: u64,
     pub replaced: u64,
@@ -62,7 +62,7 @@ pub struct Batch {
     pub notices: Vec<Notice>,
     /// Targets that get a record which is within their size limit only when compressed.
     pub compressed: BTreeSet<Arc<str>>,
-    pub tally: Tally,
+    pub counts: BatchCounts,
     /// Each with the index of the delivery that it reports, if it does.
     events: Vec<(Event, Option<usize>)>,
     destinations: Vec<Destination>,

@@ -2,7 +2,7 @@
 
 use std::sync::Arc;
 
-use kdelay_slotlog::{Change, Extent, IdsOffset, IntakeOffset, LogOffset, ShardImage};
+use kdelay_slotlog::{Extent, IdsOffset, IntakeOffset, LogOffset, ShardImage, SlotChange};
 
 use crate::query::Reply;
 
@@ -16,16 +16,16 @@ pub struct ShardId {
 /// Must be carried out in order, for each shard.
 #[derive(Debug)]
 pub enum DiskOp {
-    Apply(Vec<Change>),
+    Apply(Vec<SlotChange>),
     /// Answer with [`Engine::payloads_read`](crate::Engine::payloads_read).
     Read(Vec<Extent>),
     /// Answer with [`Engine::checkpointed`](crate::Engine::checkpointed), even if it failed.
     Checkpoint(Box<ShardImage>),
 }
 
-/// The answer to [`Command::CatchUp`].
+/// The answer to [`Command::GroupBarrier`].
 #[derive(Clone, Debug, PartialEq, Eq)]
-pub enum CaughtUp {
+pub enum GroupBarrierResult {
     /// The end of `T.ids`.
     Done(IdsOffset),
     /// Some partition has yet to reach its watermark, or Kafka did not say. These are the
@@ -38,20 +38,20 @@ pub enum CaughtUp {
 pub enum Command {
     Disk(ShardId, DiskOp),
     /// Fetch these intake partitions' high watermarks.
-    /// Answer with [`Engine::sampled`](crate::Engine::sampled).
-    Sample(Vec<i32>),
+    /// Answer with [`Engine::end_offsets_fetched`](crate::Engine::end_offsets_fetched).
+    FetchEndOffsets(Vec<i32>),
     /// Fetch every intake partition's high watermark, wait a while for its named requests to be
     /// announced up to there, then fetch the end of `T.ids`. If this goes on with an earlier
     /// attempt it has that one's watermarks, and nothing beyond those is waited for.
-    /// Answer with [`Engine::caught_up`](crate::Engine::caught_up).
-    CatchUp(Option<Vec<IntakeOffset>>),
-    /// Answer with [`Engine::described`](crate::Engine::described).
-    Describe(Vec<Arc<str>>),
+    /// Answer with [`Engine::group_barrier_ended`](crate::Engine::group_barrier_ended).
+    GroupBarrier(Option<Vec<IntakeOffset>>),
+    /// Answer with [`Engine::targets_described`](crate::Engine::targets_described).
+    DescribeTargets(Vec<Arc<str>>),
     /// A committed frame allows the partition of `T.state` to be trimmed up to here.
     Trim(i32, LogOffset),
-    /// One shard's reply to [`Engine::ask`](crate::Engine::ask).
+    /// One shard's reply to [`Engine::query`](crate::Engine::query).
     Reply {
-        ticket: u64,
+        token: u64,
         partition: i32,
         reply: Reply,
     },

@@ -60,13 +60,13 @@ pub struct Tuning {
     /// A wide log slot with less than this is not worth splitting.
     pub split_bytes: u64,
     /// The least of `T.state` that is trimmed as one.
-    pub era_bytes: u64,
+    pub segment_bytes: u64,
     /// How far the log, and the slot files, may exceed twice the live bytes.
     pub slack_bytes: u64,
     /// How much a split, a compaction or a snapshot moves at a time.
     pub move_bytes: usize,
     /// How long before its first due time a log slot enters the wheel.
-    pub arm_lead_ms: u64,
+    pub wheel_lead_ms: u64,
     /// How long before its due time a payload is read.
     pub read_ahead_ms: u64,
     /// Messages handled in one step of arming or expiry.
@@ -81,7 +81,7 @@ pub struct Tuning {
     pub linger_ms: u64,
     pub checkpoint_ms: u64,
     /// While a target is paused, `T.ids` is kept trimmable to within this many offsets.
-    pub restate_offsets: u64,
+    pub pause_repeat_offsets: u64,
     /// A shard with this many announcements to apply takes no more, and hears them again later.
     pub queued_announcements: usize,
 }
@@ -92,10 +92,10 @@ impl Default for Tuning {
             narrow_slot_bits: 14,
             slot_bytes: 32 << 20,
             split_bytes: 1 << 20,
-            era_bytes: 1 << 20,
+            segment_bytes: 1 << 20,
             slack_bytes: 8 << 20,
             move_bytes: 256 << 10,
-            arm_lead_ms: 5_000,
+            wheel_lead_ms: 5_000,
             read_ahead_ms: 500,
             step_budget: 8_192,
             staged_bytes: 16 << 20,
@@ -103,7 +103,7 @@ impl Default for Tuning {
             batch_targets: 128,
             linger_ms: 50,
             checkpoint_ms: 5_000,
-            restate_offsets: 10_000,
+            pause_repeat_offsets: 10_000,
             queued_announcements: 1 << 18,
         }
     }

@@ -5,7 +5,7 @@
 //! 1. feed in requests, notices and the results of earlier [`Command`]s;
 //! 2. call [`Engine::step`], and [`Engine::seal`] for the next [`Batch`];
 //! 3. commit that batch as one transaction, and report how it ended;
-//! 4. carry out [`Engine::commands`], and sleep until [`Engine::next_wake`].
+//! 4. carry out [`Engine::take_commands`], and sleep until [`Engine::poll_timeout`].
 //!
 //! Invariant: nothing durable changes until a batch has committed, so an aborted batch is simply
 //! made again.
@@ -23,13 +23,13 @@ mod store;
 mod targets;
 mod throttle;
 
-pub use batch::{Batch, Destination, Outgoing, Tally};
-pub use command::{CaughtUp, Command, DiskOp, ShardId};
+pub use batch::{Batch, BatchCounts, Destination, Outgoing};
+pub use command::{Command, DiskOp, GroupBarrierResult, ShardId};
 pub use config::{Config, Events, Partitioner, Tuning};
 pub use engine::{Engine, IdsPositions};
 pub use query::{CountQuery, Counts, Cursor, ListQuery, Pending, Query, Reply};
-pub use replay::{Halt, Replay, Restored, Survey, Witness};
+pub use replay::{CommittedFrame, Halt, PartitionBounds, Replay, Restored};
 pub use shard::DiskState;
-pub use status::{Chores, ShardStatus, TargetStatus};
-pub use targets::{Abort, Blame, Facts};
+pub use status::{MaintenanceCounts, ShardStatus, TargetStatus};
+pub use targets::{Abort, Blame, TopicMetadata};
 pub use throttle::Throttle;

@@ -191,7 +191,7 @@ impl Scan {
                     budget = left;
                     chunk.pending(from).for_each(|(due, place)| visitor.visit(due, place));
                 }
-                *seen = slot.filed.min(*seen - from as u32 + CHUNK_LEN);
+                *seen = slot.inserted.min(*seen - from as u32 + CHUNK_LEN);
             }
         }
         true

@@ -2,25 +2,25 @@
 //!
 //! Invariant: a shard starts only from the whole of its log, unless the loss has been accepted.
 
-mod survey;
+mod bounds;
 
 use std::hash::BuildHasher;
 
 use hashbrown::{DefaultHashBuilder, HashTable};
 use kdelay_protocol::UnixMillis;
 use kdelay_slotlog::{
-    Assembler, CacheError, Change, DecodeError, Frame, IndexEntry, LogOffset, Serial, ShardImage,
-    SlotId,
+    Assembler, CacheError, DecodeError, Frame, IndexEntry, LogOffset, Serial, ShardImage,
+    SlotChange, SlotId,
 };
 
-pub use self::survey::{Halt, Survey, Witness};
+pub use self::bounds::{CommittedFrame, Halt, PartitionBounds};
 use crate::config::Tuning;
 use crate::store::{Handle, Logged, Place, Store};
 
 /// A shard that is ready for [`Engine::adopt`](crate::Engine::adopt).
 pub struct Restored {
     pub(crate) store: Store,
-    pub(crate) survey: Survey,
+    pub(crate) bounds: PartitionBounds,
     /// The log below this offset is missing or unsound, so its messages must be copied forward.
     pub(crate) rescue_below: LogOffset,
     /// The log was whole, and had at least one frame.
@@ -33,7 +33,7 @@ pub struct Restored {
 
 pub struct Replay {
     store: Store,
-    survey: Survey,
+    bounds: PartitionBounds,
     from_cache: bool,
     cache_is_the_best_left: bool,
     /// Where reading begins, and where the latest frame that was read lies.
@@ -49,12 +49,12 @@ pub struct Replay {
 
 impl Replay {
     /// Begins with nothing, at the start of the log.
-    pub fn new(tuning: Tuning, survey: Survey) -> Self {
+    pub fn new(tuning: Tuning, bounds: PartitionBounds) -> Self {
         Self {
             store: Store::new(tuning),
-            start: survey.log_start,
+            start: bounds.log_start,
             last_frame: None,
-            survey,
+            bounds,
             from_cache: false,
             cache_is_the_best_left: false,
             assembler: Assembler::default(),
@@ -65,15 +65,20 @@ impl Replay {
     }
 
     /// Begins with nothing, past what should have been trimmed, if there is any such.
-    pub fn from_floor(tuning: Tuning, survey: Survey) -> Option<Self> {
-        let within = |floor: &LogOffset| survey.log_start < *floor && *floor < survey.log_end;
-        Some(Self { start: survey.witness?.floor.filter(within)?, ..Self::new(tuning, survey) })
+    pub fn from_floor(tuning: Tuning, bounds: PartitionBounds) -> Option<Self> {
+        let within = |trim_offset: &LogOffset| {
+            bounds.log_start < *trim_offset && *trim_offset < bounds.log_end
+        };
+        Some(Self {
+            start: bounds.last_committed?.trim_offset.filter(within)?,
+            ..Self::new(tuning, bounds)
+        })
     }
 
-    /// Begins at a checkpoint that the survey [admits](Survey::admits).
+    /// Begins at a checkpoint that the survey [admits](PartitionBounds::admits).
     pub fn resume(
         tuning: Tuning,
-        survey: Survey,
+        bounds: PartitionBounds,
         image: &ShardImage,
         mut index: impl FnMut(SlotId) -> Result<Vec<(IndexEntry, bool)>, CacheError>,
     ) -> Result<Self, CacheError> {
@@ -85,14 +90,14 @@ impl Replay {
             })?;
         }
         store.index_loaded_names();
-        let start = image.log_end.max(survey.log_start);
-        let cache_is_the_best_left = survey.is_best_mended_from(image);
+        let start = image.log_end.max(bounds.log_start);
+        let cache_is_the_best_left = bounds.is_best_mended_from(image);
         Ok(Self {
             store,
             start,
             from_cache: true,
             cache_is_the_best_left,
-            ..Self::new(tuning, survey)
+            ..Self::new(tuning, bounds)
         })
     }
 
@@ -103,7 +108,7 @@ impl Replay {
 
     /// Whether it began with a cache or at the floor.
     fn takes_a_shortcut(&self) -> bool {
-        self.from_cache || self.start > self.survey.log_start
+        self.from_cache || self.start > self.bounds.log_start
     }
 
     /// After a halt [in the log](Halt::is_in_the_log), a replay that began with a cache or at the
@@ -139,8 +144,9 @@ impl Replay {
         }
 
         self.last_frame = Some(start);
-        let copies = frame.filed.iter().filter(|filed| filed.copy).map(|it| it.message.serial);
-        let named = frame.gone.iter().map(|gone| gone.serial).chain(copies);
+        let copies =
+            frame.inserted.iter().filter(|inserted| inserted.copy).map(|it| it.message.serial);
+        let named = frame.removed.iter().map(|removed| removed.serial).chain(copies);
         let outdated: Vec<Place> = named.filter_map(|serial| self.unlocate(serial)).collect();
         let logged = Logged { offsets: start..LogOffset(offset.0 + 1), bytes };
         let Self { store, locator, hasher, .. } = self;
@@ -167,7 +173,7 @@ impl Replay {
     fn damage(&mut self, halt: Halt) -> Result<(), Halt> {
         // The fault may be the shortcut's, and then no loss need be accepted.
         let may_do_better = self.takes_a_shortcut() && !self.cache_is_the_best_left;
-        if !self.survey.accept_data_loss || may_do_better {
+        if !self.bounds.accept_data_loss || may_do_better {
             return Err(halt);
         }
         self.accepted.get_or_insert(halt);
@@ -175,7 +181,7 @@ impl Replay {
     }
 
     /// For the slot files. Call it often, since it holds on to payloads.
-    pub fn take_changes(&mut self) -> Vec<Change> {
+    pub fn take_changes(&mut self) -> Vec<SlotChange> {
         self.store.take_changes()
     }
 
@@ -186,20 +192,20 @@ impl Replay {
         }
         if self.floor_is_unproven() {
             let store = &mut self.store;
-            store.header.floor = store.header.floor.min(store.eras.floor());
+            store.header.trim_offset = store.header.trim_offset.min(store.segments.trim_offset());
         }
-        let Self { store, survey, accepted, from_cache, .. } = self;
+        let Self { store, bounds, accepted, from_cache, .. } = self;
         let log_is_sound = accepted.is_none() && store.header.sequence > 0;
-        let rescue_below = if accepted.is_some() { survey.log_end } else { survey.log_start };
+        let rescue_below = if accepted.is_some() { bounds.log_end } else { bounds.log_start };
         let repeats = "going on from the cache, so what was delivered or cancelled after its last checkpoint may be delivered again".to_owned();
         let warnings = accepted.iter().map(|halt| format!("loss accepted: {halt}"));
         let warnings =
             warnings.chain(accepted.as_ref().filter(|_| from_cache).map(|_| repeats)).collect();
         let mut restored =
-            Restored { store, survey, rescue_below, log_is_sound, warnings, requests_lost: 0 };
+            Restored { store, bounds, rescue_below, log_is_sound, warnings, requests_lost: 0 };
         if restored
-            .survey
-            .witness
+            .bounds
+            .last_committed
             .is_some_and(|it| it.sequence == restored.store.header.sequence + 1)
         {
             restored.warnings.push(
@@ -219,13 +225,13 @@ impl Replay {
     }
 
     fn log_is_incomplete(&self) -> bool {
-        let (header, survey) = (self.store.header, &self.survey);
+        let (header, bounds) = (self.store.header, &self.bounds);
         // A torn transaction can commit the group's offset without its frame, which loses nothing.
-        let behind_witness = survey.witness.is_some_and(|witness| {
-            header.sequence + 1 < witness.sequence
-                || (header.sequence > 0 && header.log_id != witness.log_id)
+        let behind_witness = bounds.last_committed.is_some_and(|last_committed| {
+            header.sequence + 1 < last_committed.sequence
+                || (header.sequence > 0 && header.log_id != last_committed.log_id)
         });
-        let last_witnessed = survey.witness.filter(|it| it.sequence == header.sequence);
+        let last_witnessed = bounds.last_committed.filter(|it| it.sequence == header.sequence);
         let miscounted =
             last_witnessed.and_then(|it| it.pending).is_some_and(|it| it != self.store.pending());
         let lacks_head = if self.from_cache {
@@ -233,7 +239,7 @@ impl Replay {
             let skipped = self.start.0.saturating_sub(self.store.log_end.0);
             skipped > 1 && last_witnessed.is_none()
         } else {
-            self.start > header.floor
+            self.start > header.trim_offset
         };
         behind_witness || miscounted || lacks_head
     }
@@ -241,14 +247,14 @@ impl Replay {
     /// A log that was copied has other offsets than those that its frames speak of. Its floor then
     /// has to be worked out again from where the pending messages were really found.
     fn floor_is_unproven(&self) -> bool {
-        let (header, survey) = (self.store.header, &self.survey);
+        let (header, bounds) = (self.store.header, &self.bounds);
         let Some(last_frame) = self.last_frame.filter(|_| !self.takes_a_shortcut()) else {
-            return header.floor > self.store.log_end;
+            return header.trim_offset > self.store.log_end;
         };
         // Otherwise it is left alone, since the last owner's trim may still be on its way.
-        survey.witness.is_none_or(|witness| witness.floor.is_some())
-            || header.floor > last_frame
-            || header.intake_id != survey.intake_id
+        bounds.last_committed.is_none_or(|last_committed| last_committed.trim_offset.is_some())
+            || header.trim_offset > last_frame
+            || header.intake_id != bounds.intake_id
     }
 }
 
@@ -259,58 +265,59 @@ fn locate(table: &mut HashTable<Handle>, hasher: &DefaultHashBuilder, store: &St
 
 impl Restored {
     fn begin_log(&mut self, log_id: u64) {
-        let (header, survey) = (&mut self.store.header, &self.survey);
-        let torn_first_frame = survey.witness.is_some_and(|witness| witness.sequence == 1);
-        let group_offset = survey.group_offset.filter(|_| !torn_first_frame);
+        let (header, bounds) = (&mut self.store.header, &self.bounds);
+        let torn_first_frame =
+            bounds.last_committed.is_some_and(|last_committed| last_committed.sequence == 1);
+        let group_offset = bounds.group_offset.filter(|_| !torn_first_frame);
         header.log_id = log_id;
-        header.floor = survey.log_start;
-        header.intake_id = survey.intake_id;
+        header.trim_offset = bounds.log_start;
+        header.intake_id = bounds.intake_id;
         header.intake_position = group_offset
-            .filter(|&offset| offset <= survey.intake_end)
-            .map_or(survey.intake_start, |offset| offset.max(survey.intake_start));
-        header.ids_cursor = survey.ids_start;
-        self.store.pauses.switched_until = survey.ids_start;
+            .filter(|&offset| offset <= bounds.intake_end)
+            .map_or(bounds.intake_start, |offset| offset.max(bounds.intake_start));
+        header.ids_cursor = bounds.ids_start;
+        self.store.pauses.switched_until = bounds.ids_start;
     }
 
     fn check_intake(&mut self) -> Result<(), Halt> {
-        let (header, survey) = (&mut self.store.header, &self.survey);
+        let (header, bounds) = (&mut self.store.header, &self.bounds);
         let position = header.intake_position;
-        let ids = [header.intake_id, survey.intake_id];
+        let ids = [header.intake_id, bounds.intake_id];
         let recreated = ids[0] != ids[1] && !ids.contains(&0);
-        if recreated || position > survey.intake_end {
-            if !survey.accept_data_loss {
+        if recreated || position > bounds.intake_end {
+            if !bounds.accept_data_loss {
                 return Err(Halt::IntakeLost);
             }
             self.warnings.push(format!("loss accepted: {}", Halt::IntakeLost));
             // Offsets will repeat, and serials must not.
             header.serial_base += position.0;
             header.intake_position =
-                if recreated { survey.intake_start } else { survey.intake_end };
-        } else if position < survey.intake_start {
-            self.requests_lost = survey.intake_start.0 - position.0;
-            header.intake_position = survey.intake_start;
-        } else if header.sequence > 0 && survey.group_offset != Some(position) {
-            let found = survey.group_offset.map_or("gone".into(), |it| format!("at {it}"));
+                if recreated { bounds.intake_start } else { bounds.intake_end };
+        } else if position < bounds.intake_start {
+            self.requests_lost = bounds.intake_start.0 - position.0;
+            header.intake_position = bounds.intake_start;
+        } else if header.sequence > 0 && bounds.group_offset != Some(position) {
+            let found = bounds.group_offset.map_or("gone".into(), |it| format!("at {it}"));
             self.warnings.push(format!(
                 "the group's offset is {found}: it was reset or has expired; \
                  going on from offset {position}, which the state log records"
             ));
         }
-        header.intake_id = survey.intake_id;
+        header.intake_id = bounds.intake_id;
         Ok(())
     }
 
     fn check_ids(&mut self) {
-        let (store, survey) = (&mut self.store, &self.survey);
-        if !(survey.ids_start..=survey.ids_end).contains(&store.header.ids_cursor) {
+        let (store, bounds) = (&mut self.store, &self.bounds);
+        if !(bounds.ids_start..=bounds.ids_end).contains(&store.header.ids_cursor) {
             self.warnings.push(
                 "the ids topic was recreated or truncated: cancels, moves and pauses that were \
                  on their way from other partitions may be lost; send them again"
                     .into(),
             );
-            store.header.ids_cursor = survey.ids_start;
-            store.pauses.switched_until = survey.ids_start;
-            store.pauses.anchor = survey.ids_start;
+            store.header.ids_cursor = bounds.ids_start;
+            store.pauses.switched_until = bounds.ids_start;
+            store.pauses.anchor = bounds.ids_start;
         }
     }
 
@@ -323,7 +330,7 @@ impl Restored {
     pub fn supersedes(&self, old: Option<&ShardImage>) -> bool {
         let header = self.store.header;
         let covers = |old: &ShardImage| {
-            old.cluster == self.survey.cluster
+            old.cluster == self.bounds.cluster
                 && old.header.log_id == header.log_id
                 && old.header.sequence <= header.sequence
         };

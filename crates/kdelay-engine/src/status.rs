@@ -19,7 +19,7 @@ pub struct ShardStatus {
 
 /// How many log slots have begun to be emptied, for each reason.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
-pub struct Chores {
+pub struct MaintenanceCounts {
     pub splits: u64,
     pub compactions: u64,
     pub merges: u64,

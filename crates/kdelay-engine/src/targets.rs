@@ -37,7 +37,7 @@ const CLEARING_RECORDS: usize = 1_024;
 
 /// What the cluster says of a target.
 #[derive(Clone, Debug, PartialEq, Eq)]
-pub enum Facts {
+pub enum TopicMetadata {
     Missing,
     Denied,
     Present {
@@ -55,7 +55,7 @@ pub enum Facts {
 #[derive(Clone, Debug)]
 pub enum Abort {
     /// No target is to blame: a rebalance, a fenced producer, an outage.
-    Innocent,
+    Unattributed,
     /// One of the batch's targets is, but the broker did not say which.
     SomeTarget,
     Targets(Vec<(Arc<str>, Blame)>),
@@ -80,7 +80,7 @@ struct Suspicion {
 
 #[derive(Debug, Default)]
 pub(crate) struct Target {
-    facts: Option<Facts>,
+    facts: Option<TopicMetadata>,
     /// Rises whenever the facts change.
     pub revision: u64,
     /// When the facts last changed, and when the cluster last confirmed them.
@@ -98,7 +98,7 @@ pub(crate) struct Target {
 
 impl Target {
     /// The facts, if they are fresh enough to act on.
-    pub(crate) fn facts(&self, now: Now) -> Option<&Facts> {
+    pub(crate) fn facts(&self, now: Now) -> Option<&TopicMetadata> {
         let fresh = self.looked_at.is_some_and(|at| now.steady.since(at) < STALE_MS);
         self.facts.as_ref().filter(|_| fresh)
     }
@@ -119,10 +119,14 @@ impl Target {
 
     pub(crate) fn fault(&self) -> Option<&'static str> {
         match self.facts.as_ref()? {
-            Facts::Missing => Some("missing"),
-            Facts::Denied => Some("denied"),
-            Facts::Present { writable, .. } if writable.contains(&false) => Some("unavailable"),
-            Facts::Present { .. } => self.suspicion.filter(|it| it.strikes > 0).map(|_| "failing"),
+            TopicMetadata::Missing => Some("missing"),
+            TopicMetadata::Denied => Some("denied"),
+            TopicMetadata::Present { writable, .. } if writable.contains(&false) => {
+                Some("unavailable")
+            }
+            TopicMetadata::Present { .. } => {
+                self.suspicion.filter(|it| it.strikes > 0).map(|_| "failing")
+            }
         }
     }
 
@@ -189,20 +193,24 @@ impl Targets {
             let faulty = self.known.iter().filter(|(_, it)| it.fault().is_some() && it.is_old(now));
             faulty.for_each(|(name, _)| self.wanted.add(name, Urgency::Idle));
         }
-        if self.next_wake() <= now.steady {
+        if self.poll_timeout() <= now.steady {
             let names = self.wanted.next(MOST_PER_DESCRIBE);
-            commands.push(Command::Describe(names.clone()));
+            commands.push(Command::DescribeTargets(names.clone()));
             self.describing = Some((now, names));
         }
     }
 
-    pub(crate) fn next_wake(&self) -> Steady {
+    pub(crate) fn poll_timeout(&self) -> Steady {
         let idle = self.describing.is_some() || self.wanted.is_empty();
         if idle { Steady::NEVER } else { self.describe_from }
     }
 
     /// `answers` follows the order of the command; `None` where the cluster gave no answer.
-    pub(crate) fn described(&mut self, answers: Vec<Option<Facts>>, now: Now) -> Option<String> {
+    pub(crate) fn targets_described(
+        &mut self,
+        answers: Vec<Option<TopicMetadata>>,
+        now: Now,
+    ) -> Option<String> {
         let (asked, names) = self.describing.take()?;
         let mut newly_faulty = Vec::new();
         let mut answers = answers.into_iter();
@@ -225,7 +233,7 @@ impl Targets {
             if target.facts.as_ref() == Some(&facts) {
                 continue;
             }
-            let present = matches!(facts, Facts::Present { .. });
+            let present = matches!(facts, TopicMetadata::Present { .. });
             let suspicion = target.suspicion.filter(|_| present);
             target.suspicion = suspicion.map(|it| Suspicion { not_before: now.steady, ..it });
             (target.facts, target.since) = (Some(facts), asked.wall);
@@ -318,7 +326,7 @@ impl Targets {
         now: Now,
     ) {
         match (abort, sent) {
-            (Abort::Innocent, _) => return,
+            (Abort::Unattributed, _) => return,
             (Abort::SomeTarget, [(only, _)]) => self.strike(only, now),
             (Abort::SomeTarget, _) => self.suspect_in_halves(sent, now),
             (Abort::Targets(blamed), _) if blamed.len() > MOST_BLAMED_ALONE => {

@@ -6,7 +6,7 @@
 
 use std::borrow::Cow;
 
-use kdelay_engine::{Batch, Witness};
+use kdelay_engine::{Batch, CommittedFrame};
 use kdelay_slotlog::IntakeOffset;
 use kdelay_slotlog::LogOffset;
 use serde::{Deserialize, Serialize};
@@ -31,7 +31,7 @@ pub(crate) struct Receipt<'a> {
     pub pending: Option<u64>,
     /// That frame's floor.
     #[serde(default, skip_serializing_if = "Option::is_none")]
-    pub floor: Option<u64>,
+    pub trim_offset: Option<u64>,
     /// How far named requests have been announced, if intake is paused and that is past the offset.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub announced: Option<u64>,
@@ -55,14 +55,14 @@ pub(crate) fn offsets(
         let receipt = Receipt {
             log: frame.header.log_id,
             sequence: frame.header.sequence,
-            ids: frame.ids_floor().0,
+            ids: frame.ids_trim_offset().0,
             writer: writer.into(),
             successor: successor.into(),
             instance: intake.process.instance_id.as_str().into(),
             url: intake.settings().advertised_url.as_str().into(),
             pending: Some(pending),
             announced: batch.announced.get(partition).map(|offset| offset.0),
-            floor: Some(frame.header.floor.0),
+            trim_offset: Some(frame.header.trim_offset.0),
         };
         (*partition, frame.header.intake_position.0, receipt.to_metadata())
     });
@@ -79,12 +79,12 @@ impl Receipt<'_> {
         serde_json::to_string(self).expect("numbers and text serialise")
     }
 
-    pub(crate) fn witness(&self) -> Witness {
-        Witness {
+    pub(crate) fn last_committed(&self) -> CommittedFrame {
+        CommittedFrame {
             log_id: self.log,
             sequence: self.sequence,
             pending: self.pending,
-            floor: self.floor.map(LogOffset),
+            trim_offset: self.trim_offset.map(LogOffset),
         }
     }
 }

@@ -5,7 +5,7 @@
 use std::collections::HashMap;
 use std::time::Duration;
 
-use kdelay_engine::Tally;
+use kdelay_engine::BatchCounts;
 use kdelay_protocol::{Reason, UnixMillis};
 use metrics::{Counter, Gauge, Histogram, counter, gauge, histogram};
 use parking_lot::Mutex;
@@ -160,19 +160,19 @@ impl Meters {
         target
     }
 
-    pub(crate) fn count_commit(&self, tally: &Tally, at: UnixMillis, took: Duration) {
+    pub(crate) fn count_commit(&self, counts: &BatchCounts, at: UnixMillis, took: Duration) {
         self.committed.increment(1);
         self.transaction.record(took);
-        let changes = [tally.scheduled, tally.cancelled, tally.replaced, tally.rescheduled];
+        let changes = [counts.scheduled, counts.cancelled, counts.replaced, counts.rescheduled];
         self.changes.iter().zip(changes).for_each(|(counter, count)| counter.increment(count));
-        for (reason, count) in &tally.dead_letters {
+        for (reason, count) in &counts.dead_letters {
             self.dead_letters[reason].increment(*count);
         }
-        for same in tally.expected_at.chunk_by(|a, b| a == b) {
+        for same in counts.expected_at.chunk_by(|a, b| a == b) {
             self.lateness.record_many(at.since(same[0]), same.len());
         }
         let mut targets = self.targets.lock();
-        for (target, count) in &tally.delivered {
+        for (target, count) in &counts.delivered {
             let label = self.label(&mut targets, target);
             targets[label].delivered.increment(*count as u64);
         }

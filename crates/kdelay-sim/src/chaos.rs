@@ -173,7 +173,7 @@ impl Chaos {
                     self.send(request);
                 }
             }
-            1..=5 => self.sim.ask(&self.workload.query(now), false),
+            1..=5 => self.sim.query(&self.workload.query(now), false),
             _ => {
                 let request = self.workload.request(now);
                 self.send(request);

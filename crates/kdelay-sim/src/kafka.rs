@@ -5,7 +5,7 @@
 
 use std::collections::BTreeMap;
 
-use kdelay_engine::{Survey, Witness};
+use kdelay_engine::{CommittedFrame, PartitionBounds};
 use kdelay_slotlog::{IdsOffset, IntakeOffset, LogOffset};
 
 use crate::log::{Log, TransactionId};
@@ -18,8 +18,8 @@ const TRANSACTION_TIMEOUT_MS: u64 = 2_500;
 #[derive(Clone, Copy, Debug)]
 pub(crate) struct GroupOffset {
     pub position: IntakeOffset,
-    pub witness: Option<Witness>,
-    pub ids_floor: Option<IdsOffset>,
+    pub last_committed: Option<CommittedFrame>,
+    pub ids_trim_offset: Option<IdsOffset>,
 }
 
 /// One unbroken spell in which the group gives a partition to a worker.
@@ -155,13 +155,13 @@ impl Kafka {
     }
 
     /// The lowest committed floor of `T.ids`, if every partition has one.
-    pub(crate) fn ids_floor(&self) -> Option<IdsOffset> {
-        self.partitions.iter().map(|partition| partition.offset?.ids_floor).min()?
+    pub(crate) fn ids_trim_offset(&self) -> Option<IdsOffset> {
+        self.partitions.iter().map(|partition| partition.offset?.ids_trim_offset).min()?
     }
 
-    pub(crate) fn survey(&self, partition: i32, accept_data_loss: bool) -> Survey {
+    pub(crate) fn bounds(&self, partition: i32, accept_data_loss: bool) -> PartitionBounds {
         let Partition { intake, state, offset, .. } = self.partition(partition);
-        Survey {
+        PartitionBounds {
             cluster: self.cluster.clone(),
             log_start: LogOffset(state.start),
             log_end: LogOffset(state.end()),
@@ -171,7 +171,7 @@ impl Kafka {
             ids_start: IdsOffset(self.ids.start),
             ids_end: IdsOffset(self.ids.end()),
             group_offset: offset.map(|offset| offset.position),
-            witness: offset.and_then(|offset| offset.witness),
+            last_committed: offset.and_then(|offset| offset.last_committed),
             accept_data_loss,
         }
     }

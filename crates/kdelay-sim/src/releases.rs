@@ -15,10 +15,10 @@ impl Sim {
         let logs = self.world.kafka.partitions.iter_mut().map(|partition| &mut partition.state);
         for (_, value) in logs.flat_map(|log| log.values_mut()) {
             let mut frame = Frame::decode(&value.clone().into()).expect("it is a whole frame");
-            for filed in &mut frame.filed {
-                let mut payload = filed.payload.to_vec();
+            for inserted in &mut frame.inserted {
+                let mut payload = inserted.payload.to_vec();
                 edit(&mut payload);
-                filed.payload = payload.into();
+                inserted.payload = payload.into();
             }
             *value = frame.encode();
         }

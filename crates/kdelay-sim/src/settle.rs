@@ -86,11 +86,16 @@ impl Sim {
             let (bytes, messages) = self.model().live(partition);
             let live = bytes + messages * MESSAGE_OVERHEAD;
             // The newest era stays, and it may end with a whole batch.
-            let floor = (tuning.slack_bytes + tuning.era_bytes) as usize + 2 * tuning.batch_bytes;
+            let trim_offset =
+                (tuning.slack_bytes + tuning.segment_bytes) as usize + 2 * tuning.batch_bytes;
             let (log, disk) = self.space(partition);
-            check!("space", log <= 2 * live + floor, "{log} bytes of log for {live} live");
-            let floor = tuning.slack_bytes as usize + 2_000;
-            check!("space", disk <= 3 * live + floor, "{disk} bytes of files for {live} live");
+            check!("space", log <= 2 * live + trim_offset, "{log} bytes of log for {live} live");
+            let trim_offset = tuning.slack_bytes as usize + 2_000;
+            check!(
+                "space",
+                disk <= 3 * live + trim_offset,
+                "{disk} bytes of files for {live} live"
+            );
         }
         let kept = kafka.ids.end() - kafka.ids.start;
         check!("space", kept == 0, "{kept} offsets of the ids topic are not trimmed");
@@ -111,9 +116,9 @@ impl Sim {
         let (from, until) = (UnixMillis(START), UnixMillis::MAX_DUE);
         let list =
             ListQuery { target: None, from, until, after: None, limit: 1_000, preview_bytes: 8 };
-        self.ask(&Query::List(list), true);
+        self.query(&Query::List(list), true);
         let count = CountQuery { target: None, from, bucket_ms: 30 * FAR_MS, buckets: 100 };
-        self.ask(&Query::Count(count), true);
+        self.query(&Query::Count(count), true);
         self.run_for(1_000);
         let workers = self.nodes.iter().filter_map(|node| node.worker.as_ref());
         let unanswered: usize = workers.map(|worker| worker.unanswered_queries()).sum();

@@ -83,15 +83,15 @@ impl Setup {
         config.max_pending = (rng.u8(..5) == 0).then(|| rng.u64(30..120));
         config.relay_wait = pick(rng, &[PATIENT, Duration::from_secs(2)]);
         if rng.u8(..8) > 0 {
-            let era_bytes = pick(rng, &[500, 3_000]);
+            let segment_bytes = pick(rng, &[500, 3_000]);
             config.tuning = Tuning {
                 narrow_slot_bits: rng.u32(4..=8),
                 slot_bytes: pick(rng, &[2_000, 50_000]),
                 split_bytes: pick(rng, &[1, 500]),
-                era_bytes,
-                slack_bytes: era_bytes * pick(rng, &[3, 8]),
+                segment_bytes,
+                slack_bytes: segment_bytes * pick(rng, &[3, 8]),
                 move_bytes: pick(rng, &[300, 3_000]),
-                arm_lead_ms: pick(rng, &[100, 400]),
+                wheel_lead_ms: pick(rng, &[100, 400]),
                 read_ahead_ms: pick(rng, &[30, 90]),
                 step_budget: pick(rng, &[3, 64, 8_192]),
                 staged_bytes: pick(rng, &[4_000, 100_000]),
@@ -99,7 +99,7 @@ impl Setup {
                 batch_targets: pick(rng, &[4, 128]),
                 linger_ms: pick(rng, &[5, 50]),
                 checkpoint_ms: pick(rng, &[300, 2_000]),
-                restate_offsets: pick(rng, &[5, 50]),
+                pause_repeat_offsets: pick(rng, &[5, 50]),
                 queued_announcements: pick(rng, &[16, 1 << 18]),
             };
         }

@@ -334,14 +334,14 @@ impl Sim {
     }
 
     pub fn watch(&mut self, target: &str, id: &str) {
-        self.ask(&Query::Watch { target: target.into(), id: id.into() }, false);
+        self.query(&Query::Watch { target: target.into(), id: id.into() }, false);
     }
 
     /// Puts a query to every shard; the model checks the replies.
-    pub fn ask(&mut self, query: &Query, quiet: bool) {
+    pub fn query(&mut self, query: &Query, quiet: bool) {
         self.tickets += 1;
         for worker in self.nodes.iter_mut().filter_map(|node| node.worker.as_mut()) {
-            worker.ask(self.tickets, query, quiet, &mut self.world);
+            worker.query(self.tickets, query, quiet, &mut self.world);
         }
     }
 }

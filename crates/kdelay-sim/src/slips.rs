@@ -47,7 +47,8 @@ impl Sim {
         match slip {
             Slip::GroupOffsetReset => {
                 let position = IntakeOffset(0);
-                partition.offset = Some(GroupOffset { position, witness: None, ids_floor: None });
+                partition.offset =
+                    Some(GroupOffset { position, last_committed: None, ids_trim_offset: None });
             }
             Slip::GroupOffsetExpired => partition.offset = None,
             Slip::IntakeRecreated => {

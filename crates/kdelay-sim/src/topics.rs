@@ -2,7 +2,7 @@
 
 use std::collections::BTreeMap;
 
-use kdelay_engine::{Blame, Facts};
+use kdelay_engine::{Blame, TopicMetadata};
 
 /// The names of the targets.
 pub mod target {
@@ -72,11 +72,11 @@ impl Topics {
         }
     }
 
-    pub(crate) fn describe(&self, topic: &str) -> Facts {
+    pub(crate) fn describe(&self, topic: &str) -> TopicMetadata {
         match self.health(topic) {
-            Health::Missing => Facts::Missing,
-            Health::Denied => Facts::Denied,
-            health => Facts::Present {
+            Health::Missing => TopicMetadata::Missing,
+            Health::Denied => TopicMetadata::Denied,
+            health => TopicMetadata::Present {
                 writable: (0..partitions_of(topic))
                     .map(|partition| health != Health::Leaderless(partition))
                     .collect(),

@@ -28,7 +28,7 @@ pub struct Window {
 
 /// A run of frames in `T.state` that is trimmed as one.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Encode, Decode)]
-pub struct Era {
+pub struct LogSegment {
     pub id: u32,
     pub start: LogOffset,
     pub bytes: u64,
@@ -43,7 +43,7 @@ pub struct ShardImage {
     pub pauses: Pauses,
     /// Just past the last frame that the files hold.
     pub log_end: LogOffset,
-    pub eras: Vec<Era>,
+    pub segments: Vec<LogSegment>,
     /// What the target numbers in the index files stand for.
     pub targets: Vec<(u32, String)>,
     /// In the order of their ids.

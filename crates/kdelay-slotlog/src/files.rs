@@ -29,9 +29,9 @@ pub struct SlotId(pub u32);
 
 /// What the engine did to its log slots.
 #[derive(Clone, Debug)]
-pub enum Change {
-    File { slot: SlotId, entry: IndexEntry, payload: Bytes },
-    Gone { slot: SlotId, ordinal: u32 },
+pub enum SlotChange {
+    Insert { slot: SlotId, entry: IndexEntry, payload: Bytes },
+    Remove { slot: SlotId, ordinal: u32 },
     Drop { slot: SlotId },
 }
 
@@ -188,10 +188,10 @@ impl SlotFiles {
     }
 
     /// Never fails: see [`Self::failure`].
-    pub fn apply(&mut self, changes: Vec<Change>) {
+    pub fn apply(&mut self, changes: Vec<SlotChange>) {
         for change in changes {
             match change {
-                Change::File { slot, entry, payload } => {
+                SlotChange::Insert { slot, entry, payload } => {
                     let slot = self.slots.entry(slot).or_insert_with(|| Slot {
                         payloads: Tail::fresh(PAYLOAD_MAGIC),
                         index: Tail::fresh(index::MAGIC),
@@ -200,15 +200,15 @@ impl SlotFiles {
                     let buffer = &mut slot.payloads.buffer;
                     buffer.extend_from_slice(&payload_checksum(entry.message.serial, &payload));
                     buffer.extend_from_slice(&payload);
-                    codec::put(&mut slot.index.buffer, IndexRecord::Filed(entry));
+                    codec::put(&mut slot.index.buffer, IndexRecord::Inserted(entry));
                     self.buffered += payload.len() + size_of::<IndexEntry>();
                 }
-                Change::Gone { slot, ordinal } => {
+                SlotChange::Remove { slot, ordinal } => {
                     let slot = self.slots.get_mut(&slot).expect("a message was filed there");
-                    codec::put(&mut slot.index.buffer, IndexRecord::Gone(ordinal));
+                    codec::put(&mut slot.index.buffer, IndexRecord::Removed(ordinal));
                     self.buffered += size_of_val(&ordinal);
                 }
-                Change::Drop { slot } => self.drop_slot(slot),
+                SlotChange::Drop { slot } => self.drop_slot(slot),
             }
         }
         if self.buffered > self.buffer_limit {

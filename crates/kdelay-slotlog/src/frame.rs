@@ -36,7 +36,7 @@ pub struct FrameHeader {
     /// The next notice to apply.
     pub ids_cursor: IdsOffset,
     /// Every pending message has a copy at or above this offset.
-    pub floor: LogOffset,
+    pub trim_offset: LogOffset,
 }
 
 /// The targets that an operator has paused.
@@ -63,7 +63,7 @@ pub struct Name {
     pub born: UnixMillis,
 }
 
-/// Facts about a message that decisions need before its payload is read.
+/// TopicMetadata about a message that decisions need before its payload is read.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Encode, Decode)]
 pub struct Traits(u8);
 
@@ -101,7 +101,7 @@ pub struct Message {
 
 /// A message that a frame adds, or copies forward.
 #[derive(Clone, Debug, PartialEq, Eq)]
-pub struct Filed {
+pub struct Inserted {
     pub message: Message,
     /// A snapshot's copy, which takes the place of the one that the log may still hold.
     pub copy: bool,
@@ -110,7 +110,7 @@ pub struct Filed {
 
 /// A message that has ended or moved.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub struct Gone {
+pub struct Removed {
     pub serial: Serial,
     pub due: UnixMillis,
 }
@@ -122,37 +122,38 @@ pub struct Frame {
     pub writer: String,
     pub pauses: Pauses,
     pub targets: Vec<String>,
-    pub gone: Vec<Gone>,
-    pub filed: Vec<Filed>,
+    pub removed: Vec<Removed>,
+    pub inserted: Vec<Inserted>,
 }
 
 impl Frame {
     /// The shard needs nothing in `T.ids` below this offset, and nor would a new one.
-    pub fn ids_floor(&self) -> IdsOffset {
+    pub fn ids_trim_offset(&self) -> IdsOffset {
         let cursor = self.header.ids_cursor;
         if self.pauses.targets.is_empty() { cursor } else { cursor.min(self.pauses.anchor) }
     }
 
     pub fn encode(&self) -> Vec<u8> {
-        let filed_bytes: usize = self.filed.iter().map(|filed| filed.payload.len() + 48).sum();
-        let mut out = EnvelopeWriter::new(MAGIC, 256 + filed_bytes + 4 * self.gone.len());
+        let filed_bytes: usize =
+            self.inserted.iter().map(|inserted| inserted.payload.len() + 48).sum();
+        let mut out = EnvelopeWriter::new(MAGIC, 256 + filed_bytes + 4 * self.removed.len());
         out.section(HEADER, self.header);
         out.section(WRITER, &self.writer);
         if self.pauses != Pauses::default() {
             out.section(PAUSES, &self.pauses);
         }
-        if !self.gone.is_empty() {
+        if !self.removed.is_empty() {
             out.raw_section(GONE, |out| self.put_gone(out));
         }
-        if !self.filed.is_empty() {
+        if !self.inserted.is_empty() {
             out.section(TARGETS, &self.targets);
             out.raw_section(FILED, |out| {
-                for filed in &self.filed {
-                    codec::put(out, (filed.message, filed.copy, filed.payload.len()));
+                for inserted in &self.inserted {
+                    codec::put(out, (inserted.message, inserted.copy, inserted.payload.len()));
                 }
             });
             out.raw_section(PAYLOADS, |out| {
-                self.filed.iter().for_each(|filed| out.extend_from_slice(&filed.payload));
+                self.inserted.iter().for_each(|inserted| out.extend_from_slice(&inserted.payload));
             });
         }
         out.finish()
@@ -161,10 +162,10 @@ impl Frame {
     /// Neighbours differ little, so differences take two or three bytes where values take fourteen.
     fn put_gone(&self, out: &mut Vec<u8>) {
         let (mut serial, mut due) = (0_u64, 0_u64);
-        for gone in &self.gone {
-            let steps = (gone.serial.0.wrapping_sub(serial), gone.due.0.wrapping_sub(due));
+        for removed in &self.removed {
+            let steps = (removed.serial.0.wrapping_sub(serial), removed.due.0.wrapping_sub(due));
             codec::put(out, (steps.0.cast_signed(), steps.1.cast_signed()));
-            (serial, due) = (gone.serial.0, gone.due.0);
+            (serial, due) = (removed.serial.0, removed.due.0);
         }
     }
 
@@ -184,7 +185,7 @@ impl Frame {
         while !rest.is_empty() {
             let steps: (i64, i64) = codec::take(&mut rest)?;
             (serial, due) = (serial.wrapping_add_signed(steps.0), due.wrapping_add_signed(steps.1));
-            frame.gone.push(Gone { serial: Serial(serial), due: UnixMillis(due) });
+            frame.removed.push(Removed { serial: Serial(serial), due: UnixMillis(due) });
         }
 
         let mut rest = envelope.raw(FILED).unwrap_or_default();
@@ -196,7 +197,7 @@ impl Frame {
             if message.target as usize >= frame.targets.len() {
                 return Err(DecodeError::Damaged("a target is missing"));
             }
-            frame.filed.push(Filed { message, copy, payload: bytes.slice_ref(payload) });
+            frame.inserted.push(Inserted { message, copy, payload: bytes.slice_ref(payload) });
         }
         Ok(frame)
     }

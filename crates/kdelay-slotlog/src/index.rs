@@ -16,9 +16,9 @@ pub struct IndexEntry {
 
 #[derive(Encode, Decode)]
 pub(crate) enum IndexRecord {
-    Filed(IndexEntry),
+    Inserted(IndexEntry),
     /// By its place among the slot's messages.
-    Gone(u32),
+    Removed(u32),
 }
 
 /// Every entry that was filed, and whether it is still pending.
@@ -27,8 +27,8 @@ pub(crate) fn decode(file: &[u8]) -> Result<Vec<(IndexEntry, bool)>, DecodeError
     let mut entries = Vec::new();
     while !rest.is_empty() {
         match codec::take(&mut rest)? {
-            IndexRecord::Filed(entry) => entries.push((entry, true)),
-            IndexRecord::Gone(ordinal) => {
+            IndexRecord::Inserted(entry) => entries.push((entry, true)),
+            IndexRecord::Removed(ordinal) => {
                 let entry = entries.get_mut(ordinal as usize);
                 entry.ok_or(DecodeError::Damaged("an entry is gone before it is filed"))?.1 = false;
             }

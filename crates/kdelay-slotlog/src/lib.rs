@@ -5,6 +5,7 @@
 
 mod checkpoint;
 mod codec;
+mod data_dir;
 mod disk;
 mod files;
 mod frame;
@@ -14,11 +15,12 @@ mod payload;
 mod piece;
 mod position;
 
-pub use checkpoint::{CheckpointJob, Era, ShardImage, Window};
+pub use checkpoint::{CheckpointJob, LogSegment, ShardImage, Window};
 pub use codec::DecodeError;
+pub use data_dir::{DataDir, LocalDataDir};
 pub use disk::{Directory, Disk};
-pub use files::{CacheError, Change, Extent, PAYLOAD_OVERHEAD, SlotFiles, SlotId};
-pub use frame::{Filed, Frame, FrameHeader, Gone, Message, Name, NameHash, Pauses, Traits};
+pub use files::{CacheError, Extent, PAYLOAD_OVERHEAD, SlotChange, SlotFiles, SlotId};
+pub use frame::{Frame, FrameHeader, Inserted, Message, Name, NameHash, Pauses, Removed, Traits};
 pub use index::IndexEntry;
 pub use notice::{Announcement, Notice, Op, Version};
 pub use payload::{Meta, Payload, Recurrence};

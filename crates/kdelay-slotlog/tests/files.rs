@@ -21,7 +21,7 @@ fn image() -> ShardImage {
         header: FrameHeader::default(),
         pauses: Pauses::default(),
         log_end: LogOffset(5),
-        eras: Vec::new(),
+        segments: Vec::new(),
         targets: Vec::new(),
         slots: vec![(SLOT, Window { start: 0, end: 1 })],
     }
@@ -44,7 +44,7 @@ fn fill(files: &mut SlotFiles, extents: &mut Vec<Extent>, lengths: &[usize]) {
         };
         let (entry, payload) =
             (IndexEntry { message, era: 0, payload_bytes }, payload(extents.len(), length));
-        files.apply(vec![Change::File { slot: SLOT, entry, payload: payload.into() }]);
+        files.apply(vec![SlotChange::Insert { slot: SLOT, entry, payload: payload.into() }]);
         let position =
             extents.last().map_or(0, |it| it.position + it.payload_bytes + PAYLOAD_OVERHEAD);
         extents.push(Extent { slot: SLOT, position, payload_bytes, serial });
@@ -112,10 +112,10 @@ proptest! {
 fn a_restart_finds_what_the_checkpoint_names_and_nothing_later() {
     let dir = tempfile::tempdir().unwrap();
     let (mut files, mut extents) = checkpointed(dir.path(), &[10, 20]);
-    files.apply(vec![Change::Gone { slot: SLOT, ordinal: 0 }]);
+    files.apply(vec![SlotChange::Remove { slot: SLOT, ordinal: 0 }]);
     files.checkpoint(&image()).unwrap().run().unwrap();
     fill(&mut files, &mut extents, &[500]);
-    files.apply(vec![Change::Gone { slot: SLOT, ordinal: 1 }]);
+    files.apply(vec![SlotChange::Remove { slot: SLOT, ordinal: 1 }]);
     files.flush().unwrap();
     drop(files);
     fs::write(dir.path().join("0000000009.payloads"), "from after the checkpoint").unwrap();
@@ -134,7 +134,7 @@ fn a_restart_finds_what_the_checkpoint_names_and_nothing_later() {
 fn a_dropped_slots_files_stay_until_a_checkpoint_no_longer_names_them() {
     let dir = tempfile::tempdir().unwrap();
     let (mut files, _) = checkpointed(dir.path(), &[10]);
-    files.apply(vec![Change::Drop { slot: SLOT }]);
+    files.apply(vec![SlotChange::Drop { slot: SLOT }]);
     let job = files.checkpoint(&ShardImage { slots: Vec::new(), ..image() }).unwrap();
     assert_eq!(names(dir.path()).len(), 3);
     job.run().unwrap();

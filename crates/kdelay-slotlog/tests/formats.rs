@@ -12,10 +12,10 @@ fn bytes() -> impl Strategy<Value = Vec<u8>> {
     vec(any::<u8>(), 0..40)
 }
 
-fn filed() -> impl Strategy<Value = Filed> {
+fn inserted() -> impl Strategy<Value = Inserted> {
     let name = of(any::<([u8; 16], u64)>());
     (any::<(u64, u64, bool, bool)>(), 0..2_u32, name, bytes()).prop_map(
-        |((serial, due, series, copy), target, name, payload)| Filed {
+        |((serial, due, series, copy), target, name, payload)| Inserted {
             message: Message {
                 serial: Serial(serial),
                 due: UnixMillis(due),
@@ -31,10 +31,10 @@ fn filed() -> impl Strategy<Value = Filed> {
 }
 
 fn frame() -> impl Strategy<Value = Frame> {
-    let gone =
-        any::<(u64, u64)>().prop_map(|(n, due)| Gone { serial: Serial(n), due: UnixMillis(due) });
+    let removed = any::<(u64, u64)>()
+        .prop_map(|(n, due)| Removed { serial: Serial(n), due: UnixMillis(due) });
     (any::<[u64; 8]>(), vec(gone, 0..8), vec(filed(), 1..8), vec("[a-z]{1,9}", 0..3)).prop_map(
-        |(n, gone, filed, paused)| Frame {
+        |(n, removed, inserted, paused)| Frame {
             header: FrameHeader {
                 log_id: n[0],
                 epoch: n[1],
@@ -43,13 +43,13 @@ fn frame() -> impl Strategy<Value = Frame> {
                 serial_base: n[4],
                 intake_position: IntakeOffset(n[5]),
                 ids_cursor: IdsOffset(n[6]),
-                floor: LogOffset(n[7]),
+                trim_offset: LogOffset(n[7]),
             },
             writer: "writer".into(),
             pauses: Pauses { targets: paused, ..Pauses::default() },
             targets: vec!["orders".into(), "loans".into()],
-            gone,
-            filed,
+            removed,
+            inserted,
         },
     )
 }
@@ -110,7 +110,7 @@ proptest! {
             edits.iter().for_each(|(at, byte)| *at.get_mut(bytes) = *byte);
         });
         if let Ok(frame) = Frame::decode(&edited) {
-            prop_assert!(frame.filed.iter().all(|it| (it.message.target as usize) < frame.targets.len()));
+            prop_assert!(frame.inserted.iter().all(|it| (it.message.target as usize) < frame.targets.len()));
         }
     }
 

@@ -9,7 +9,7 @@ use std::sync::Arc;
 use kdelay_slotlog::LogOffset;
 
 use super::{Engine, widened};
-use crate::batch::{Batch, Tally};
+use crate::batch::{Batch, BatchCounts};
 use crate::clock::Steady;
 use crate::shard::{Assembly, Context, Shard};
 use crate::store::Logged;
@@ -99,12 +99,12 @@ impl Engine {
             .frames
             .iter()
             .map(|(partition, frame)| {
-                let added = frame.filed.iter().filter(|filed| !filed.copy).count();
-                self.shards[partition].pending() + added as u64 - frame.gone.len() as u64
+                let added = frame.inserted.iter().filter(|inserted| !inserted.copy).count();
+                self.shards[partition].pending() + added as u64 - frame.removed.len() as u64
             })
             .collect();
         let sent: Vec<_> = out.sent.into_iter().collect();
-        out.batch.tally.delivered.clone_from(&sent);
+        out.batch.counts.delivered.clone_from(&sent);
         (self.last_was_trial, self.last_sizes) = (trial.is_some(), out.batch.sizes());
         self.in_flight =
             Some(InFlight { trial: trial.is_some(), sent, sealed_at: self.now.steady });
@@ -112,7 +112,11 @@ impl Engine {
     }
 
     /// The batch has committed. `logged` gives each frame's offsets in `T.state`, and its size.
-    pub fn committed(&mut self, batch: Batch, logged: Vec<(Range<LogOffset>, usize)>) -> Tally {
+    pub fn committed(
+        &mut self,
+        batch: Batch,
+        logged: Vec<(Range<LogOffset>, usize)>,
+    ) -> BatchCounts {
         let flight = self.in_flight.take().expect("a batch was in flight");
         assert_eq!(batch.frames.len(), logged.len());
         for ((partition, frame), (offsets, bytes)) in batch.frames.into_iter().zip(logged) {
@@ -126,7 +130,7 @@ impl Engine {
         }
         self.batch_bytes = self.config.tuning.batch_bytes.min(2 * self.batch_bytes);
         self.shards.values_mut().for_each(Shard::retry);
-        batch.tally
+        batch.counts
     }
 
     /// The batch has certainly not committed. If that is not known, release its shards first.

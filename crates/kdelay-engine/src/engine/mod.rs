@@ -19,8 +19,8 @@ use crate::config::Config;
 use crate::query::Query;
 use crate::replay::Restored;
 use crate::shard::{Context, DiskState, Shard};
-use crate::status::{Chores, ShardStatus, TargetStatus};
-use crate::targets::{Facts, Targets};
+use crate::status::{MaintenanceCounts, ShardStatus, TargetStatus};
+use crate::targets::{Targets, TopicMetadata};
 use crate::throttle::Throttle;
 
 /// The most that the driver is asked to sleep, so that it notices a step of the clock.
@@ -35,7 +35,7 @@ pub struct Engine {
     partitions: u32,
     targets: Targets,
     commands: Vec<Command>,
-    chores: Chores,
+    chores: MaintenanceCounts,
     in_flight: Option<InFlight>,
     last_was_trial: bool,
     last_sizes: Sizes,
@@ -89,7 +89,7 @@ impl Engine {
             partitions,
             targets: Targets::default(),
             commands: Vec::new(),
-            chores: Chores::default(),
+            chores: MaintenanceCounts::default(),
             in_flight: None,
             last_was_trial: false,
             last_sizes: Sizes::default(),
@@ -156,7 +156,7 @@ impl Engine {
     }
 
     /// Takes the next committed record of a partition, and returns how much room it took.
-    pub fn accept(
+    pub fn accept_request(
         &mut self,
         partition: i32,
         offset: IntakeOffset,
@@ -199,8 +199,8 @@ impl Engine {
     }
 
     /// The facts, in the order of the command; `None` where the cluster gave no answer.
-    pub fn described(&mut self, facts: Vec<Option<Facts>>) {
-        self.commands.extend(self.targets.described(facts, self.now).map(Command::Warn));
+    pub fn targets_described(&mut self, facts: Vec<Option<TopicMetadata>>) {
+        self.commands.extend(self.targets.targets_described(facts, self.now).map(Command::Warn));
         self.shards.values_mut().filter(|shard| shard.lanes() > 0).for_each(Shard::rouse);
     }
 
@@ -221,9 +221,9 @@ impl Engine {
     }
 
     /// Puts a query to every shard, and returns the partitions that will reply.
-    pub fn ask(&mut self, ticket: u64, query: &Query) -> Vec<i32> {
+    pub fn query(&mut self, token: u64, query: &Query) -> Vec<i32> {
         for shard in self.shards.values_mut() {
-            shard.ask(ticket, query.clone(), context!(self));
+            shard.ask(token, query.clone(), context!(self));
         }
         self.shards.keys().copied().collect()
     }
@@ -243,15 +243,15 @@ impl Engine {
     }
 
     /// What the driver should do, in order.
-    pub fn commands(&mut self) -> Vec<Command> {
+    pub fn take_commands(&mut self) -> Vec<Command> {
         std::mem::take(&mut self.commands)
     }
 
     /// When to step again if nothing else happens. `sealing` is whether a batch would be taken.
-    pub fn next_wake(&self, sealing: bool) -> UnixMillis {
+    pub fn poll_timeout(&self, sealing: bool) -> UnixMillis {
         let scanning = self.shards.values().any(Shard::is_scanning);
         let steps = self.shards.values().map(|shard| shard.wake);
-        let probes = [self.next_sample(), self.next_catch_up(), self.targets.next_wake()];
+        let probes = [self.next_sample(), self.next_catch_up(), self.targets.poll_timeout()];
         let draft = sealing.then(|| self.next_draft());
         let wake = steps.chain(probes).chain(draft).min().unwrap_or(Steady::NEVER);
         let sleep_ms = if scanning { 0 } else { wake.since(self.now.steady) };
@@ -259,7 +259,7 @@ impl Engine {
     }
 
     /// Those since the last call.
-    pub fn take_chores(&mut self) -> Chores {
+    pub fn take_maintenance_counts(&mut self) -> MaintenanceCounts {
         std::mem::take(&mut self.chores)
     }
 

@@ -25,7 +25,7 @@ impl Engine {
     }
 
     /// `covered` holds no record of `T.ids` but `value`, which lies at its last offset.
-    pub fn hear(&mut self, covered: Range<IdsOffset>, value: Option<&[u8]>) {
+    pub fn accept_notice(&mut self, covered: Range<IdsOffset>, value: Option<&[u8]>) {
         let (intake, offset) = (&self.config.intake, covered.end.0.saturating_sub(1));
         let notice = match value.map(Notice::decode).transpose() {
             Ok(notice) => notice.map(Arc::new),

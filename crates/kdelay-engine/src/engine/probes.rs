@@ -4,7 +4,7 @@ use kdelay_slotlog::IntakeOffset;
 
 use super::{Engine, find};
 use crate::clock::{Now, Steady};
-use crate::command::{CaughtUp, Command, ShardId};
+use crate::command::{Command, GroupBarrierResult, ShardId};
 use crate::shard::Shard;
 
 /// After a probe has failed.
@@ -34,14 +34,15 @@ impl Engine {
         if self.next_sample() <= now.steady {
             let wanting = self.shards.values_mut().filter(|it| it.sample_at != Steady::NEVER);
             let ids: Vec<_> = wanting.map(|shard| shard.begin_sample(now)).collect();
-            self.commands.push(Command::Sample(ids.iter().map(|id| id.partition).collect()));
+            self.commands
+                .push(Command::FetchEndOffsets(ids.iter().map(|id| id.partition).collect()));
             self.sampling.shards = Some(ids);
         }
         if self.next_catch_up() <= now.steady {
             // One serves them all, which spares the others asking soon after.
             let ids = self.shards.values_mut().filter_map(|shard| shard.begin_catch_up(now));
             self.catching_up.shards = Some(ids.collect());
-            self.commands.push(Command::CatchUp(None));
+            self.commands.push(Command::GroupBarrier(None));
         }
     }
 
@@ -56,30 +57,30 @@ impl Engine {
     }
 
     /// The high watermarks, in the order of the command; `None` where one could not be had.
-    pub fn sampled(&mut self, ends: Vec<Option<IntakeOffset>>) {
+    pub fn end_offsets_fetched(&mut self, ends: Vec<Option<IntakeOffset>>) {
         let asked = self.sampling.answered(ends.iter().any(Option::is_some), self.now);
         for (nth, id) in asked.into_iter().enumerate() {
             if let Some(shard) = find(&mut self.shards, id) {
-                shard.sampled(ends.get(nth).copied().flatten());
+                shard.end_offsets_fetched(ends.get(nth).copied().flatten());
             }
         }
     }
 
-    pub fn caught_up(&mut self, answer: CaughtUp) {
+    pub fn group_barrier_ended(&mut self, answer: GroupBarrierResult) {
         let mut asked = self.catching_up.shards.iter().flatten();
         let end = match answer {
-            CaughtUp::Done(end) => Some(end),
+            GroupBarrierResult::Done(end) => Some(end),
             // Starting afresh, it would never end while a partition has a long backlog.
-            CaughtUp::Behind(ends @ Some(_))
+            GroupBarrierResult::Behind(ends @ Some(_))
                 if asked.any(|&id| find(&mut self.shards, id).is_some()) =>
             {
-                return self.commands.push(Command::CatchUp(ends));
+                return self.commands.push(Command::GroupBarrier(ends));
             }
-            CaughtUp::Behind(_) => None,
+            GroupBarrierResult::Behind(_) => None,
         };
         for id in self.catching_up.answered(end.is_some(), self.now) {
             if let Some(shard) = find(&mut self.shards, id) {
-                shard.caught_up(end);
+                shard.group_barrier_ended(end);
             }
         }
     }

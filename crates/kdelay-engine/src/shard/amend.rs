@@ -125,11 +125,11 @@ impl Intake<'_, '_> {
                 return true;
             }
             (Op::Schedule | Op::ScheduleSeries, _) => {
-                self.out.batch.tally.replaced += 1;
+                self.out.batch.counts.replaced += 1;
                 EventKind::Replaced
             }
             _ => {
-                self.out.batch.tally.cancelled += 1;
+                self.out.batch.counts.cancelled += 1;
                 EventKind::Cancelled
             }
         };
@@ -156,7 +156,7 @@ impl Intake<'_, '_> {
         self.out.intake_room = self.out.intake_room.saturating_sub(bytes.len());
         self.draft.remove_named(holder, &message);
         self.draft.file(queued_at(message, due, version.appended, self.out.now), target, bytes);
-        self.out.batch.tally.rescheduled += 1;
+        self.out.batch.counts.rescheduled += 1;
         let about = Subject::of(self.out.config, self.partition, &meta, target);
         self.out.report(EventKind::Rescheduled, &about, None);
     }

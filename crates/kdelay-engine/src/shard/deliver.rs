@@ -19,7 +19,7 @@ use super::series;
 use crate::batch::Destination;
 use crate::config::{Partitioner, millis};
 use crate::store::{Place, Store};
-use crate::targets::{Facts, Target};
+use crate::targets::{Target, TopicMetadata};
 
 /// What a record costs against the batch's limit, besides its payload.
 const RECORD_BYTES: usize = 128;
@@ -61,15 +61,18 @@ pub(super) struct Courier<'a, 'b> {
     pub out: &'a mut Assembly<'b>,
     pub topic: &'a Arc<str>,
     pub target: &'a Target,
-    pub facts: &'a Facts,
+    pub facts: &'a TopicMetadata,
 }
 
 impl Courier<'_, '_> {
     /// Serves about `share` bytes, and at most `permits` deliveries. Returns how many it made.
     pub(super) fn serve(&mut self, lane: &mut Lane, share: usize, permits: usize) -> usize {
         let (mut taken, mut delivered, mut last) = (Vec::new(), 0, None);
-        let max_bytes =
-            if let Facts::Present { max_bytes, .. } = self.facts { *max_bytes } else { None };
+        let max_bytes = if let TopicMetadata::Present { max_bytes, .. } = self.facts {
+            *max_bytes
+        } else {
+            None
+        };
         let share = max_bytes.map_or(share, |it| share.min(it.saturating_mul(MOST_ROUND_TRIPS)));
         let (now, stop_at) = (self.out.now, self.out.delivery_room.saturating_sub(share));
         let destination = Destination::Target { topic: Arc::clone(self.topic), max_bytes };
@@ -160,8 +163,8 @@ impl Courier<'_, '_> {
             Fate::DeadLetter(reason, detail + ", then run kdelay dead resend")
         };
         let (writable, compacted) = match self.facts {
-            Facts::Present { writable, compacted, .. } => (writable, *compacted),
-            Facts::Missing => {
+            TopicMetadata::Present { writable, compacted, .. } => (writable, *compacted),
+            TopicMetadata::Missing => {
                 return after_grace(
                     Fate::Wait,
                     Reason::TargetMissing,
@@ -169,7 +172,7 @@ impl Courier<'_, '_> {
                     "create it",
                 );
             }
-            Facts::Denied => {
+            TopicMetadata::Denied => {
                 let (cause, remedy) = ("the broker denied access to", "allow kdelay Write on it");
                 return after_grace(Fate::Wait, Reason::TargetForbidden, cause, remedy);
             }
@@ -302,7 +305,7 @@ impl Courier<'_, '_> {
     ) -> Result<(), String> {
         let (meta, request, target) = (&payload.meta, payload.request(), &**self.topic);
         let limit = match self.facts {
-            Facts::Present { max_bytes: Some(limit), sizes_are_exact: true, .. } => *limit,
+            TopicMetadata::Present { max_bytes: Some(limit), sizes_are_exact: true, .. } => *limit,
             _ => usize::MAX,
         };
         let stamp = Stamp {
@@ -330,7 +333,7 @@ impl Courier<'_, '_> {
             )
         })?;
         self.out.batch.compressed.extend(too_large.then(|| Arc::clone(self.topic)));
-        self.out.batch.tally.expected_at.push(meta.due.max(meta.timestamp));
+        self.out.batch.counts.expected_at.push(meta.due.max(meta.timestamp));
         self.out.report(EventKind::Delivered, about, Some(index));
         Ok(())
     }

@@ -1,6 +1,6 @@
 //! One shard's part of a batch: the frame being put together, and what to do once it has ended.
 //!
-//! Invariant: the store is not touched. A message that is filed and ended in one draft never
+//! Invariant: the store is not touched. A message that is inserted and ended in one draft never
 //! reaches the log.
 
 use std::sync::Arc;
@@ -9,7 +9,8 @@ use bytes::Bytes;
 use hashbrown::{HashMap, HashSet};
 use kdelay_protocol::{EventKind, UnixMillis};
 use kdelay_slotlog::{
-    Announcement, DecodeError, Filed, Frame, Gone, IntakeOffset, Message, NameHash, Payload, Serial,
+    Announcement, DecodeError, Frame, Inserted, IntakeOffset, Message, NameHash, Payload, Removed,
+    Serial,
 };
 
 use super::backlog::Item;
@@ -47,8 +48,8 @@ pub(super) struct Draft {
     pub snapshots: bool,
     /// Why the payload of a message that was to leave cannot be read.
     pub unreadable: Option<DecodeError>,
-    gone: Vec<Gone>,
-    filed: Vec<Option<Filed>>,
+    removed: Vec<Removed>,
+    inserted: Vec<Option<Inserted>>,
     pub targets: Vec<Arc<str>>,
     target_numbers: HashMap<Arc<str>, u32>,
     /// The names whose holder it changes, and the filing that now has each.
@@ -84,7 +85,7 @@ impl Draft {
         match holder {
             Holder::Stored(place) => store.entry(place).message,
             Holder::Fresh(index) => {
-                self.filed[index].as_ref().expect("a holder is pending").message
+                self.inserted[index].as_ref().expect("a holder is pending").message
             }
         }
     }
@@ -106,9 +107,9 @@ impl Draft {
                 (message, Arc::clone(store.targets.name(message.target)), None)
             }
             Holder::Fresh(index) => {
-                let filed = self.filed[index].as_ref().expect("a holder is pending");
-                let target = Arc::clone(&self.targets[filed.message.target as usize]);
-                (filed.message, target, Some(filed.payload.clone()))
+                let inserted = self.inserted[index].as_ref().expect("a holder is pending");
+                let target = Arc::clone(&self.targets[inserted.message.target as usize]);
+                (inserted.message, target, Some(inserted.payload.clone()))
             }
         }
     }
@@ -116,7 +117,7 @@ impl Draft {
     /// The `target` field of `message` is ignored.
     pub(super) fn file(&mut self, message: Message, target: &Arc<str>, payload: Bytes) {
         if let Some(name) = message.name {
-            self.names.insert(name.hash, Some(self.filed.len()));
+            self.names.insert(name.hash, Some(self.inserted.len()));
             self.leftovers.insert(&message);
         }
         self.push(message, target, payload, false);
@@ -137,32 +138,36 @@ impl Draft {
                 self.targets.len() as u32 - 1
             })
         };
-        self.filed.push(Some(Filed { message: Message { target, ..message }, copy, payload }));
+        self.inserted.push(Some(Inserted {
+            message: Message { target, ..message },
+            copy,
+            payload,
+        }));
     }
 
     pub(super) fn remove_named(&mut self, holder: Holder, message: &Message) {
         self.names.extend(message.name.map(|name| (name.hash, None)));
         match holder {
             Holder::Stored(place) => self.remove(place, message.serial, message.due),
-            Holder::Fresh(index) => self.filed[index] = None,
+            Holder::Fresh(index) => self.inserted[index] = None,
         }
     }
 
     pub(super) fn remove(&mut self, place: Place, serial: Serial, due: UnixMillis) {
-        self.gone.push(Gone { serial, due });
+        self.removed.push(Removed { serial, due });
         self.outdated.push(place);
     }
 
     pub(super) fn changes_messages(&self) -> bool {
-        !self.outdated.is_empty() || !self.filed.is_empty()
+        !self.outdated.is_empty() || !self.inserted.is_empty()
     }
 
     /// Moves the changes into a frame that still lacks its header.
     pub(super) fn take_frame(&mut self) -> Frame {
         Frame {
             targets: self.targets.iter().map(|target| target.to_string()).collect(),
-            gone: std::mem::take(&mut self.gone),
-            filed: std::mem::take(&mut self.filed).into_iter().flatten().collect(),
+            removed: std::mem::take(&mut self.removed),
+            inserted: std::mem::take(&mut self.inserted).into_iter().flatten().collect(),
             ..Frame::default()
         }
     }

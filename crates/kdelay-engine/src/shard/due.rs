@@ -47,7 +47,7 @@ impl Timers {
         Self { wheel: Wheel::new(now.wall.0) }
     }
 
-    /// Does a bounded amount of work; [`Self::next_wake`] says if there is more.
+    /// Does a bounded amount of work; [`Self::poll_timeout`] says if there is more.
     /// `queued` sees each message that joins its lane.
     pub(super) fn advance(
         &mut self,
@@ -60,7 +60,7 @@ impl Timers {
         let ahead = now.wall.0 + tuning.read_ahead_ms;
         let until = (ahead + 1).next_multiple_of(stride_ms(store)) - 1;
         let mut near = Vec::new();
-        let armed_until = UnixMillis(now.wall.0 + tuning.arm_lead_ms);
+        let armed_until = UnixMillis(now.wall.0 + tuning.wheel_lead_ms);
         store.arm(armed_until, tuning.step_budget, |due, place| {
             if due.0 <= until {
                 near.push(place);
@@ -76,10 +76,10 @@ impl Timers {
         store.earliest_unarmed().min(self.wheel.next_wake().map_or(NO_DUE, UnixMillis))
     }
 
-    pub(super) fn next_wake(&self, store: &Store, now: Now) -> Steady {
+    pub(super) fn poll_timeout(&self, store: &Store, now: Now) -> Steady {
         let stride = stride_ms(store);
         let turn = self.wheel.next_wake().map_or(NO_DUE, |at| UnixMillis(at / stride * stride));
-        let arm = now.ahead_of(store.earliest_unarmed(), store.tuning.arm_lead_ms);
+        let arm = now.ahead_of(store.earliest_unarmed(), store.tuning.wheel_lead_ms);
         arm.min(now.ahead_of(turn, store.tuning.read_ahead_ms))
     }
 }

@@ -195,7 +195,7 @@ impl Gate {
     }
 
     /// `None` if it failed, and so has to be asked for again.
-    pub(super) fn sampled(&mut self, end: Option<IntakeOffset>) {
+    pub(super) fn end_offsets_fetched(&mut self, end: Option<IntakeOffset>) {
         // While Kafka is away no partition can be read, so that time does not count as waiting.
         if end.is_none() {
             self.waiting = None;
@@ -203,7 +203,7 @@ impl Gate {
         answer(&mut self.sample, end);
     }
 
-    pub(super) fn caught_up(&mut self, end: Option<IdsOffset>) {
+    pub(super) fn group_barrier_ended(&mut self, end: Option<IdsOffset>) {
         answer(&mut self.catch_up, end);
     }
 }

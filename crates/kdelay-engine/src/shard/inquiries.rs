@@ -31,19 +31,19 @@ pub(super) struct Inquiries {
 
 /// A round of a listing whose payloads are being read.
 pub(super) struct Page {
-    ticket: u64,
+    token: u64,
     listing: Box<Listing>,
     messages: Vec<(Cursor, Arc<str>)>,
     more: bool,
 }
 
 impl Shard {
-    pub(crate) fn ask(&mut self, ticket: u64, query: Query, cx: &mut Context<'_>) {
+    pub(crate) fn ask(&mut self, token: u64, query: Query, cx: &mut Context<'_>) {
         let scan = match query {
             Query::List(query) => Scan::List(Box::new(Listing::new(query))),
             Query::Count(query) => Scan::Count(Counting::new(query)),
             Query::Find { target, id, preview_bytes } => {
-                return self.find(ticket, target, &id, preview_bytes, cx);
+                return self.find(token, target, &id, preview_bytes, cx);
             }
             Query::Watch { target, id } => {
                 let hash = name_hash(cx.config, Some(&target), &id);
@@ -52,16 +52,16 @@ impl Shard {
                 let held = held.or_else(|| self.leftovers.of(hash).next());
                 let watches = &mut self.inquiries.watches;
                 watches.retain(|&(_, _, until)| until > cx.now.steady);
-                watches.extend(held.map(|hash| (hash, ticket, cx.now.steady + WATCH_MS)));
-                return self.reply(ticket, Reply::Watching(held.is_some()), cx);
+                watches.extend(held.map(|hash| (hash, token, cx.now.steady + WATCH_MS)));
+                return self.reply(token, Reply::Watching(held.is_some()), cx);
             }
         };
-        self.inquiries.scans.push_back((ticket, scan));
+        self.inquiries.scans.push_back((token, scan));
     }
 
     fn find(
         &mut self,
-        ticket: u64,
+        token: u64,
         target: Option<String>,
         id: &[u8],
         preview_bytes: usize,
@@ -81,7 +81,7 @@ impl Shard {
         let round = Round { messages: messages.collect(), more: false };
         let (from, until) = (UnixMillis(0), UnixMillis(0));
         let query = ListQuery { target, from, until, after: None, limit: 0, preview_bytes };
-        self.read_page(ticket, Box::new(Listing::new(query)), round, cx);
+        self.read_page(token, Box::new(Listing::new(query)), round, cx);
     }
 
     pub(crate) fn is_scanning(&self) -> bool {
@@ -90,28 +90,22 @@ impl Shard {
 
     /// Takes the first scan one step further. Scans take turns.
     pub(crate) fn scan(&mut self, cx: &mut Context<'_>) {
-        let Some((ticket, mut scan)) = self.inquiries.scans.pop_front() else { return };
+        let Some((token, mut scan)) = self.inquiries.scans.pop_front() else { return };
         let budget = (16 * self.store.tuning.step_budget).max(CHUNK_LEN as usize);
         let round = match &mut scan {
             Scan::List(listing) => listing.advance(&self.store, self.id.partition, budget),
             Scan::Count(counting) => match counting.advance(&self.store, budget) {
-                Some(counts) => return self.reply(ticket, Reply::Counts(counts), cx),
+                Some(counts) => return self.reply(token, Reply::Counts(counts), cx),
                 None => None,
             },
         };
         match (scan, round) {
-            (Scan::List(listing), Some(round)) => self.read_page(ticket, listing, round, cx),
-            (unfinished, _) => self.inquiries.scans.push_back((ticket, unfinished)),
+            (Scan::List(listing), Some(round)) => self.read_page(token, listing, round, cx),
+            (unfinished, _) => self.inquiries.scans.push_back((token, unfinished)),
         }
     }
 
-    fn read_page(
-        &mut self,
-        ticket: u64,
-        listing: Box<Listing>,
-        round: Round,
-        cx: &mut Context<'_>,
-    ) {
+    fn read_page(&mut self, token: u64, listing: Box<Listing>, round: Round, cx: &mut Context<'_>) {
         let store = &self.store;
         let target_of = |place| Arc::clone(store.targets.name(store.entry(place).message.target));
         let (places, messages): (Vec<_>, Vec<_>) = round
@@ -119,7 +113,7 @@ impl Shard {
             .iter()
             .map(|&(cursor, place)| (place, (cursor, target_of(place))))
             .unzip();
-        let page = Page { ticket, listing, messages, more: round.more };
+        let page = Page { token, listing, messages, more: round.more };
         if places.is_empty() {
             self.page_read(page, Vec::new(), cx);
         } else {
@@ -128,7 +122,7 @@ impl Shard {
     }
 
     pub(super) fn page_read(&mut self, page: Page, payloads: Vec<Bytes>, cx: &mut Context<'_>) {
-        let Page { ticket, mut listing, messages, more } = page;
+        let Page { token, mut listing, messages, more } = page;
         let mut unreadable = None;
         for ((cursor, target), payload) in messages.iter().zip(&payloads) {
             let query = &listing.query;
@@ -147,9 +141,9 @@ impl Shard {
             Command::Warn(format!("an answer leaves out a message that cannot be read: {cause}"))
         }));
         if more {
-            self.inquiries.scans.push_back((ticket, Scan::List(listing)));
+            self.inquiries.scans.push_back((token, Scan::List(listing)));
         } else {
-            self.reply(ticket, Reply::Messages(listing.found), cx);
+            self.reply(token, Reply::Messages(listing.found), cx);
         }
     }
 
@@ -159,15 +153,15 @@ impl Shard {
         cx: &mut Context<'_>,
     ) {
         let partition = self.id.partition;
-        self.inquiries.watches.retain(|&(watched, ticket, _)| {
+        self.inquiries.watches.retain(|&(watched, token, _)| {
             let outcome = outcomes.iter().find(|(hash, _)| *hash == watched);
             let reply = outcome.map(|&(_, outcome)| Reply::Outcome(outcome));
-            cx.commands.extend(reply.map(|reply| Command::Reply { ticket, partition, reply }));
+            cx.commands.extend(reply.map(|reply| Command::Reply { token, partition, reply }));
             outcome.is_none()
         });
     }
 
-    fn reply(&self, ticket: u64, reply: Reply, cx: &mut Context<'_>) {
-        cx.commands.push(Command::Reply { ticket, partition: self.id.partition, reply });
+    fn reply(&self, token: u64, reply: Reply, cx: &mut Context<'_>) {
+        cx.commands.push(Command::Reply { token, partition: self.id.partition, reply });
     }
 }

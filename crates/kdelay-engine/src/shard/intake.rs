@@ -162,7 +162,7 @@ impl Intake<'_, '_> {
                 let message = Message { serial, due, target: 0, traits, name };
                 let message = queued_at(message, due, queued.timestamp, self.out.now);
                 self.draft.file(message, target, bytes);
-                self.out.batch.tally.scheduled += 1;
+                self.out.batch.counts.scheduled += 1;
                 if let Some(payload) = &inside {
                     let about = Subject::of(config, partition, &payload.meta, target);
                     self.out.report(

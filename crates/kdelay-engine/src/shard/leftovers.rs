@@ -55,7 +55,7 @@ impl Leftovers {
                 self.0.remove(&key);
             }
         }
-        frame.filed.iter().for_each(|filed| self.insert(&filed.message));
+        frame.inserted.iter().for_each(|inserted| self.insert(&inserted.message));
     }
 }
 

@@ -48,7 +48,7 @@ use crate::clock::{Now, Steady};
 use crate::command::{Command, DiskOp, ShardId};
 use crate::config::Config;
 use crate::replay::Restored;
-use crate::status::{Chores, ShardStatus, TargetStatus};
+use crate::status::{MaintenanceCounts, ShardStatus, TargetStatus};
 use crate::store::{Place, Store};
 use crate::throttle::Throttle;
 
@@ -73,7 +73,7 @@ pub(crate) struct Context<'a> {
     pub throttle: &'a Throttle,
     pub now: Now,
     pub commands: &'a mut Vec<Command>,
-    pub chores: &'a mut Chores,
+    pub chores: &'a mut MaintenanceCounts,
 }
 
 /// What an outstanding read is for.
@@ -138,10 +138,10 @@ pub(crate) struct Shard {
 
 impl Shard {
     pub(crate) fn new(id: ShardId, restored: Restored, config: &Config, now: Now) -> Self {
-        let Restored { store, survey, rescue_below, .. } = restored;
+        let Restored { store, bounds, rescue_below, .. } = restored;
         Self {
             id,
-            cluster: survey.cluster,
+            cluster: bounds.cluster,
             inbox: Inbox::new(store.header.intake_position),
             relay: Relay::new(
                 id.partition,
@@ -161,7 +161,7 @@ impl Shard {
             for_requests: Loaded::default(),
             for_announcements: Loaded::default(),
             rejected: HashMap::new(),
-            hear_first: (survey.ids_end, now.steady + HEAR_PAUSES_MS),
+            hear_first: (bounds.ids_end, now.steady + HEAR_PAUSES_MS),
             halt: None,
             disk: DiskState::Fine,
             most_pending: u64::MAX,
@@ -175,7 +175,7 @@ impl Shard {
             framed_at: None,
             frame_requested: false,
             restate_from: now.steady,
-            trimmed: survey.log_start,
+            trimmed: bounds.log_start,
             unsaved: false,
             checkpoint_from: now.steady,
             store,
@@ -286,8 +286,8 @@ impl Shard {
         self.id
     }
 
-    pub(crate) fn sampled(&mut self, end: Option<IntakeOffset>) {
-        self.gate.sampled(end);
+    pub(crate) fn end_offsets_fetched(&mut self, end: Option<IntakeOffset>) {
+        self.gate.end_offsets_fetched(end);
         self.rouse();
     }
 
@@ -300,14 +300,14 @@ impl Shard {
         self.gate.begin_catch_up(now).then_some(self.id)
     }
 
-    pub(crate) fn caught_up(&mut self, end: Option<IdsOffset>) {
-        self.gate.caught_up(end);
+    pub(crate) fn group_barrier_ended(&mut self, end: Option<IdsOffset>) {
+        self.gate.group_barrier_ended(end);
         self.rouse();
     }
 
     /// Someone else has trimmed the log. Returns whether that took copies of pending messages.
     pub(crate) fn log_starts_at(&mut self, start: LogOffset) -> bool {
-        let harmed = start > self.store.header.floor.max(self.upkeep.rescue_below);
+        let harmed = start > self.store.header.trim_offset.max(self.upkeep.rescue_below);
         self.upkeep.rescue_below = self.upkeep.rescue_below.max(start);
         harmed
     }

@@ -101,7 +101,7 @@ impl Assembly<'_> {
             },
         );
         pushed.expect("it was given no limit");
-        *self.batch.tally.dead_letters.entry(reason).or_default() += 1;
+        *self.batch.counts.dead_letters.entry(reason).or_default() += 1;
         self.report(EventKind::DeadLettered, about, None);
     }
 }

@@ -172,7 +172,7 @@ impl Shard {
             sequence: last.sequence + 1,
             intake_position: self.inbox.position(draft.requests),
             ids_cursor: self.durable_cursor(draft.announcements),
-            floor: self.floor(),
+            trim_offset: self.trim_offset(),
             ..last
         }
     }
@@ -184,9 +184,13 @@ impl Shard {
     }
 
     /// As of the last commit, so it holds whether or not the next one happens.
-    fn floor(&self) -> LogOffset {
+    fn trim_offset(&self) -> LogOffset {
         let nothing_below = (self.store.pending() == 0).then_some(self.upkeep.rescue_below);
-        self.store.eras.floor().max(self.store.header.floor).max(nothing_below.unwrap_or_default())
+        self.store
+            .segments
+            .trim_offset()
+            .max(self.store.header.trim_offset)
+            .max(nothing_below.unwrap_or_default())
     }
 
     /// One shard does it for all.
@@ -195,7 +199,7 @@ impl Shard {
         self.id.partition == 0
             && !pauses.targets.is_empty()
             && self.relay.pauses_next.0.saturating_sub(pauses.anchor.0)
-                > self.store.tuning.restate_offsets
+                > self.store.tuning.pause_repeat_offsets
     }
 
     /// When a frame is called for even if no message changes.
@@ -204,7 +208,7 @@ impl Shard {
         let Some(framed_at) = self.framed_at.filter(|_| !self.frame_requested) else {
             return Steady::default();
         };
-        if self.floor() > header.floor || self.relay.pauses != self.store.pauses {
+        if self.trim_offset() > header.trim_offset || self.relay.pauses != self.store.pauses {
             framed_at + TIDY_MS
         } else if self.durable_cursor(0) != header.ids_cursor {
             framed_at + CURSOR_MS
@@ -215,7 +219,7 @@ impl Shard {
 
     pub(crate) fn committed(&mut self, frame: Frame, logged: Logged, cx: &mut Context<'_>) {
         let Some(draft) = self.draft.take() else { return };
-        let (now, floor, queued) = (cx.now, frame.header.floor, self.inbox.bytes);
+        let (now, trim_offset, queued) = (cx.now, frame.header.trim_offset, self.inbox.bytes);
         self.leftovers.apply(&frame, &draft.outdated, &self.store);
         self.store.apply(frame, logged, &draft.outdated, now.wall, |_, _| {});
         self.send_changes(cx);
@@ -226,9 +230,9 @@ impl Shard {
         if draft.snapshots {
             self.upkeep.piece_done(now);
         }
-        if floor > self.trimmed {
-            self.trimmed = floor;
-            cx.commands.push(Command::Trim(self.id.partition, floor));
+        if trim_offset > self.trimmed {
+            self.trimmed = trim_offset;
+            cx.commands.push(Command::Trim(self.id.partition, trim_offset));
         }
         self.rejected.retain(|&place, _| self.store.holds(place));
         self.tell_watchers(&draft.outcomes, cx);

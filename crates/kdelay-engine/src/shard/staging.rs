@@ -15,7 +15,7 @@ use super::{Context, Purpose, Shard};
 use crate::clock::{Now, Steady};
 use crate::config::millis;
 use crate::store::Store;
-use crate::targets::{Facts, Target, Targets};
+use crate::targets::{Target, Targets, TopicMetadata};
 
 /// A queue that batches have passed over for this long is not moving.
 const PASSED_OVER_MS: u64 = 100;
@@ -86,7 +86,8 @@ impl Shard {
         let (mut moving, mut waiting) = (Vec::new(), Vec::new());
         for (topic, lane) in &mut self.lanes {
             let target = targets.get(topic).expect("it was just looked up");
-            let unreachable = matches!(target.facts(now), Some(Facts::Missing | Facts::Denied));
+            let unreachable =
+                matches!(target.facts(now), Some(TopicMetadata::Missing | TopicMetadata::Denied));
             let in_grace = |due| unreachable && !target.outlasted(due, grace_ms);
             let head =
                 lane.head().filter(|head| !self.relay.is_paused(topic) && !in_grace(head.due));

@@ -54,7 +54,7 @@ impl Shard {
         self.timers.advance(&mut self.store, &mut self.lanes, now, prepare);
         self.stage(staging_bytes, targets, cx);
 
-        self.wake = upkeep_at.min(self.timers.next_wake(&self.store, now));
+        self.wake = upkeep_at.min(self.timers.poll_timeout(&self.store, now));
         if self.unsaved && self.framed_at.is_some() {
             self.wake = self.wake.min(self.checkpoint_from);
         }

@@ -13,7 +13,7 @@ use kdelay_protocol::UnixMillis;
 use kdelay_slotlog::{LogOffset, SlotId};
 
 use crate::clock::{Now, Steady};
-use crate::status::Chores;
+use crate::status::MaintenanceCounts;
 use crate::store::{CHUNK_LEN, LONG_AGO, Place, Slot, Store, is_long_ago};
 
 const LOOK_EVERY_MS: u64 = 1_000;
@@ -72,7 +72,7 @@ impl Upkeep {
         &mut self,
         store: &mut Store,
         between_batches: bool,
-        chores: &mut Chores,
+        chores: &mut MaintenanceCounts,
         now: Now,
     ) -> Vec<Place> {
         if now.steady >= self.rotate_at {
@@ -128,12 +128,12 @@ impl Upkeep {
         (self.piece, self.next_at) = (Piece::None, now.steady + REST_MS);
     }
 
-    fn choose(&self, store: &mut Store, chores: &mut Chores, now: Now) -> Option<Job> {
+    fn choose(&self, store: &mut Store, chores: &mut MaintenanceCounts, now: Now) -> Option<Job> {
         let tuning = store.tuning;
         let allowed = 2 * self.recent_live[0].max(self.recent_live[1]) + tuning.slack_bytes;
         let snapshot = |below| Job { slot: SlotId(0), next: 0, snapshot_below: Some(below) };
-        if store.eras.count_below(self.rescue_below) > 0 && store.pending() > 0 {
-            store.eras.close_newest();
+        if store.segments.count_below(self.rescue_below) > 0 && store.pending() > 0 {
+            store.segments.close_newest();
             return Some(snapshot(self.rescue_below));
         }
         let local = (to_split(store, now).inspect(|_| chores.splits += 1))
@@ -144,13 +144,13 @@ impl Upkeep {
             return Some(Job { slot, next: 0, snapshot_below: None });
         }
         // A quarter at a time, so that the copies do not swell the log much before it shrinks.
-        let cut = || store.eras.cut(store.live_bytes() / 4);
-        (store.eras.log_bytes() > allowed).then(cut).flatten().map(snapshot)
+        let cut = || store.segments.cut(store.live_bytes() / 4);
+        (store.segments.log_bytes() > allowed).then(cut).flatten().map(snapshot)
     }
 
     /// The job's next messages, and whether it has looked at all.
     fn gather(&self, store: &Store, job: &mut Job) -> (Vec<Place>, bool) {
-        let old_eras = job.snapshot_below.map_or(usize::MAX, |it| store.eras.count_below(it));
+        let old_eras = job.snapshot_below.map_or(usize::MAX, |it| store.segments.count_below(it));
         let mut room = store.tuning.move_bytes.max(2 * self.intake_bytes);
         let mut places = Vec::new();
         for _ in 0..(4 * store.tuning.step_budget).div_ceil(CHUNK_LEN as usize) {
@@ -164,7 +164,7 @@ impl Upkeep {
             };
             for (_, place) in chunk.pending(from) {
                 let entry = store.entry(place);
-                if store.eras.rank(entry.era) < old_eras {
+                if store.segments.rank(entry.era) < old_eras {
                     // What is taken will be gone when this chunk is looked at again.
                     if room == 0 {
                         return (places, false);

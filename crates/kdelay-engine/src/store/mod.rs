@@ -4,8 +4,8 @@
 //! change it through [`Store::apply`], and every change is queued for the slot files.
 
 mod arena;
-mod eras;
 mod names;
+mod segments;
 mod slot;
 mod target_table;
 
@@ -15,14 +15,14 @@ use std::ops::Range;
 use bytes::Bytes;
 use kdelay_protocol::UnixMillis;
 use kdelay_slotlog::{
-    Change, Extent, Frame, FrameHeader, IndexEntry, LogOffset, Message, NameHash, PAYLOAD_OVERHEAD,
-    Pauses, Serial, ShardImage, SlotId, Window,
+    Extent, Frame, FrameHeader, IndexEntry, LogOffset, Message, NameHash, PAYLOAD_OVERHEAD, Pauses,
+    Serial, ShardImage, SlotChange, SlotId, Window,
 };
 
 use self::arena::Arena;
 pub(crate) use self::arena::{CHUNK_LEN, Chunk, Handle, Place};
-use self::eras::Eras;
 use self::names::NameIndex;
+use self::segments::Eras;
 pub(crate) use self::slot::{LONG_AGO, NO_DUE, Slot, is_long_ago};
 use self::target_table::TargetTable;
 use crate::config::Tuning;
@@ -44,7 +44,7 @@ pub(crate) struct Store {
     pub pauses: Pauses,
     /// Just past the latest frame.
     pub log_end: LogOffset,
-    pub eras: Eras,
+    pub segments: Eras,
     pub targets: TargetTable,
     arena: Arena,
     names: NameIndex,
@@ -56,7 +56,7 @@ pub(crate) struct Store {
     payload_bytes: u64,
     /// No message that is due before this is still unarmed.
     earliest_unarmed: UnixMillis,
-    changes: Vec<Change>,
+    changes: Vec<SlotChange>,
 }
 
 impl Store {
@@ -66,7 +66,7 @@ impl Store {
             header: FrameHeader::default(),
             pauses: Pauses::default(),
             log_end: LogOffset(0),
-            eras: Eras::default(),
+            segments: Eras::default(),
             targets: TargetTable::default(),
             arena: Arena::default(),
             names: NameIndex::new(),
@@ -86,7 +86,7 @@ impl Store {
             header: image.header,
             pauses: image.pauses.clone(),
             log_end: image.log_end,
-            eras: Eras::from_checkpoint(&image.eras),
+            segments: Eras::from_checkpoint(&image.segments),
             targets: TargetTable::from_checkpoint(&image.targets),
             ..Self::new(tuning)
         }
@@ -122,7 +122,7 @@ impl Store {
             header: self.header,
             pauses: self.pauses.clone(),
             log_end: self.log_end,
-            eras: self.eras.to_checkpoint(),
+            segments: self.segments.to_checkpoint(),
             targets: self.targets.to_checkpoint(),
             slots: self.slots.iter().map(|(&id, slot)| (id, slot.window)).collect(),
         }
@@ -138,17 +138,18 @@ impl Store {
         mut on_filed: impl FnMut(&Self, Handle),
     ) {
         let bytes = logged.bytes as u64 + FRAME_LOG_OVERHEAD;
-        let era = self.eras.append(logged.offsets.start, bytes, self.tuning.era_bytes);
+        let era = self.segments.append(logged.offsets.start, bytes, self.tuning.segment_bytes);
         outdated.iter().for_each(|&place| self.remove(place));
         let numbers: Vec<u32> = frame.targets.iter().map(|it| self.targets.intern(it)).collect();
-        self.changes.reserve(frame.filed.len());
-        for filed in frame.filed {
-            let target = numbers[filed.message.target as usize];
-            let handle = self.file(Message { target, ..filed.message }, era, filed.payload, now);
+        self.changes.reserve(frame.inserted.len());
+        for inserted in frame.inserted {
+            let target = numbers[inserted.message.target as usize];
+            let handle =
+                self.file(Message { target, ..inserted.message }, era, inserted.payload, now);
             on_filed(self, handle);
         }
         (self.header, self.pauses, self.log_end) = (frame.header, frame.pauses, logged.offsets.end);
-        self.eras.release();
+        self.segments.release();
         self.targets.sweep();
     }
 
@@ -184,18 +185,18 @@ impl Store {
         if let Some(name) = message.name {
             self.names.insert(&self.arena, name.hash, handle);
         }
-        self.changes.push(Change::File { slot, entry, payload });
+        self.changes.push(SlotChange::Insert { slot, entry, payload });
         handle
     }
 
     fn push(&mut self, id: SlotId, entry: &IndexEntry, pending: bool) -> Option<Handle> {
         let slot = self.slots.get_mut(&id)?;
-        if slot.filed.is_multiple_of(CHUNK_LEN) {
-            slot.chunks.push(self.arena.allocate(id, slot.filed, slot.bytes));
+        if slot.inserted.is_multiple_of(CHUNK_LEN) {
+            slot.chunks.push(self.arena.allocate(id, slot.inserted, slot.bytes));
         }
         let handle = self.arena.push(*slot.chunks.last()?, entry, pending);
         let (due, bytes) = (entry.message.due, entry.payload_bytes + PAYLOAD_OVERHEAD);
-        slot.filed += 1;
+        slot.inserted += 1;
         slot.bytes += bytes;
         if slot.bytes >= self.tuning.slot_bytes {
             self.open.remove(&slot.window);
@@ -208,7 +209,7 @@ impl Store {
             self.earliest_unarmed = self.earliest_unarmed.min(due);
             self.pending += 1;
             self.payload_bytes += u64::from(entry.payload_bytes);
-            *self.eras.live_bytes_mut(entry.era)? += log_bytes(entry);
+            *self.segments.live_bytes_mut(entry.era)? += log_bytes(entry);
             *self.targets.pending_mut(entry.message.target)? += 1;
         }
         Some(handle)
@@ -222,20 +223,20 @@ impl Store {
         let ordinal = self.arena.remove(place.handle);
         self.pending -= 1;
         self.payload_bytes -= u64::from(entry.payload_bytes);
-        *self.eras.live_bytes_mut(entry.era).expect("its era is kept") -= log_bytes(&entry);
+        *self.segments.live_bytes_mut(entry.era).expect("its era is kept") -= log_bytes(&entry);
         self.targets.release(entry.message.target);
 
         let slot = self.slots.get_mut(&place.slot).expect("its slot is kept");
         slot.pending -= 1;
         slot.live_bytes -= entry.payload_bytes + PAYLOAD_OVERHEAD;
         if slot.pending > 0 {
-            self.changes.push(Change::Gone { slot: place.slot, ordinal });
+            self.changes.push(SlotChange::Remove { slot: place.slot, ordinal });
             return;
         }
         slot.chunks.drain(..).for_each(|chunk| self.arena.release(chunk));
         self.close(place.slot);
         self.slots.remove(&place.slot);
-        self.changes.push(Change::Drop { slot: place.slot });
+        self.changes.push(SlotChange::Drop { slot: place.slot });
     }
 
     /// Hands over about `budget` messages of the slots that have something due by `until`.
@@ -248,15 +249,15 @@ impl Store {
         while self.earliest_unarmed <= until && budget > 0 {
             let first = self.slots.values_mut().min_by_key(|slot| slot.earliest_unarmed);
             if let Some(slot) = first.filter(|slot| slot.earliest_unarmed <= until) {
-                while slot.armed < slot.filed && budget > 0 {
+                while slot.armed < slot.inserted && budget > 0 {
                     let chunk = self.arena.chunk(slot.chunks[(slot.armed / CHUNK_LEN) as usize]);
                     let from = slot.armed % CHUNK_LEN;
                     chunk.pending(from as usize).for_each(|(due, place)| each(due, place));
-                    let end = slot.filed.min(slot.armed - from + CHUNK_LEN);
+                    let end = slot.inserted.min(slot.armed - from + CHUNK_LEN);
                     budget = budget.saturating_sub((end - slot.armed) as usize);
                     slot.armed = end;
                 }
-                if slot.armed == slot.filed {
+                if slot.armed == slot.inserted {
                     slot.earliest_unarmed = NO_DUE;
                 }
             }
@@ -310,7 +311,7 @@ impl Store {
 
     /// The chunk that holds a slot's `ordinal`th message, and that message's index in it.
     pub(crate) fn chunk_at(&self, slot: SlotId, ordinal: u32) -> Option<(&Chunk, usize)> {
-        let slot = self.slots.get(&slot).filter(|slot| ordinal < slot.filed)?;
+        let slot = self.slots.get(&slot).filter(|slot| ordinal < slot.inserted)?;
         let chunk = self.arena.chunk(slot.chunks[(ordinal / CHUNK_LEN) as usize]);
         Some((chunk, (ordinal % CHUNK_LEN) as usize))
     }
@@ -330,7 +331,7 @@ impl Store {
     }
 
     /// What the slot files have yet to be told.
-    pub(crate) fn take_changes(&mut self) -> Vec<Change> {
+    pub(crate) fn take_changes(&mut self) -> Vec<SlotChange> {
         std::mem::take(&mut self.changes)
     }
 }

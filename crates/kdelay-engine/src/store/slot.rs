@@ -36,7 +36,7 @@ pub(crate) struct Slot {
     pub window: Window,
     pub chunks: Vec<ChunkId>,
     /// Messages ever filed here, and those still pending.
-    pub filed: u32,
+    pub inserted: u32,
     pub pending: u32,
     /// Bytes of its payload file, and those still pending.
     pub bytes: u32,
@@ -55,7 +55,7 @@ impl Slot {
         Self {
             window,
             chunks: Vec::new(),
-            filed: 0,
+            inserted: 0,
             pending: 0,
             bytes: 0,
             live_bytes: 0,

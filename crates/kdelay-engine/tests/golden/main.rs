@@ -57,18 +57,22 @@ fn open(with_cache: bool) -> Opened {
     let (dir, log, tuning) = (tempfile::tempdir().unwrap(), state_log(), Tuning::default());
     let disk: Arc<dyn Disk> = Arc::new(Directory::lock(dir.path()).unwrap().unwrap());
     let log_end = LogOffset(log.last().unwrap().0.0 + 1);
-    let survey =
-        Survey { log_end, intake_end: INTAKE_END, ids_end: IdsOffset(99), ..Survey::default() };
+    let bounds = PartitionBounds {
+        log_end,
+        intake_end: INTAKE_END,
+        ids_end: IdsOffset(99),
+        ..PartitionBounds::default()
+    };
     let (mut files, mut replay) = if with_cache {
         for file in fs::read_dir(golden("data-dir")).unwrap().map(Result::unwrap) {
             fs::copy(file.path(), dir.path().join(file.file_name())).unwrap();
         }
         let (files, image) = SlotFiles::open(disk, 0).unwrap().unwrap();
-        let replay = Replay::resume(tuning, survey, &image, |slot| files.index(slot)).unwrap();
+        let replay = Replay::resume(tuning, bounds, &image, |slot| files.index(slot)).unwrap();
         assert!((LogOffset(1)..log_end).contains(&replay.start()));
         (files, replay)
     } else {
-        (SlotFiles::create(disk, 0).unwrap(), Replay::new(tuning, survey))
+        (SlotFiles::create(disk, 0).unwrap(), Replay::new(tuning, bounds))
     };
     let start = replay.start();
     for (offset, key, value) in log.iter().filter(|record| record.0 >= start) {
@@ -115,7 +119,7 @@ impl Opened {
     fn deliveries(&mut self) -> Vec<String> {
         let (Self { engine, files, .. }, mut delivered) = (self, Vec::new());
         let later = parse_instant("2031-01-01T00:00:00Z", None).unwrap();
-        let facts = Facts::Present {
+        let facts = TopicMetadata::Present {
             writable: vec![true],
             max_bytes: None,
             sizes_are_exact: true,
@@ -129,16 +133,20 @@ impl Opened {
                 let end = engine.log_end(0).unwrap();
                 engine.committed(batch, vec![(end..LogOffset(end.0 + 1), 100)]);
             }
-            for command in engine.commands() {
+            for command in engine.take_commands() {
                 match command {
                     Command::Disk(_, DiskOp::Apply(changes)) => files.apply(changes),
                     Command::Disk(id, DiskOp::Read(at)) => {
                         engine.payloads_read(id, files.read(&at).unwrap())
                     }
-                    Command::Sample(_) => engine.sampled(vec![Some(INTAKE_END)]),
-                    Command::CatchUp(_) => engine.caught_up(CaughtUp::Done(IdsOffset(0))),
-                    Command::Describe(all) => {
-                        engine.described(vec![Some(facts.clone()); all.len()])
+                    Command::FetchEndOffsets(_) => {
+                        engine.end_offsets_fetched(vec![Some(INTAKE_END)])
+                    }
+                    Command::GroupBarrier(_) => {
+                        engine.group_barrier_ended(GroupBarrierResult::Done(IdsOffset(0)))
+                    }
+                    Command::DescribeTargets(all) => {
+                        engine.targets_described(vec![Some(facts.clone()); all.len()])
                     }
                     _ => {}
                 }
@@ -166,7 +174,7 @@ fn a_message_in_format_1_is_still_cancelled_by_its_id() {
     let mut opened = open(true);
     let headers = [("delay-target", "orders"), ("delay-op", "cancel"), ("delay-id", "kept")];
     let headers = headers.map(|(name, value)| (name.as_bytes(), Some(value.as_bytes())));
-    opened.engine.accept(
+    opened.engine.accept_request(
         0,
         INTAKE_END,
         Some(WRITTEN_AT),

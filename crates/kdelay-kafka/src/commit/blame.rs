@@ -65,7 +65,7 @@ pub(super) fn from_reports<'a>(records: impl Iterator<Item = (&'a Destination, R
         // One bad partition keeps the coordinator from adding any to the transaction.
         Abort::SomeTarget
     } else {
-        Abort::Innocent
+        Abort::Unattributed
     }
 }
 
@@ -94,8 +94,8 @@ mod tests {
         assert_eq!(verdict(&[("a", ACKED), ("b", Report::Pending)]), "b");
         assert_eq!(verdict(&[("a", purged), ("b", purged)]), "SomeTarget");
         assert_eq!(verdict(&[("a", Report::Pending), ("b", Report::Pending)]), "SomeTarget");
-        assert_eq!(verdict(&[("a", purged), ("dead", invalid)]), "Innocent");
-        assert_eq!(verdict(&[("a", purged), ("b", Report::Failed(UnknownProducerId))]), "Innocent");
-        assert_eq!(verdict(&[("a", ACKED), ("dead", Report::Pending)]), "Innocent");
+        assert_eq!(verdict(&[("a", purged), ("dead", invalid)]), "Unattributed");
+        assert_eq!(verdict(&[("a", purged), ("b", Report::Failed(UnknownProducerId))]), "Unattributed");
+        assert_eq!(verdict(&[("a", ACKED), ("dead", Report::Pending)]), "Unattributed");
     }
 }

@@ -91,7 +91,7 @@ impl Committer {
         let mut producer = match self.producer_for(&job.batch) {
             Ok(producer) => producer,
             Err(cause) => {
-                let outcome = Outcome::Aborted { abort: Abort::Innocent, cause };
+                let outcome = Outcome::Aborted { abort: Abort::Unattributed, cause };
                 return Finished { outcome, throttled_until: None };
             }
         };
@@ -142,7 +142,7 @@ impl Committer {
             let logged = transaction.write(&mut batch)?;
             if due.time.since(clock.now().into()) > CLOCK_SLACK {
                 let cause = "the clock was set back while it was written".into();
-                return Err(Spoilt::new(Abort::Innocent, cause));
+                return Err(Spoilt::new(Abort::Unattributed, cause));
             }
             Ok(logged)
         });
@@ -181,7 +181,7 @@ impl Committer {
             Err(Spoilt { abort, cause, rebalanced, .. }) => {
                 let aborted = client.abort(*PATIENCE.start());
                 let fenced = aborted.as_ref().is_err_and(|error| is_fenced(error.code));
-                let abort = if fenced { Abort::Innocent } else { abort };
+                let abort = if fenced { Abort::Unattributed } else { abort };
                 // An abort that succeeds proves little: librdkafka does it locally for an id that
                 // the broker has forgotten, keeps a gap in a partition's sequence numbers, and
                 // remembers a topic as missing or denied.

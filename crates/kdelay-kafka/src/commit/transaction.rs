@@ -53,7 +53,7 @@ impl From<client::Error> for Spoilt {
         Self {
             timed_out: error.is_passing(),
             rebalanced,
-            ..Self::new(Abort::Innocent, error.detail)
+            ..Self::new(Abort::Unattributed, error.detail)
         }
     }
 }
@@ -101,7 +101,7 @@ impl Transaction<'_> {
             ))
         });
         logged.collect::<Option<_>>().ok_or_else(|| {
-            Spoilt::new(Abort::Innocent, "the broker did not say where a resent frame lies".into())
+            Spoilt::new(Abort::Unattributed, "the broker did not say where a resent frame lies".into())
         })
     }
 
@@ -150,7 +150,7 @@ impl Transaction<'_> {
                     (Destination::Target { topic, .. }, Some(blame)) => {
                         Abort::Targets(vec![(Arc::clone(topic), blame)])
                     }
-                    _ => Abort::Innocent,
+                    _ => Abort::Unattributed,
                 };
                 return Err(Spoilt::new(abort, format!("{topic}: {error}")));
             }
@@ -249,7 +249,7 @@ impl Transaction<'_> {
                 "the brokers took over {:.0?} to accept a batch, as under a low quota",
                 self.began.elapsed()
             );
-            return Err(Spoilt { timed_out: true, ..Spoilt::new(Abort::Innocent, cause) });
+            return Err(Spoilt { timed_out: true, ..Spoilt::new(Abort::Unattributed, cause) });
         }
         let records =
             batch.records().map(|record| record.destination()).zip(reports.iter().copied());

@@ -11,7 +11,7 @@ use std::time::Duration;
 
 use crossbeam_channel::{Receiver, RecvTimeoutError, Sender};
 use kdelay_engine::{DiskOp, ShardId};
-use kdelay_slotlog::{Change, CheckpointJob, SlotFiles};
+use kdelay_slotlog::{SlotChange, CheckpointJob, SlotFiles};
 
 use super::mailbox::{Event, Helper, Mailbox, spawn_thread};
 
@@ -61,8 +61,8 @@ impl Cache {
     }
 
     pub(super) fn run(&self, id: ShardId, op: DiskOp) {
-        let payload_bytes = |change: &Change| match change {
-            Change::File { payload, .. } => payload.len() + size_of::<Change>(),
+        let payload_bytes = |change: &SlotChange| match change {
+            SlotChange::Insert { payload, .. } => payload.len() + size_of::<SlotChange>(),
             _ => 0,
         };
         let bytes =

@@ -4,7 +4,7 @@
 
 use std::time::{Duration, Instant};
 
-use kdelay_engine::CaughtUp;
+use kdelay_engine::GroupBarrierResult;
 use kdelay_slotlog::{IdsOffset, IntakeOffset};
 
 use crate::client::Stability;
@@ -18,16 +18,16 @@ const LONGEST_PAUSE: Duration = Duration::from_millis(50);
 
 /// What the engine asks for, and what it is told.
 pub(super) type Request = Option<Vec<IntakeOffset>>;
-pub(super) type Answer = CaughtUp;
+pub(super) type Answer = GroupBarrierResult;
 
 pub(super) fn catch_up(intake: &Intake, earlier: Request) -> Answer {
     let ends = watermarks(intake, earlier.as_deref());
     if let Some(end) = ends.as_deref().and_then(|ends| ids_end_after(intake, ends)) {
-        return CaughtUp::Done(end);
+        return GroupBarrierResult::Done(end);
     }
     // It is asked again at once, and Kafka may have refused at once.
     std::thread::sleep(LONGEST_PAUSE);
-    CaughtUp::Behind(ends.or(earlier))
+    GroupBarrierResult::Behind(ends.or(earlier))
 }
 
 /// What to wait for, by partition.

@@ -113,7 +113,7 @@ impl Feed {
             if let Some(appended) = fetched.timestamp.filter(|_| fetched.log_append_time) {
                 self.latest_append = Some((partition, offset, appended));
             }
-            let bytes = engine.accept(partition, offset, fetched.timestamp, record);
+            let bytes = engine.accept_request(partition, offset, fetched.timestamp, record);
             (read, room) = (read + 1, room.saturating_sub(bytes));
             if room == 0 { ControlFlow::Break(()) } else { ControlFlow::Continue(()) }
         })?;
@@ -136,10 +136,10 @@ impl Feed {
             if reader.has_news(topic, 0) {
                 let drained = reader.drain(topic, 0, NOTICES_PER_TURN, |fetched| {
                     let end = IdsOffset(fetched.offset + 1);
-                    engine.hear(std::mem::replace(&mut position, end)..end, fetched.record.value);
+                    engine.accept_notice(std::mem::replace(&mut position, end)..end, fetched.record.value);
                     ControlFlow::Continue(())
                 })?;
-                engine.hear(position..IdsOffset(drained.position), None);
+                engine.accept_notice(position..IdsOffset(drained.position), None);
                 (position, fed) = (IdsOffset(drained.position), true);
             }
             self.ids_positions[nth] = Some(position);

@@ -151,26 +151,26 @@ impl Janitor {
     }
 
     fn trim_ids(&mut self) {
-        let Some(floor) = self.ids_floor().filter(|&floor| floor > self.ids_trimmed.0) else {
+        let Some(trim_offset) = self.ids_trim_offset().filter(|&trim_offset| trim_offset > self.ids_trimmed.0) else {
             return;
         };
-        if self.trim(&self.intake.topics.ids.clone(), &[(0, floor)]) {
-            self.ids_trimmed.0 = floor;
+        if self.trim(&self.intake.topics.ids.clone(), &[(0, trim_offset)]) {
+            self.ids_trimmed.0 = trim_offset;
         }
     }
 
     /// The lowest offset that some shard needs. `None` while a partition has yet to say.
-    fn ids_floor(&self) -> Option<u64> {
+    fn ids_trim_offset(&self) -> Option<u64> {
         let (cluster, topics) = (self.intake.cluster(), &self.intake.topics);
         let (_, partitions) = self.intake.describe(TIMEOUT).ok()?;
         let committed =
             cluster.committed(&topics.group, &topics.intake, &partitions, Stability::Any, TIMEOUT);
         let committed = committed.ok()?;
         // `None` is the least.
-        let floor =
+        let trim_offset =
             committed.iter().map(|it| Receipt::of(it.as_ref()).map(|it| it.ids)).min()??;
         // A partition added after this look holds only requests newer than what is trimmed.
-        (self.intake.describe(TIMEOUT).ok()?.1 == partitions).then_some(floor)
+        (self.intake.describe(TIMEOUT).ok()?.1 == partitions).then_some(trim_offset)
     }
 
     fn trim(&mut self, topic: &str, below: &[(i32, u64)]) -> bool {

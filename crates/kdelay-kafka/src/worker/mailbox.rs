@@ -8,7 +8,7 @@ use std::thread::{self, JoinHandle, Thread};
 
 use bytes::Bytes;
 use crossbeam_channel::{Receiver, Sender};
-use kdelay_engine::{Facts, Query, Reply, ShardId};
+use kdelay_engine::{TopicMetadata, Query, Reply, ShardId};
 use kdelay_protocol::EventKind;
 use kdelay_slotlog::IntakeOffset;
 
@@ -31,8 +31,8 @@ pub(crate) enum Event {
     DiskFailure(ShardId, Option<String>),
     Checkpointed(ShardId, bool),
     Sampled(Vec<Option<IntakeOffset>>),
-    CaughtUp(super::catch_up::Answer),
-    Described(Vec<Option<Facts>>),
+    GroupBarrierResult(super::catch_up::Answer),
+    Described(Vec<Option<TopicMetadata>>),
     Audited(Box<Audit>),
 }
 

@@ -155,7 +155,7 @@ impl Worker {
                 "catch-up",
                 move |(from, request): (Moment, catch_up::Request)| {
                     from.wait();
-                    Event::CaughtUp(catch_up::catch_up(&b, request))
+                    Event::GroupBarrierResult(catch_up::catch_up(&b, request))
                 },
             ),
             describer: mailbox.helper("describe", move |targets: Vec<Arc<str>>| {
@@ -226,7 +226,7 @@ impl Worker {
         if self.stop_by.is_some() && idle {
             return;
         }
-        let until_wake = self.clock.until(self.engine.next_wake(sealing));
+        let until_wake = self.clock.until(self.engine.poll_timeout(sealing));
         let timers = [
             restore_at,
             self.audit_at,
@@ -273,9 +273,9 @@ impl Worker {
                 self.tell_disk_state(id);
             }
             Event::Checkpointed(id, succeeded) => self.engine.checkpointed(id, succeeded),
-            Event::Sampled(ends) => self.engine.sampled(ends),
-            Event::CaughtUp(end) => self.engine.caught_up(end),
-            Event::Described(facts) => self.engine.described(facts),
+            Event::Sampled(ends) => self.engine.end_offsets_fetched(ends),
+            Event::GroupBarrierResult(end) => self.engine.group_barrier_ended(end),
+            Event::Described(facts) => self.engine.targets_described(facts),
             Event::Audited(audit) => self.audited(*audit),
         }
     }
@@ -292,7 +292,7 @@ impl Worker {
             }
             None => {
                 let cause = "this worker is not a member of the group".into();
-                self.finished(Outcome::Aborted { abort: Abort::Innocent, cause });
+                self.finished(Outcome::Aborted { abort: Abort::Unattributed, cause });
             }
         }
     }
@@ -303,10 +303,10 @@ impl Worker {
         let cause = match outcome {
             Outcome::Committed { batch, logged, at, took, opening_took } => {
                 self.clock.follow(opening_took);
-                let tally = self.engine.committed(*batch, logged);
-                self.intake.meters.count_commit(&tally, at, took);
+                let counts = self.engine.committed(*batch, logged);
+                self.intake.meters.count_commit(&counts, at, took);
                 self.abort_pause = *ABORT_PAUSE.start();
-                return self.watchdog.committed(!tally.delivered.is_empty(), Instant::now());
+                return self.watchdog.committed(!counts.delivered.is_empty(), Instant::now());
             }
             Outcome::Aborted { abort, cause } => {
                 self.intake.meters.aborted.increment(1);
@@ -315,7 +315,7 @@ impl Worker {
                     let unavailable = blamed.iter().filter(|it| matches!(it.1, Blame::Unavailable));
                     self.intake.timed_out.lock().extend(unavailable.map(|it| Arc::clone(&it.0)));
                 }
-                if !matches!(abort, Abort::Innocent) {
+                if !matches!(abort, Abort::Unattributed) {
                     self.watchdog.commit_failed(None, Instant::now());
                     return tracing::warn!(blamed = ?abort, "a target spoilt a transaction: {cause}");
                 }
@@ -325,7 +325,7 @@ impl Worker {
                 self.intake.meters.unknown.increment(1);
                 let doubt = format!("the outcome of a transaction is unknown: {cause}");
                 partitions.into_iter().for_each(|partition| self.doubt(partition, &doubt));
-                self.engine.aborted(&Abort::Innocent);
+                self.engine.aborted(&Abort::Unattributed);
                 cause
             }
         };
@@ -345,16 +345,16 @@ impl Worker {
     }
 
     fn carry_out_commands(&mut self) {
-        for command in self.engine.commands() {
+        for command in self.engine.take_commands() {
             match command {
                 Command::Disk(id, op) => self.cache.run(id, op),
-                Command::Sample(partitions) => self.sampler.give((self.told, partitions)),
-                Command::CatchUp(request) => self.catcher.give((self.told, request)),
+                Command::FetchEndOffsets(partitions) => self.sampler.give((self.told, partitions)),
+                Command::GroupBarrier(request) => self.catcher.give((self.told, request)),
                 Command::Halt(id, cause) => self.halt(id, cause),
-                Command::Describe(targets) => self.describer.give(targets),
-                Command::Trim(partition, floor) => _ = self.floors.insert(partition, floor),
-                Command::Reply { ticket, partition, reply } => {
-                    self.questions.reply(ticket, partition, reply)
+                Command::DescribeTargets(targets) => self.describer.give(targets),
+                Command::Trim(partition, trim_offset) => _ = self.floors.insert(partition, trim_offset),
+                Command::Reply { token, partition, reply } => {
+                    self.questions.reply(token, partition, reply)
                 }
                 Command::Warn(warning) => tracing::warn!("{warning}"),
             }

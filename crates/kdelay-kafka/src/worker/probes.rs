@@ -4,7 +4,7 @@ use std::collections::HashMap;
 use std::sync::Arc;
 use std::time::Duration;
 
-use kdelay_engine::Facts;
+use kdelay_engine::TopicMetadata;
 use kdelay_slotlog::IntakeOffset;
 
 use crate::client::{PartitionInfo, TopicError, TopicInfo};
@@ -22,7 +22,7 @@ pub(super) fn sample(intake: &Intake, partitions: &[i32]) -> Vec<Option<IntakeOf
     partitions.iter().map(|partition| ends.get(partition).copied().map(IntakeOffset)).collect()
 }
 
-pub(super) fn describe(intake: &Intake, targets: &[Arc<str>]) -> Option<Vec<Option<Facts>>> {
+pub(super) fn describe(intake: &Intake, targets: &[Arc<str>]) -> Option<Vec<Option<TopicMetadata>>> {
     let names: Vec<&str> = targets.iter().map(|target| &**target).collect();
     let infos = intake.cluster().describe_topics(&names, TIMEOUT).ok()?;
     let present = names.iter().zip(&infos).filter(|(_, info)| info.is_ok()).map(|(name, _)| *name);
@@ -45,9 +45,9 @@ pub(super) fn describe(intake: &Intake, targets: &[Arc<str>]) -> Option<Vec<Opti
         }
         Err(TopicError::Missing) => {
             timed_out.remove(name);
-            Some(Facts::Missing)
+            Some(TopicMetadata::Missing)
         }
-        Err(TopicError::Denied) => Some(Facts::Denied),
+        Err(TopicError::Denied) => Some(TopicMetadata::Denied),
         Err(TopicError::Other(_)) => None,
     });
     Some(facts.collect())
@@ -59,9 +59,9 @@ fn facts(
     config: &HashMap<String, String>,
     timed_out: bool,
     sizes_are_exact: bool,
-) -> Facts {
+) -> TopicMetadata {
     if !info.may_write {
-        return Facts::Denied;
+        return TopicMetadata::Denied;
     }
     let number = |key: &str| config.get(key).and_then(|value| value.parse::<usize>().ok());
     // Every trial under the minimum stalls the others, so one that has failed counts as proof.
@@ -69,7 +69,7 @@ fn facts(
     let least_in_sync = number("min.insync.replicas").unwrap_or(assumed);
     let writable =
         |it: &PartitionInfo| it.has_leader && it.in_sync >= least_in_sync.min(it.replicas);
-    Facts::Present {
+    TopicMetadata::Present {
         writable: info.partitions.iter().map(writable).collect(),
         max_bytes: number("max.message.bytes"),
         sizes_are_exact,
@@ -88,7 +88,7 @@ mod tests {
         let writable = |minimum: Option<&str>, timed_out| {
             let config = minimum.map(|it| ("min.insync.replicas".to_owned(), it.to_owned()));
             let facts = facts(&info, &config.into_iter().collect(), timed_out, true);
-            matches!(facts, Facts::Present { writable, .. } if writable == [true])
+            matches!(facts, TopicMetadata::Present { writable, .. } if writable == [true])
         };
         assert!(writable(None, false) && !writable(None, true));
         assert!(writable(Some("2"), true) && !writable(Some("3"), false));

@@ -35,7 +35,7 @@ impl Questions {
             return;
         }
         self.tickets += 1;
-        let partitions = engine.ask(self.tickets, query);
+        let partitions = engine.query(self.tickets, query);
         let awaited = partitions.len();
         let _ = respond.send(Response::Accepted(partitions));
         self.in_hand.insert(
@@ -44,8 +44,8 @@ impl Questions {
         );
     }
 
-    pub(super) fn reply(&mut self, ticket: u64, partition: i32, reply: Reply) {
-        let Some(question) = self.in_hand.get_mut(&ticket) else { return };
+    pub(super) fn reply(&mut self, token: u64, partition: i32, reply: Reply) {
+        let Some(question) = self.in_hand.get_mut(&token) else { return };
         let response = match reply {
             Reply::Watching(true) => {
                 let (tell, outcome) = crossbeam_channel::bounded(1);

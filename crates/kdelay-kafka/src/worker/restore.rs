@@ -8,7 +8,7 @@ use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering};
 use std::time::{Duration, Instant};
 
-use kdelay_engine::{Halt, Replay, Restored, Survey};
+use kdelay_engine::{Halt, Replay, Restored, PartitionBounds};
 use kdelay_protocol::UnixMillis;
 use kdelay_slotlog::{Directory, IdsOffset, IntakeOffset, LogOffset, ShardImage, SlotFiles};
 
@@ -76,23 +76,23 @@ pub(super) struct Restore {
 impl Restore {
     pub(super) fn run(&self) -> RestoreResult {
         let disk = self.lock_directory()?;
-        let (surveyed_at, survey) = (Instant::now(), self.survey()?);
+        let (surveyed_at, bounds) = (Instant::now(), self.bounds()?);
         let old = SlotFiles::image(&*disk);
         let (restored, files) = match &old {
-            Ok(None) => self.build(&disk, &survey)?,
-            Ok(Some(image)) if !self.rebuild && survey.admits(image)? => {
-                match self.resume(&disk, &survey)? {
+            Ok(None) => self.build(&disk, &bounds)?,
+            Ok(Some(image)) if !self.rebuild && bounds.admits(image)? => {
+                match self.resume(&disk, &bounds)? {
                     Some(resumed) => resumed,
-                    None => self.rebuild(&disk, Some(image), &survey)?,
+                    None => self.rebuild(&disk, Some(image), &bounds)?,
                 }
             }
-            Ok(image) => self.rebuild(&disk, image.as_ref(), &survey)?,
+            Ok(image) => self.rebuild(&disk, image.as_ref(), &bounds)?,
             Err(error) => {
                 tracing::warn!(%error, "rebuilding the cache from Kafka");
-                self.rebuild(&disk, None, &survey)?
+                self.rebuild(&disk, None, &bounds)?
             }
         };
-        let Survey { intake_id, intake_end, .. } = survey;
+        let PartitionBounds { intake_id, intake_end, .. } = bounds;
         Ok(Recovered { restored, files, intake_id, intake_end, surveyed_at })
     }
 
@@ -100,17 +100,17 @@ impl Restore {
     fn resume(
         &self,
         disk: &Arc<Directory>,
-        survey: &Survey,
+        bounds: &PartitionBounds,
     ) -> Result<Option<Shard>, RestoreError> {
         let opened = SlotFiles::open(disk.clone(), BUFFER_BYTES).and_then(|opened| {
             let Some((files, image)) = opened else { return Ok(None) };
             let (tuning, index) = (self.intake.config.tuning, |slot| files.index(slot));
-            Ok(Some((Replay::resume(tuning, survey.clone(), &image, index)?, files)))
+            Ok(Some((Replay::resume(tuning, bounds.clone(), &image, index)?, files)))
         });
         let opened =
             opened.inspect_err(|error| tracing::warn!(%error, "rebuilding the cache from Kafka"));
         let Ok(Some((replay, files))) = opened else { return Ok(None) };
-        match self.replay(files, replay, survey) {
+        match self.replay(files, replay, bounds) {
             Err(RestoreError::Halted(halt)) if halt.is_in_the_log() => {
                 tracing::warn!("the cache and the state log disagree; rebuilding the cache");
                 Ok(None)
@@ -124,15 +124,15 @@ impl Restore {
         &self,
         old: &Directory,
         image: Option<&ShardImage>,
-        survey: &Survey,
+        bounds: &PartitionBounds,
     ) -> Result<Shard, RestoreError> {
         let (data_dir, intake) = (&self.intake.process.data_dir, &self.intake.topics.intake);
         let new = Arc::new(data_dir.beside(intake, self.partition).map_err(disk_error)?);
-        let built = self.build(&new, survey).inspect_err(|error| {
+        let built = self.build(&new, bounds).inspect_err(|error| {
             let _ = SlotFiles::remove_all(&*new);
             // There may be no room for both.
             if matches!(error, RestoreError::Disk(_))
-                && image.is_some_and(|it| survey.makes_redundant(it))
+                && image.is_some_and(|it| bounds.makes_redundant(it))
             {
                 let _ = SlotFiles::remove_all(old);
             }
@@ -140,7 +140,7 @@ impl Restore {
         let keep_old = !built.0.supersedes(image);
         let swapped = data_dir.swap((intake, self.partition), old, &new, keep_old);
         if let Some(path) = swapped.map_err(disk_error)? {
-            let why = match image.filter(|image| image.cluster != survey.cluster) {
+            let why = match image.filter(|image| image.cluster != bounds.cluster) {
                 Some(image) => {
                     format!("is from another cluster, {:?} (check --brokers)", image.cluster)
                 }
@@ -154,18 +154,18 @@ impl Restore {
     }
 
     /// Replays the log into an empty cache.
-    fn build(&self, disk: &Arc<Directory>, survey: &Survey) -> Result<Shard, RestoreError> {
+    fn build(&self, disk: &Arc<Directory>, bounds: &PartitionBounds) -> Result<Shard, RestoreError> {
         let run = |replay| {
             let files = SlotFiles::create(disk.clone(), BUFFER_BYTES).map_err(disk_error)?;
-            self.replay(files, replay, survey)
+            self.replay(files, replay, bounds)
         };
         let tuning = self.intake.config.tuning;
-        match Replay::from_floor(tuning, survey.clone()).map(run) {
+        match Replay::from_floor(tuning, bounds.clone()).map(run) {
             Some(Err(RestoreError::Halted(halt))) if halt.is_in_the_log() => {}
             Some(result) => return result,
             None => {}
         }
-        run(Replay::new(tuning, survey.clone()))
+        run(Replay::new(tuning, bounds.clone()))
     }
 
     fn check_wanted(&self) -> Result<(), RestoreError> {
@@ -229,7 +229,7 @@ impl Restore {
         })
     }
 
-    fn survey(&self) -> Result<Survey, RestoreError> {
+    fn bounds(&self) -> Result<PartitionBounds, RestoreError> {
         let (cluster, names, settings) =
             (self.intake.cluster(), &self.intake.topics, self.intake.settings());
         let (intake_id, partitions) =
@@ -247,7 +247,7 @@ impl Restore {
         };
         let log = bounds(&names.state, self.partition)?;
         let (intake, ids) = (bounds(&names.intake, self.partition)?, bounds(&names.ids, 0)?);
-        Ok(Survey {
+        Ok(PartitionBounds {
             cluster: cluster.id().to_owned(),
             log_start: LogOffset(log.0),
             log_end: LogOffset(log.1),
@@ -257,7 +257,7 @@ impl Restore {
             ids_start: IdsOffset(ids.0),
             ids_end: IdsOffset(ids.1),
             group_offset: committed.as_ref().map(|it| IntakeOffset(it.offset)),
-            witness: Receipt::of(committed.as_ref()).map(|receipt| receipt.witness()),
+            last_committed: Receipt::of(committed.as_ref()).map(|receipt| receipt.last_committed()),
             accept_data_loss: settings.accept_data_loss,
         })
     }
@@ -266,10 +266,10 @@ impl Restore {
         &self,
         mut files: SlotFiles,
         mut replay: Replay,
-        survey: &Survey,
+        bounds: &PartitionBounds,
     ) -> Result<Shard, RestoreError> {
-        if replay.start() < survey.log_end {
-            self.read_log(&mut files, &mut replay, survey.log_end)?;
+        if replay.start() < bounds.log_end {
+            self.read_log(&mut files, &mut replay, bounds.log_end)?;
         }
         Ok((replay.finish(fastrand::u64(..))?, files))
     }

@@ -5,7 +5,7 @@
 
 use std::time::Duration;
 
-use kdelay_engine::Survey;
+use kdelay_engine::PartitionBounds;
 use kdelay_slotlog::{LogOffset, ShardImage};
 
 use crate::client::{self, Stability};
@@ -38,14 +38,14 @@ fn has_moved_whole(intake: &Intake, partition: i32, image: &ShardImage) -> clien
     let committed =
         cluster.committed(&topics.group, &topics.intake, one, Stability::Any, TIMEOUT)?;
     let receipt = Receipt::of(committed[0].as_ref());
-    let survey = Survey {
+    let bounds = PartitionBounds {
         cluster: cluster.id().to_owned(),
-        witness: receipt
+        last_committed: receipt
             .filter(|it| it.instance != intake.process.instance_id)
-            .map(|it| it.witness()),
+            .map(|it| it.last_committed()),
         log_start: LogOffset(cluster.starts(&topics.state, one, TIMEOUT)?[0]),
         log_end: LogOffset(cluster.ends(&topics.state, one, TIMEOUT)?[0]),
-        ..Survey::default()
+        ..PartitionBounds::default()
     };
-    Ok(survey.makes_redundant(image))
+    Ok(bounds.makes_redundant(image))
 }

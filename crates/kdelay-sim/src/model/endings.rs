@@ -186,7 +186,7 @@ impl Model {
         let place = |it: &Message| (it.queued_at, it.sent.origin);
         let overtaken = self.shard(message.sent.origin.0).find(|other| {
             place(other) < place(message)
-                && other.filed.1 < self.commits
+                && other.inserted.1 < self.commits
                 && other.sent.request.target == message.sent.request.target
                 && route(&other.sent.request).is_none_or(|it| it == target_partition)
         });
@@ -208,7 +208,7 @@ impl Model {
         let held = sent.request.id.is_some() || self.shard(sent.origin.0).any(holds_queue);
         let held = held.then_some(self.backlog_until);
         let resumed = self.resumed.get(sent.request.target).copied();
-        let free_since = moved.max(held).max(resumed).unwrap_or(0).max(message.filed.0);
+        let free_since = moved.max(held).max(resumed).unwrap_or(0).max(message.inserted.0);
         self.check_standstill(sent, free_since, late_ms, commit);
         let calm = self.disturbed_until + PUNCTUAL_MS < seal.now;
         coverage.add(Seen::PunctualityChecked, calm.into());

@@ -91,7 +91,7 @@ struct Message {
     /// Its due time, or when it was filed if that was later.
     queued_at: u64,
     /// When the commit that last filed it happened, and that commit's number.
-    filed: (u64, u64),
+    inserted: (u64, u64),
     /// The latest reschedule that took effect: the first and the last that it may have been, since
     /// several may ask for the same time.
     moved: Option<[(u64, Origin); 2]>,
@@ -277,18 +277,18 @@ impl Model {
         self.check_outputs(commit, coverage);
         check!("lost", self.refused.is_empty(), "no dead letter for {:?}", self.refused);
 
-        let filed = taken.iter().filter(|it| it.refusal.is_none() && it.first_due().is_some());
-        let partitions: Vec<_> = filed.map(|sent| sent.origin.0).collect();
-        let tally = &commit.batch.tally;
+        let inserted = taken.iter().filter(|it| it.refusal.is_none() && it.first_due().is_some());
+        let partitions: Vec<_> = inserted.map(|sent| sent.origin.0).collect();
+        let counts = &commit.batch.counts;
         let reported = |kind| commit.events.iter().filter(|it| it.event == kind).count() as u64;
         let deliveries = commit.outputs.iter().filter(|output| output.target.is_some()).count();
         let sums = [
-            (tally.scheduled, partitions.len() as u64),
-            (tally.cancelled, reported(EventKind::Cancelled)),
-            (tally.replaced, reported(EventKind::Replaced)),
-            (tally.rescheduled, reported(EventKind::Rescheduled)),
-            (tally.delivered.iter().map(|it| it.1 as u64).sum(), deliveries as u64),
-            (tally.dead_letters.values().sum(), (commit.outputs.len() - deliveries) as u64),
+            (counts.scheduled, partitions.len() as u64),
+            (counts.cancelled, reported(EventKind::Cancelled)),
+            (counts.replaced, reported(EventKind::Replaced)),
+            (counts.rescheduled, reported(EventKind::Rescheduled)),
+            (counts.delivered.iter().map(|it| it.1 as u64).sum(), deliveries as u64),
+            (counts.dead_letters.values().sum(), (commit.outputs.len() - deliveries) as u64),
         ];
         check!("tally", sums.iter().all(|(said, seen)| said == seen), "{sums:?}");
         for partition in BTreeSet::from_iter(partitions) {
@@ -322,7 +322,7 @@ impl Model {
                     sent: Rc::clone(sent),
                     due,
                     queued_at: due,
-                    filed: (0, 0),
+                    inserted: (0, 0),
                     moved: None,
                     occurrence: 1,
                     planned: due,
@@ -335,8 +335,8 @@ impl Model {
     }
 
     fn file(&mut self, message: Message, commit: &Commit<'_>) {
-        let (queued_at, filed) = (message.due.max(commit.seal.wall), (commit.now, self.commits));
-        self.pending.insert(message.sent.origin, Message { queued_at, filed, ..message });
+        let (queued_at, inserted) = (message.due.max(commit.seal.wall), (commit.now, self.commits));
+        self.pending.insert(message.sent.origin, Message { queued_at, inserted, ..message });
     }
 
     fn follow_silent_changes(
@@ -351,12 +351,12 @@ impl Model {
             .chain(commit.events.iter().map(|event| event.source.as_str()))
             .map(origin_of)
             .collect();
-        for filed in frame.filed.iter().filter(|filed| !filed.copy) {
-            let origin = (partition, filed.message.serial.0);
-            if !filed.message.traits.has(Traits::REPLACED) {
+        for inserted in frame.inserted.iter().filter(|inserted| !inserted.copy) {
+            let origin = (partition, inserted.message.serial.0);
+            if !inserted.message.traits.has(Traits::REPLACED) {
                 continue;
             }
-            let payload = Payload::decode(&filed.payload).expect("a payload decodes");
+            let payload = Payload::decode(&inserted.payload).expect("a payload decodes");
             let replaced_at = payload.meta.moved.map(|it| it.appended.0);
             let known = self.pending.get(&origin).and_then(|it| it.replaced_at);
             if known != replaced_at {
@@ -368,7 +368,7 @@ impl Model {
                 explained.insert(origin);
             }
         }
-        for origin in frame.gone.iter().map(|gone| (partition, gone.serial.0)) {
+        for origin in frame.removed.iter().map(|removed| (partition, removed.serial.0)) {
             if !explained.contains(&origin) {
                 let message = self.pending.remove(&origin);
                 let missed = message.filter(|message| message.is_missed(commit.seal.wall));

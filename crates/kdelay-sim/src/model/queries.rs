@@ -46,11 +46,12 @@ fn count(query: &CountQuery, rows: &[&Row]) -> Vec<u64> {
 
 impl Model {
     fn rows(&self, partition: i32, query: &Query) -> BTreeSet<Row> {
-        let row = |it: &Message| (it.queued_at, it.sent.origin.1, it.source(), it.due, it.filed.1);
+        let row =
+            |it: &Message| (it.queued_at, it.sent.origin.1, it.source(), it.due, it.inserted.1);
         self.shard(partition).filter(|message| matches(query, message)).map(row).collect()
     }
 
-    pub(crate) fn ask(&self, partition: i32, query: &Query, quiet: bool) -> Asked {
+    pub(crate) fn query(&self, partition: i32, query: &Query, quiet: bool) -> Asked {
         let rows = self.rows(partition, query);
         Asked { query: query.clone(), rows, commits: self.commits, quiet }
     }

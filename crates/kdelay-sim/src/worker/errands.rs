@@ -2,7 +2,7 @@
 //!
 //! An answer is taken when it is asked for and handed over later, so it is as stale as it may be.
 
-use kdelay_engine::{CaughtUp, Command, Facts, Reply};
+use kdelay_engine::{Command, GroupBarrierResult, Reply, TopicMetadata};
 use kdelay_slotlog::{IdsOffset, IntakeOffset, LogOffset};
 
 use super::Worker;
@@ -17,8 +17,8 @@ const SLOW_TRIM_MS: u64 = 1_000;
 pub(super) enum Errand {
     Sampled(Option<Vec<IntakeOffset>>),
     CatchUp { ends: Vec<IntakeOffset>, deadline: u64 },
-    CaughtUp(CaughtUp),
-    Described(Vec<Option<Facts>>),
+    GroupBarrierResult(GroupBarrierResult),
+    Described(Vec<Option<TopicMetadata>>),
     Trim(i32, LogOffset),
 }
 
@@ -33,7 +33,7 @@ fn probe_succeeds(world: &mut World) -> bool {
 impl Worker {
     /// Returns whether there was any command.
     pub(super) fn dispatch(&mut self, world: &mut World) -> bool {
-        let commands = self.engine.commands();
+        let commands = self.engine.take_commands();
         let any = !commands.is_empty();
         for command in commands {
             let mut at = world.soon();
@@ -45,8 +45,8 @@ impl Worker {
                         .push(at, id, op);
                     continue;
                 }
-                Command::Reply { ticket, partition, reply } => {
-                    self.check_reply(ticket, partition, &reply, world);
+                Command::Reply { token, partition, reply } => {
+                    self.check_reply(token, partition, &reply, world);
                     continue;
                 }
                 Command::Halt(id, cause) => {
@@ -58,15 +58,15 @@ impl Worker {
                     world.history.warnings.push(warning);
                     continue;
                 }
-                Command::Sample(partitions) => {
+                Command::FetchEndOffsets(partitions) => {
                     let end = |&it: &i32| IntakeOffset(world.kafka.partition(it).intake.end());
                     let ends = partitions.iter().map(end).collect();
                     Errand::Sampled(probe_succeeds(world).then_some(ends))
                 }
-                Command::CatchUp(earlier) if !probe_succeeds(world) => {
-                    Errand::CaughtUp(CaughtUp::Behind(earlier))
+                Command::GroupBarrier(earlier) if !probe_succeeds(world) => {
+                    Errand::GroupBarrierResult(GroupBarrierResult::Behind(earlier))
                 }
-                Command::CatchUp(earlier) => {
+                Command::GroupBarrier(earlier) => {
                     let ends =
                         world.kafka.partitions.iter().map(|it| IntakeOffset(it.intake.end()));
                     let ends = match earlier {
@@ -75,14 +75,14 @@ impl Worker {
                     };
                     Errand::CatchUp { ends, deadline: world.now + LONGEST_CATCH_UP_MS }
                 }
-                Command::Describe(topics) => {
+                Command::DescribeTargets(topics) => {
                     let answers = probe_succeeds(world);
                     let facts = |topic: &str| answers.then(|| world.kafka.topics.describe(topic));
                     Errand::Described(topics.iter().map(|topic| facts(topic)).collect())
                 }
-                Command::Trim(partition, floor) => {
+                Command::Trim(partition, trim_offset) => {
                     at += world.rng.u64(..SLOW_TRIM_MS);
-                    Errand::Trim(partition, floor)
+                    Errand::Trim(partition, trim_offset)
                 }
             };
             self.errands.push((at, errand));
@@ -96,13 +96,13 @@ impl Worker {
         for (_, errand) in due {
             match errand {
                 Errand::Sampled(ends) => {
-                    self.engine.sampled(ends.into_iter().flatten().map(Some).collect())
+                    self.engine.end_offsets_fetched(ends.into_iter().flatten().map(Some).collect())
                 }
-                Errand::Described(facts) => self.engine.described(facts),
+                Errand::Described(facts) => self.engine.targets_described(facts),
                 Errand::CatchUp { ends, deadline } => self.catch_up(ends, deadline, world),
-                Errand::CaughtUp(answer) => self.engine.caught_up(answer),
-                Errand::Trim(partition, floor) => {
-                    if world.kafka.partition_mut(partition).state.delete_before(floor.0) {
+                Errand::GroupBarrierResult(answer) => self.engine.group_barrier_ended(answer),
+                Errand::Trim(partition, trim_offset) => {
+                    if world.kafka.partition_mut(partition).state.delete_before(trim_offset.0) {
                         world.history.coverage.note(Seen::LogTrimmed);
                     }
                 }
@@ -118,10 +118,11 @@ impl Worker {
                 .unwrap_or_default()
         });
         if announced.zip(&ends).all(|(announced, &end)| announced >= end) {
-            self.engine.caught_up(CaughtUp::Done(IdsOffset(world.kafka.ids.end())));
+            self.engine
+                .group_barrier_ended(GroupBarrierResult::Done(IdsOffset(world.kafka.ids.end())));
         } else if deadline <= world.now {
             world.trouble(Seen::CatchUpTimedOut);
-            self.engine.caught_up(CaughtUp::Behind(Some(ends)));
+            self.engine.group_barrier_ended(GroupBarrierResult::Behind(Some(ends)));
         } else {
             self.errands.push((world.now + CATCH_UP_POLL_MS, Errand::CatchUp { ends, deadline }));
         }
@@ -134,19 +135,19 @@ impl Worker {
                 self.engine.log_starts_at(partition, LogOffset(start));
             }
             if partition == 0
-                && let Some(floor) = world.kafka.ids_floor()
-                && world.kafka.ids.delete_before(floor.0)
+                && let Some(trim_offset) = world.kafka.ids_trim_offset()
+                && world.kafka.ids.delete_before(trim_offset.0)
             {
                 world.history.coverage.note(Seen::IdsTrimmed);
             }
         }
     }
 
-    fn check_reply(&mut self, ticket: u64, partition: i32, reply: &Reply, world: &mut World) {
+    fn check_reply(&mut self, token: u64, partition: i32, reply: &Reply, world: &mut World) {
         if matches!(reply, Reply::Watching(_) | Reply::Outcome(_)) {
-            self.asked.remove(&(ticket, partition));
+            self.asked.remove(&(token, partition));
             world.history.watched.push(reply.clone());
-        } else if let Some((lease, asked)) = self.asked.remove(&(ticket, partition))
+        } else if let Some((lease, asked)) = self.asked.remove(&(token, partition))
             && world.kafka.partition(partition).lease == Some(lease)
             && let Some(model) = &world.model
         {

@@ -187,7 +187,7 @@ impl Worker {
                 break;
             }
         }
-        let chores = self.engine.take_chores();
+        let chores = self.engine.take_maintenance_counts();
         let coverage = &mut world.history.coverage;
         coverage.add(Seen::Split, chores.splits);
         coverage.add(Seen::Compaction, chores.compactions);
@@ -205,7 +205,7 @@ impl Worker {
         let sealed = self.transaction.is_none() && self.seal(world);
         let commanded = self.dispatch(world);
         let sleep_ms =
-            self.engine.next_wake(self.transaction.is_none()).0.saturating_sub(self.wall);
+            self.engine.poll_timeout(self.transaction.is_none()).0.saturating_sub(self.wall);
         self.wake_at = world.now + sleep_ms;
         let idle = !sealed && !commanded && sleep_ms == 0;
         self.idle_turns = if idle { self.idle_turns + 1 } else { 0 };
@@ -264,8 +264,9 @@ impl Worker {
             while offset < log.stable() && room > 0 {
                 if let Some((timestamp, record)) = log.committed(offset) {
                     let (at, timestamp) = (IntakeOffset(offset), Some(UnixMillis(*timestamp)));
-                    let took =
-                        record.lend(|record| self.engine.accept(partition, at, timestamp, record));
+                    let took = record.lend(|record| {
+                        self.engine.accept_request(partition, at, timestamp, record)
+                    });
                     room = room.saturating_sub(took);
                 }
                 offset += 1;
@@ -291,22 +292,22 @@ impl Worker {
         let end = log.end().min(from.max(log.start) + 64);
         for offset in from.max(log.start)..end {
             if let Some(value) = log.uncommitted(offset) {
-                self.engine.hear(IdsOffset(from)..IdsOffset(offset + 1), Some(value));
+                self.engine.accept_notice(IdsOffset(from)..IdsOffset(offset + 1), Some(value));
                 from = offset + 1;
             }
         }
         if from < end {
-            self.engine.hear(IdsOffset(from)..IdsOffset(end), None);
+            self.engine.accept_notice(IdsOffset(from)..IdsOffset(end), None);
         }
         IdsOffset(from.max(end))
     }
 
     /// Puts a query to its shards. Their replies are checked against the model.
-    pub(crate) fn ask(&mut self, ticket: u64, query: &Query, quiet: bool, world: &mut World) {
-        for partition in self.engine.ask(ticket, query) {
+    pub(crate) fn query(&mut self, token: u64, query: &Query, quiet: bool, world: &mut World) {
+        for partition in self.engine.query(token, query) {
             if let Some(model) = world.model.as_ref().filter(|_| self.owns(partition, world)) {
-                let asked = model.ask(partition, query, quiet);
-                self.asked.insert((ticket, partition), (self.held[&partition].lease, asked));
+                let asked = model.query(partition, query, quiet);
+                self.asked.insert((token, partition), (self.held[&partition].lease, asked));
             }
         }
         self.rouse();

@@ -2,7 +2,7 @@
 
 use std::sync::Arc;
 
-use kdelay_engine::{Halt, Replay, Survey, Witness};
+use kdelay_engine::{CommittedFrame, Halt, PartitionBounds, Replay};
 use kdelay_protocol::UnixMillis;
 use kdelay_slotlog::{Disk, LogOffset, SlotFiles};
 
@@ -137,20 +137,24 @@ impl Worker {
         world: &mut World,
     ) -> Result<Option<Box<Reading>>, Halt> {
         self.caches.remove(&partition);
-        let mut survey = world.kafka.survey(partition, world.setup.accept_data_loss);
+        let mut bounds = world.kafka.bounds(partition, world.setup.accept_data_loss);
         // As when the last owner ran the first release.
         if world.model.is_some() && world.rng.bool() {
-            survey.witness = survey.witness.map(|it| Witness { pending: None, floor: None, ..it });
+            bounds.last_committed = bounds.last_committed.map(|it| CommittedFrame {
+                pending: None,
+                trim_offset: None,
+                ..it
+            });
         }
         let disk: Arc<dyn Disk> = Arc::new(SimDisk { drive: Arc::clone(&self.drive), partition });
         let cached =
-            if first == Origin::Cache { self.open_cache(&disk, &survey, world)? } else { None };
-        let (tuning, end) = (world.setup.config.tuning, survey.log_end.0);
+            if first == Origin::Cache { self.open_cache(&disk, &bounds, world)? } else { None };
+        let (tuning, end) = (world.setup.config.tuning, bounds.log_end.0);
         let opened = cached.map(|(replay, files)| (Origin::Cache, replay, files)).or_else(|| {
             let files = SlotFiles::create(disk, world.setup.buffer_bytes).ok()?;
-            Some(match Replay::from_floor(tuning, survey.clone()) {
+            Some(match Replay::from_floor(tuning, bounds.clone()) {
                 Some(replay) if first <= Origin::Floor => (Origin::Floor, replay, files),
-                _ => (Origin::LogStart, Replay::new(tuning, survey), files),
+                _ => (Origin::LogStart, Replay::new(tuning, bounds), files),
             })
         });
         Ok(opened.map(|(origin, replay, files)| {
@@ -161,13 +165,13 @@ impl Worker {
     fn open_cache(
         &self,
         disk: &Arc<dyn Disk>,
-        survey: &Survey,
+        bounds: &PartitionBounds,
         world: &mut World,
     ) -> Result<Option<(Replay, SlotFiles)>, Halt> {
         let resumed = match SlotFiles::open(Arc::clone(disk), world.setup.buffer_bytes) {
-            Ok(Some((files, image))) if survey.admits(&image)? => {
+            Ok(Some((files, image))) if bounds.admits(&image)? => {
                 let (tuning, index) = (world.setup.config.tuning, |slot| files.index(slot));
-                Replay::resume(tuning, survey.clone(), &image, index).map(|replay| (replay, files))
+                Replay::resume(tuning, bounds.clone(), &image, index).map(|replay| (replay, files))
             }
             Ok(_) => return Ok(None),
             Err(error) => Err(error),

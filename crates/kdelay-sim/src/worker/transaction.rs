@@ -3,7 +3,7 @@
 use std::ops::Range;
 use std::sync::Arc;
 
-use kdelay_engine::{Abort, Batch, Blame, Destination, Outgoing, Witness};
+use kdelay_engine::{Abort, Batch, Blame, CommittedFrame, Destination, Outgoing};
 use kdelay_slotlog::{LogOffset, Notice, pieces};
 
 use super::{Phase, Worker};
@@ -45,21 +45,22 @@ impl Transaction {
         let offsets = self.batch.frames.iter().zip(&self.batch.pending).map(
             |((partition, frame), &pending)| {
                 let (header, pending) = (frame.header, Some(pending));
-                let witness = Some(Witness {
+                let last_committed = Some(CommittedFrame {
                     log_id: header.log_id,
                     sequence: header.sequence,
                     pending,
-                    floor: Some(header.floor),
+                    trim_offset: Some(header.trim_offset),
                 });
-                let (position, ids_floor) = (header.intake_position, Some(frame.ids_floor()));
-                (*partition, GroupOffset { position, witness, ids_floor })
+                let (position, ids_trim_offset) =
+                    (header.intake_position, Some(frame.ids_trim_offset()));
+                (*partition, GroupOffset { position, last_committed, ids_trim_offset })
             },
         );
         let (offsets, announced) = (offsets.collect(), self.batch.announced.clone());
         self.id = world.kafka.send_offsets(self.generation, offsets, announced, world.now);
         if self.id.is_none() {
             world.trouble(Seen::StaleGeneration);
-            return Stage::Abort(Abort::Innocent);
+            return Stage::Abort(Abort::Unattributed);
         }
         Stage::Records
     }
@@ -110,7 +111,8 @@ impl Transaction {
             self.logged.push((LogOffset(start)..LogOffset(end), bytes.len()));
             let coverage = &mut world.history.coverage;
             coverage.add(Seen::MultiPieceFrame, (end > start + 1).into());
-            coverage.add(Seen::Snapshot, frame.filed.iter().any(|filed| filed.copy).into());
+            coverage
+                .add(Seen::Snapshot, frame.inserted.iter().any(|inserted| inserted.copy).into());
         }
         Stage::Commit
     }
@@ -127,8 +129,9 @@ impl Transaction {
         let acknowledged = |index: usize| Some((outputs[index].partition, outputs[index].offset));
         let events: Vec<_> = self.batch.take_events(acknowledged).collect();
         for (partition, frame) in &self.batch.frames {
-            let (header, filed, gone) = (frame.header, frame.filed.len(), frame.gone.len());
-            world.trace(format_args!("frame {partition}: +{filed} -{gone} {header:?}"));
+            let (header, inserted, removed) =
+                (frame.header, frame.inserted.len(), frame.removed.len());
+            world.trace(format_args!("frame {partition}: +{inserted} -{removed} {header:?}"));
         }
         events.iter().for_each(|event| world.trace(format_args!("{event:?}")));
         if let Some(model) = &mut world.model {
@@ -193,7 +196,7 @@ impl Worker {
             }
             _ if fenced || world.unlucky() => {
                 world.trouble(Seen::Abort);
-                Stage::Abort(Abort::Innocent)
+                Stage::Abort(Abort::Unattributed)
             }
             Stage::Offsets => transaction.send_offsets(world),
             Stage::Records => transaction.send_records(world),
@@ -226,6 +229,6 @@ impl Worker {
         for &(partition, _) in &transaction.batch.frames {
             self.start_over(partition, true, world);
         }
-        self.engine.aborted(&Abort::Innocent);
+        self.engine.aborted(&Abort::Unattributed);
     }
 }

@@ -14,7 +14,7 @@ fn small_slack() -> Setup {
     let tuning = &mut setup.config.tuning;
     *tuning = Tuning {
         narrow_slot_bits: 8,
-        era_bytes: 4_000,
+        segment_bytes: 4_000,
         slack_bytes: 30_000,
         checkpoint_ms: 500,
         ..*tuning
@@ -84,7 +84,7 @@ fn the_cap_pauses_intake_while_delivery_goes_on() {
 #[test]
 fn a_pause_reaches_a_partition_that_is_added_after_its_notice_was_trimmed() {
     let mut setup = Setup::default();
-    setup.config.tuning.restate_offsets = 5;
+    setup.config.tuning.pause_repeat_offsets = 5;
     let mut sim = started(setup);
     sim.set_paused(PAUSABLE[0], true);
     for _ in 0..100 {

@@ -101,7 +101,7 @@ fn a_payload_with_an_unknown_header_code_halts_when_it_is_due_or_moved() {
 #[test]
 fn asking_about_such_a_payload_warns_and_stops_nothing() {
     let mut sim = holding_an_unknown_header_code(99_000);
-    sim.ask(&Query::Find { target: None, id: b"a".into(), preview_bytes: 0 }, false);
+    sim.query(&Query::Find { target: None, id: b"a".into(), preview_bytes: 0 }, false);
     sim.send(0, unnamed("b", 1_000));
     sim.run_until(2_000);
     assert_eq!(delivered(&sim), ["b"]);

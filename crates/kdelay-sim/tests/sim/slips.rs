@@ -165,7 +165,7 @@ fn an_emptied_log_halts_if_the_cache_lacks_its_last_frames_and_then_goes_on_from
 /// The log has been trimmed, and then copied to a topic with lower offsets.
 fn copied() -> Sim {
     let mut setup = Setup::default();
-    setup.config.tuning.era_bytes = 1_000;
+    setup.config.tuning.segment_bytes = 1_000;
     let mut sim = started(setup);
     for _ in 0..20 {
         sim.send(0, unnamed("fired", 0));

@@ -14,8 +14,8 @@ libfuzzer_sys::fuzz_target!(|data: &[u8]| {
     if let Ok(frame) = Frame::decode(&sealed(b"KDFR\x01", data).into()) {
         let again = Frame::decode(&frame.encode().into()).unwrap();
         assert_eq!(
-            (again.header, again.gone, again.filed),
-            (frame.header, frame.gone, frame.filed)
+            (again.header, again.removed, again.inserted),
+            (frame.header, frame.removed, frame.inserted)
         );
     }
     if let Ok(notice) = Notice::decode(&sealed(b"KDID\x01", data)) {

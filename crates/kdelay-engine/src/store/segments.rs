@@ -4,7 +4,7 @@
 
 use std::collections::VecDeque;
 
-use kdelay_slotlog::{Era, LogOffset};
+use kdelay_slotlog::{LogOffset, LogSegment};
 
 /// Eras grow with the log, so that there are about this many at most.
 const MOST_ERAS: u64 = 256;
@@ -12,20 +12,20 @@ const MOST_ERAS: u64 = 256;
 /// The log from its floor up, and how many of each era's bytes are still pending.
 #[derive(Default)]
 pub(crate) struct Eras {
-    eras: VecDeque<(Era, u64)>,
+    segments: VecDeque<(LogSegment, u64)>,
     log_bytes: u64,
     newest_is_closed: bool,
 }
 
 impl Eras {
-    pub(crate) fn from_checkpoint(eras: &[Era]) -> Self {
-        let log_bytes = eras.iter().map(|era| era.bytes).sum();
-        let eras = eras.iter().map(|&era| (era, 0)).collect();
-        Self { eras, log_bytes, newest_is_closed: false }
+    pub(crate) fn from_checkpoint(segments: &[LogSegment]) -> Self {
+        let log_bytes = segments.iter().map(|era| era.bytes).sum();
+        let segments = segments.iter().map(|&era| (era, 0)).collect();
+        Self { segments, log_bytes, newest_is_closed: false }
     }
 
-    pub(crate) fn to_checkpoint(&self) -> Vec<Era> {
-        self.eras.iter().map(|&(era, _)| era).collect()
+    pub(crate) fn to_checkpoint(&self) -> Vec<LogSegment> {
+        self.segments.iter().map(|&(era, _)| era).collect()
     }
 
     /// Counts a frame, and returns the era that it falls in.
@@ -33,14 +33,14 @@ impl Eras {
         let full = least_bytes.max(self.log_bytes / MOST_ERAS);
         self.log_bytes += bytes;
         let closed = std::mem::take(&mut self.newest_is_closed);
-        match self.eras.back_mut() {
+        match self.segments.back_mut() {
             Some((era, _)) if era.bytes < full && !closed => {
                 era.bytes += bytes;
                 era.id
             }
             newest => {
                 let id = newest.map_or(0, |(era, _)| era.id.wrapping_add(1));
-                self.eras.push_back((Era { id, start, bytes }, 0));
+                self.segments.push_back((LogSegment { id, start, bytes }, 0));
                 id
             }
         }
@@ -48,24 +48,24 @@ impl Eras {
 
     /// How many eras lie before this one.
     pub(crate) fn rank(&self, id: u32) -> usize {
-        self.eras.front().map_or(0, |(oldest, _)| id.wrapping_sub(oldest.id) as usize)
+        self.segments.front().map_or(0, |(oldest, _)| id.wrapping_sub(oldest.id) as usize)
     }
 
     pub(crate) fn live_bytes_mut(&mut self, id: u32) -> Option<&mut u64> {
         let rank = self.rank(id);
-        self.eras.get_mut(rank).map(|(_, live)| live)
+        self.segments.get_mut(rank).map(|(_, live)| live)
     }
 
     /// Lets go of the oldest eras while nothing in them is pending. The newest holds the header.
     pub(crate) fn release(&mut self) {
-        while let Some(&(oldest, 0)) = self.eras.front().filter(|_| self.eras.len() > 1) {
+        while let Some(&(oldest, 0)) = self.segments.front().filter(|_| self.segments.len() > 1) {
             self.log_bytes -= oldest.bytes;
-            self.eras.pop_front();
+            self.segments.pop_front();
         }
     }
 
-    pub(crate) fn floor(&self) -> LogOffset {
-        self.eras.front().map_or(LogOffset(0), |(era, _)| era.start)
+    pub(crate) fn trim_offset(&self) -> LogOffset {
+        self.segments.front().map_or(LogOffset(0), |(era, _)| era.start)
     }
 
     pub(crate) fn log_bytes(&self) -> u64 {
@@ -80,7 +80,7 @@ impl Eras {
     /// Where the oldest eras that hold about `live_bytes` end. Never takes in the newest.
     pub(crate) fn cut(&self, live_bytes: u64) -> Option<LogOffset> {
         let mut taken = 0;
-        let older = self.eras.iter().zip(self.eras.iter().skip(1));
+        let older = self.segments.iter().zip(self.segments.iter().skip(1));
         let within = older.take_while(|((_, live), _)| {
             let wanted = taken <= live_bytes;
             taken += live;
@@ -91,6 +91,6 @@ impl Eras {
 
     /// How many eras begin below `offset`.
     pub(crate) fn count_below(&self, offset: LogOffset) -> usize {
-        self.eras.partition_point(|(era, _)| era.start < offset)
+        self.segments.partition_point(|(era, _)| era.start < offset)
     }
 }

@@ -9,7 +9,7 @@ const MOST_MISSED_OFFSETS: u64 = 2_000;
 
 /// What Kafka says about a partition, taken once the group's offsets are stable.
 #[derive(Clone, Debug, Default)]
-pub struct Survey {
+pub struct PartitionBounds {
     pub cluster: String,
     pub log_start: LogOffset,
     pub log_end: LogOffset,
@@ -20,19 +20,19 @@ pub struct Survey {
     pub ids_start: IdsOffset,
     pub ids_end: IdsOffset,
     pub group_offset: Option<IntakeOffset>,
-    pub witness: Option<Witness>,
+    pub last_committed: Option<CommittedFrame>,
     pub accept_data_loss: bool,
 }
 
 /// The frame that was committed together with the group's offset.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub struct Witness {
+pub struct CommittedFrame {
     pub log_id: u64,
     pub sequence: u64,
     /// How many messages the shard held after that frame, and the frame's floor. The first release
     /// gives neither.
     pub pending: Option<u64>,
-    pub floor: Option<LogOffset>,
+    pub trim_offset: Option<LogOffset>,
 }
 
 /// Why a partition must not be served until an operator has acted.
@@ -66,10 +66,10 @@ impl Halt {
 
 const ACCEPT: &str = "to go on with what is left, start once with --accept-data-loss";
 
-impl Survey {
+impl PartitionBounds {
     /// Whether a replay may go on from this checkpoint. If not, the cache is rebuilt.
     pub fn admits(&self, image: &ShardImage) -> Result<bool, Halt> {
-        let other_log = self.witness.is_some_and(|it| it.log_id != image.header.log_id);
+        let other_log = self.last_committed.is_some_and(|it| it.log_id != image.header.log_id);
         if image.cluster != self.cluster || other_log {
             return Ok(false);
         }
@@ -82,18 +82,20 @@ impl Survey {
 
     /// Whether the log has lost its head, and this checkpoint has nearly all of that.
     pub(super) fn is_best_mended_from(&self, image: &ShardImage) -> bool {
-        let floor = self.witness.and_then(|witness| witness.floor);
+        let trim_offset = self.last_committed.and_then(|last_committed| last_committed.trim_offset);
         let missed = self.log_start.0.saturating_sub(image.log_end.0);
-        floor.is_some_and(|floor| floor < self.log_start)
+        trim_offset.is_some_and(|trim_offset| trim_offset < self.log_start)
             && (1..=MOST_MISSED_OFFSETS).contains(&missed)
     }
 
     /// Whether the log is whole, and has everything that this checkpoint has.
     pub fn makes_redundant(&self, image: &ShardImage) -> bool {
-        let vouched = self.witness.is_some_and(|witness| {
-            witness.log_id == image.header.log_id
-                && witness.sequence >= image.header.sequence
-                && witness.floor.is_some_and(|floor| floor >= self.log_start)
+        let vouched = self.last_committed.is_some_and(|last_committed| {
+            last_committed.log_id == image.header.log_id
+                && last_committed.sequence >= image.header.sequence
+                && last_committed
+                    .trim_offset
+                    .is_some_and(|trim_offset| trim_offset >= self.log_start)
         });
         vouched && image.cluster == self.cluster && image.log_end <= self.log_end
     }

@@ -1,0 +1,100 @@
+//! What a node is started with.
+
+use std::collections::BTreeMap;
+use std::time::Duration;
+
+use kdelay_protocol::COMPANION_SUFFIXES;
+
+/// What a dead letter's headers add to a request.
+const DEAD_LETTER_ROOM: usize = 16 << 10;
+/// A request is held whole in one transaction, and twice over while it is encoded.
+const LARGEST_REQUEST_BYTES: usize = 100 << 20;
+
+#[derive(Clone, Debug)]
+pub struct NodeSettings {
+    pub instance_id: String,
+    /// Where the other instances reach this one's API.
+    pub advertised_url: String,
+    /// For each intake.
+    pub workers: usize,
+    /// With fewer bytes free under the data directory, intake pauses.
+    pub min_free_disk: u64,
+    /// Go on after the state topic or the intake was recreated or truncated.
+    pub accept_data_loss: bool,
+    /// Messages a second for each target, over the whole cluster.
+    pub rate_limits: BTreeMap<String, f64>,
+    /// The producers compress, so a record's size on the wire cannot be told beforehand.
+    pub compresses: bool,
+    /// The broker is the embedded one, which has one partition, no offsets and no admin calls.
+    pub embedded: bool,
+    pub limits: Limits,
+}
+
+/// Not for operators. The simulator shrinks these so that a short run meets every limit.
+#[derive(Clone, Copy, Debug)]
+pub struct Limits {
+    /// The largest record of `T.state`.
+    pub piece_bytes: usize,
+    /// The most that a producer joins into one record batch.
+    pub record_batch_bytes: usize,
+    /// What a shard's slot files hold in memory before they write.
+    pub slot_buffer_bytes: usize,
+    /// With this much waiting for the disk, no more requests are read.
+    pub disk_queue_bytes: usize,
+    /// Requests parsed before deliveries get their turn: about two milliseconds' worth.
+    pub records_per_turn: usize,
+    /// At once, for each worker. Each has a task and a Kafka client.
+    pub restores: usize,
+    pub topics_per_producer: usize,
+    /// A partition that comes back sooner finds its cache.
+    pub keep_unused_caches: Duration,
+}
+
+impl Default for Limits {
+    fn default() -> Self {
+        Self {
+            piece_bytes: kdelay_slotlog::MAX_PIECE_BYTES,
+            record_batch_bytes: 1_000_000,
+            slot_buffer_bytes: 1 << 20,
+            disk_queue_bytes: 16 << 20,
+            records_per_turn: 2_048,
+            restores: 16,
+            topics_per_producer: 20_000,
+            keep_unused_caches: Duration::from_secs(600),
+        }
+    }
+}
+
+/// The names that go with one intake.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct Topics {
+    pub intake: String,
+    pub state: String,
+    pub ids: String,
+    pub dead: String,
+    pub events: String,
+    /// The consumer group. Transactional ids begin with this and a dot.
+    pub group: String,
+}
+
+impl Topics {
+    pub fn of(intake: &str) -> Self {
+        let [state, ids, dead, events] = COMPANION_SUFFIXES.map(|it| format!("{intake}{it}"));
+        let group = format!("kdelay.{intake}");
+        Self { intake: intake.to_owned(), state, ids, dead, events, group }
+    }
+}
+
+/// What a node must know of an intake's topics when it starts.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct Layout {
+    pub partitions: u32,
+    /// 0 when the broker gives topics no ids.
+    pub intake_id: u128,
+    pub dead_max_bytes: usize,
+}
+
+/// The largest request that is taken in, given the size limit of the dead-letter topic.
+pub fn max_request_bytes(dead_max_bytes: usize) -> usize {
+    dead_max_bytes.saturating_sub(DEAD_LETTER_ROOM).min(LARGEST_REQUEST_BYTES)
+}
