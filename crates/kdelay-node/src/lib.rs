@@ -1,9 +1,36 @@
+//! One kdelay instance: group membership, transactions, restores and housekeeping around the engine.
+//!
+//! A [`Node`] runs some workers for each intake. A worker is one member of the intake's consumer
+//! group: one task that steps an engine, and a few that wait on Kafka or the disk for it.
+//!
+//! Invariant: Kafka, the disk, time and threads are reached only through a [`Host`], so the
+//! simulator runs every line that the service does.
+
+// Futures stay on the thread of the task that made them, so they need no `Send` bound.
 #![allow(async_fn_in_trait)]
+
 mod broker;
+mod clock;
+mod commit;
+mod context;
 mod error;
 mod host;
+mod intake_handle;
+mod node;
+mod offset_metadata;
+mod restore;
 mod settings;
+mod status;
+mod status_board;
+mod task;
+mod telemetry;
+mod worker;
+
 pub use broker::*;
-pub use error::*;
-pub use host::*;
-pub use settings::*;
+pub use error::{ErrorKind, KafkaError, Result};
+pub use host::Host;
+pub use intake_handle::{Answer, IntakeHandle, Owner, QueryError, Watch};
+pub use node::Node;
+pub use settings::{Layout, Limits, NodeSettings, Topics, max_request_bytes};
+pub use status::{IntakeStatus, PartitionState, PartitionStatus, TargetStatus, WorkerStatus};
+pub use telemetry::{LATENESS_BUCKETS, describe_metrics};

@@ -4,6 +4,7 @@ use std::collections::BTreeMap;
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
+use kdelay_engine::{MaintenanceCounts, ShardStatus};
 use serde::{Deserialize, Serialize};
 
 /// A worker publishes about once a second. After the first of these what it said is stale, and
@@ -39,7 +40,7 @@ pub struct PartitionStatus {
     pub lag: u64,
 }
 
-#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 pub struct TargetStatus {
     pub target: String,
     pub pending: u64,
@@ -52,8 +53,8 @@ pub struct TargetStatus {
 pub(crate) const JOINING: &str = "joining the consumer group";
 
 /// What a worker last published.
-#[derive(Default)]
-pub(crate) struct WorkerStatus {
+#[derive(Clone, Default)]
+pub struct WorkerStatus {
     /// `None` before it has started, and after it has stopped.
     pub published_at: Option<Instant>,
     /// Why it is not a working member of the group, if it is not.
@@ -67,14 +68,12 @@ pub(crate) struct WorkerStatus {
     pub outage: Option<String>,
     pub partitions: Vec<PartitionStatus>,
     pub targets: BTreeMap<Arc<str>, kdelay_engine::TargetStatus>,
-    pub held_ms: u64,
+    /// What the engine says of the running partitions, and has done for them since the start.
+    pub shards: Vec<ShardStatus>,
+    pub maintenance: MaintenanceCounts,
 }
 
 impl WorkerStatus {
-    pub(crate) fn count(&self, wanted: impl Fn(PartitionState) -> bool) -> usize {
-        self.partitions.iter().filter(|partition| wanted(partition.state)).count()
-    }
-
     pub(crate) fn liveness(&self, now: Instant) -> Result<(), String> {
         self.check_silence(now, SILENCE[1])?;
         self.hung.map_or(Ok(()), |job| Err(format!("the thread that {job} has hung")))
@@ -115,7 +114,7 @@ mod tests {
 
     #[test]
     fn only_a_hung_thread_fails_liveness_and_all_trouble_fails_readiness() {
-        let start = Instant::now();
+        let start = crate::clock::at(0);
         let verdicts = |change: fn(&mut WorkerStatus), seconds| {
             let mut status = WorkerStatus { published_at: Some(start), ..Default::default() };
             change(&mut status);

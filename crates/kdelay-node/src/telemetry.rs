@@ -2,15 +2,14 @@
 //!
 //! Invariant: the number of series is bounded, whatever producers send.
 
-use std::collections::HashMap;
+use std::collections::BTreeMap;
 use std::time::Duration;
 
 use kdelay_engine::BatchCounts;
 use kdelay_protocol::{Reason, UnixMillis};
-use metrics::{Counter, Gauge, Histogram, counter, gauge, histogram};
+use metrics::{Counter, Gauge, Histogram, SharedString, counter, gauge, histogram};
 use parking_lot::Mutex;
 
-use crate::client::{CLIENT_KINDS, CLIENT_REPLACEMENTS};
 use crate::status::{PartitionState, PartitionStatus, TargetStatus, WorkerStatus};
 
 /// In seconds.
@@ -56,7 +55,6 @@ const COUNTERS: &[(&str, &str)] = &[
     ("kdelay_requests_lost_total", "Intake offsets that were removed before they were read."),
     ("kdelay_transactions_total", "Transactions, by how they ended."),
     ("kdelay_producer_replacements_total", "Transactional producers that were replaced."),
-    (CLIENT_REPLACEMENTS, "Kafka clients that were replaced because they stopped working."),
     ("kdelay_trim_failures_total", "Attempts to trim an internal topic that failed."),
 ];
 
@@ -70,10 +68,6 @@ pub fn describe_metrics() {
     GAUGES.iter().for_each(|&(name, help)| metrics::describe_gauge!(name, help));
     COUNTERS.iter().for_each(|&(name, help)| metrics::describe_counter!(name, help));
     HISTOGRAMS.iter().for_each(|&(name, help)| metrics::describe_histogram!(name, help));
-    // So that a first increase can be seen.
-    CLIENT_KINDS
-        .iter()
-        .for_each(|&kind| counter!(CLIENT_REPLACEMENTS, "client" => kind).increment(0));
 }
 
 struct TargetMeters {
@@ -99,10 +93,10 @@ impl TargetMeters {
 }
 
 pub(crate) struct Meters {
-    intake: String,
+    intake: SharedString,
     /// Scheduled, cancelled, replaced, rescheduled.
     changes: [Counter; 4],
-    dead_letters: HashMap<Reason, Counter>,
+    dead_letters: BTreeMap<Reason, Counter>,
     pub requests_lost: Counter,
     pub aborted: Counter,
     pub unknown: Counter,
@@ -112,7 +106,7 @@ pub(crate) struct Meters {
     committed: Counter,
     lateness: Histogram,
     transaction: Histogram,
-    targets: Mutex<HashMap<String, TargetMeters>>,
+    targets: Mutex<BTreeMap<String, TargetMeters>>,
 }
 
 impl Meters {
@@ -131,7 +125,7 @@ impl Meters {
             "kdelay_rescheduled_total",
         ];
         let meters = Self {
-            intake: intake.to_owned(),
+            intake: SharedString::from_shared(intake.into()),
             changes: changes.map(plain),
             dead_letters: Reason::ALL.into_iter().map(dead).collect(),
             requests_lost: plain("kdelay_requests_lost_total"),
@@ -143,14 +137,14 @@ impl Meters {
             clock_skew: gauge!("kdelay_clock_skew_seconds", "intake" => intake.to_owned()),
             lateness: histogram!("kdelay_lateness_seconds", "intake" => intake.to_owned()),
             transaction: histogram!("kdelay_transaction_seconds", "intake" => intake.to_owned()),
-            targets: Mutex::new(HashMap::from([other])),
+            targets: Mutex::new(BTreeMap::from([other])),
         };
         meters.set_gauges(&[], &[], 0);
         meters
     }
 
     /// The label under which a target is counted.
-    fn label<'a>(&self, targets: &mut HashMap<String, TargetMeters>, target: &'a str) -> &'a str {
+    fn label<'a>(&self, targets: &mut BTreeMap<String, TargetMeters>, target: &'a str) -> &'a str {
         if !targets.contains_key(target) {
             if targets.len() > MOST_TARGETS {
                 return OTHER_TARGETS;
@@ -202,11 +196,11 @@ impl Meters {
         set("kdelay_brokers_reachable", workers.iter().all(|it| it.outage.is_none()).into());
         set("kdelay_stalled", workers.iter().any(|it| it.stall.is_some()).into());
         set("kdelay_throttled", workers.iter().any(|it| it.throttled).into());
-        let held_ms = workers.iter().map(|worker| worker.held_ms).max().unwrap_or(0);
-        set("kdelay_named_hold_seconds", held_ms as f64 / 1e3);
+        let held_ms = workers.iter().flat_map(|it| &it.shards).map(|it| it.held_ms).max();
+        set("kdelay_named_hold_seconds", held_ms.unwrap_or(0) as f64 / 1e3);
 
         let mut targets = self.targets.lock();
-        let mut values: HashMap<&str, [f64; 4]> = HashMap::new();
+        let mut values: BTreeMap<&str, [f64; 4]> = BTreeMap::new();
         for status in all {
             let label = self.label(&mut targets, &status.target);
             // In the shared series, a target that is late on purpose would hide one that is stuck.

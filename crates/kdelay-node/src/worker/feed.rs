@@ -2,60 +2,56 @@
 //!
 //! Invariant: the engine sees each partition's records in order, with no gap that it was not told of.
 
-use std::collections::HashMap;
+use std::collections::BTreeMap;
 use std::ops::ControlFlow;
 use std::sync::Arc;
 use std::time::Duration;
 
-use kdelay_engine::{Engine, IdsPositions};
+use kdelay_engine::{Engine, IdsPositions, ShardId};
 use kdelay_protocol::UnixMillis;
 use kdelay_slotlog::{IdsOffset, IntakeOffset};
 
-use super::mailbox::waker;
-use crate::client::{self, Isolation, Reader, ReaderOptions};
-use crate::intake::Intake;
+use crate::broker::{Broker, Isolation, Reader, ReaderOptions};
+use crate::context::IntakeContext;
+use crate::error::{KafkaError, Result};
+use crate::host::Host;
+use crate::task::Signal;
 
-/// About two milliseconds of parsing, after which deliveries get their turn.
-const RECORDS_PER_TURN: usize = 2_048;
 const NOTICES_PER_TURN: usize = 64;
 /// Fetched and not yet parsed, over all partitions.
 const QUEUE_KBYTES: u32 = 16 << 10;
 
-pub(super) struct Feed {
-    intake: Arc<Intake>,
-    requests: Reader,
-    notices: [Reader; 2],
+pub(super) struct Feed<H: Host> {
+    intake: Arc<IntakeContext<H>>,
+    requests: <H::Broker as Broker>::Reader,
+    notices: [<H::Broker as Broker>::Reader; 2],
     /// The next offset that each reader will hand over.
-    positions: HashMap<i32, IntakeOffset>,
+    positions: BTreeMap<i32, IntakeOffset>,
     ids_positions: IdsPositions,
-    turn: usize,
-    /// The latest request that a broker stamped: where it lies, and when it was appended.
-    pub latest_append: Option<(i32, IntakeOffset, UnixMillis)>,
+    /// Partitions take turns at being read first.
+    first_partition: i32,
+    latest_append: Option<(i32, IntakeOffset, UnixMillis)>,
 }
 
-impl Feed {
-    pub(super) fn new(intake: Arc<Intake>) -> client::Result<Self> {
+impl<H: Host> Feed<H> {
+    pub(super) fn new(intake: &Arc<IntakeContext<H>>, signal: &Signal) -> Result<Self> {
         // The embedded broker sleeps all of this, even if a record arrives meanwhile.
         let fetch_wait = Duration::from_millis(if intake.settings().embedded { 5 } else { 100 });
         let reader = |isolation, queue_kbytes| {
-            let options = ReaderOptions {
-                group: intake.topics.group.clone(),
-                isolation,
-                fetch_wait,
-                queue_kbytes,
-            };
-            Reader::new(&intake.settings().connection, options, waker())
+            let group = intake.topics.group.clone();
+            let options = ReaderOptions { group, isolation, fetch_wait, queue_kbytes };
+            intake.broker().reader(options, signal.to_wake())
         };
         // An aborted announcement still describes a real request.
         let notices = || reader(Isolation::Uncommitted, 4 << 10);
         Ok(Self {
+            intake: Arc::clone(intake),
             requests: reader(Isolation::Committed, (QUEUE_KBYTES / intake.partitions()).max(256))?,
             notices: [notices()?, notices()?],
-            positions: HashMap::new(),
+            positions: BTreeMap::new(),
             ids_positions: [None; 2],
-            turn: 0,
+            first_partition: 0,
             latest_append: None,
-            intake,
         })
     }
 
@@ -64,26 +60,31 @@ impl Feed {
         self.ids_positions.into_iter().flatten().min()
     }
 
+    /// The latest request that a broker stamped: where it lies, and when it was appended.
+    pub(super) fn take_latest_append(&mut self) -> Option<(i32, IntakeOffset, UnixMillis)> {
+        self.latest_append.take()
+    }
+
     pub(super) fn stop(&mut self, partition: i32) {
         self.positions.remove(&partition);
         self.requests.stop(&self.intake.topics.intake, partition);
     }
 
     /// Feeds a bounded number of requests. Returns whether it fed any, or the partition that failed.
-    pub(super) fn requests(
+    pub(super) fn read_requests(
         &mut self,
         engine: &mut Engine,
-        running: &[i32],
-    ) -> Result<bool, (i32, client::Error)> {
-        let (mut left, mut fed) = (RECORDS_PER_TURN, false);
-        for nth in 0..running.len() {
-            let partition = running[(self.turn + nth) % running.len()];
+        running: &BTreeMap<i32, ShardId>,
+    ) -> Result<bool, (i32, KafkaError)> {
+        let (mut left, mut fed) = (self.intake.settings().limits.records_per_turn, false);
+        let first = self.first_partition;
+        for (&partition, _) in running.range(first..).chain(running.range(..first)) {
             let read =
-                self.partition(engine, partition, left).map_err(|error| (partition, error))?;
+                self.read_partition(engine, partition, left).map_err(|it| (partition, it))?;
             fed |= read.is_some();
             left = left.saturating_sub(read.unwrap_or(0));
             if left == 0 {
-                self.turn += nth + 1;
+                self.first_partition = partition + 1;
                 break;
             }
         }
@@ -91,12 +92,12 @@ impl Feed {
     }
 
     /// How many records it read, unless there was nothing new.
-    fn partition(
+    fn read_partition(
         &mut self,
         engine: &mut Engine,
         partition: i32,
         most: usize,
-    ) -> client::Result<Option<usize>> {
+    ) -> Result<Option<usize>> {
         let topic = &self.intake.topics.intake;
         let Some(wanted) = engine.intake_wanted(partition) else { return Ok(None) };
         if self.positions.get(&partition) != Some(&wanted) {
@@ -123,7 +124,7 @@ impl Feed {
     }
 
     /// Feeds a bounded number of notices. Returns whether there was anything new.
-    pub(super) fn notices(&mut self, engine: &mut Engine) -> client::Result<bool> {
+    pub(super) fn read_notices(&mut self, engine: &mut Engine) -> Result<bool> {
         let (topic, mut fed) = (&self.intake.topics.ids, false);
         for (nth, reader) in self.notices.iter_mut().enumerate() {
             let Some(mut position) = engine.ids_wanted(self.ids_positions)[nth] else {
@@ -136,7 +137,8 @@ impl Feed {
             if reader.has_news(topic, 0) {
                 let drained = reader.drain(topic, 0, NOTICES_PER_TURN, |fetched| {
                     let end = IdsOffset(fetched.offset + 1);
-                    engine.accept_notice(std::mem::replace(&mut position, end)..end, fetched.record.value);
+                    let covered = std::mem::replace(&mut position, end)..end;
+                    engine.accept_notice(covered, fetched.record.value);
                     ControlFlow::Continue(())
                 })?;
                 engine.accept_notice(position..IdsOffset(drained.position), None);

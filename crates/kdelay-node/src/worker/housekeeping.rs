@@ -1,0 +1,175 @@
+//! A worker's round of housekeeping, about once a second: check the topics and the disk, trim the
+//! logs, and remove the caches that are no longer needed.
+
+use std::collections::BTreeMap;
+use std::sync::Arc;
+use std::time::{Duration, Instant};
+
+use kdelay_engine::{Engine, ShardId};
+use kdelay_slotlog::{IdsOffset, IntakeOffset, LogOffset};
+
+use super::sweep::remove_redundant_caches;
+use super::topic_check::{TopicOffsets, check_topics};
+use super::trimmer::Trimmer;
+use crate::context::IntakeContext;
+use crate::error::Result;
+use crate::host::Host;
+use crate::settings::max_request_bytes;
+use crate::task::{Signal, Task};
+
+const ROUND_EVERY: Duration = Duration::from_secs(1);
+
+struct Round {
+    /// The running shards, and where their logs end.
+    shards: Vec<(ShardId, LogOffset)>,
+    trims: BTreeMap<ShardId, LogOffset>,
+    /// Transactions are failing, and no target is to blame.
+    commits_fail: bool,
+}
+
+/// What a round has found, beyond what the engine has been told.
+pub(super) struct RoundResult {
+    pub disk_is_low: bool,
+    /// Why the topics could not be checked.
+    pub failure: Option<String>,
+    /// The partitions whose topics have been replaced or truncated, and which it was.
+    pub changed: Vec<(i32, &'static str)>,
+}
+
+/// What was last seen of a running partition's intake.
+pub(super) struct IntakeOffsets {
+    pub shard: ShardId,
+    pub topic_id: u128,
+    pub end: IntakeOffset,
+    /// As far as open transactions let it be read.
+    pub stable_end: IntakeOffset,
+    /// Some time before the ends were fetched.
+    pub fetched_at: Instant,
+}
+
+enum Schedule {
+    NextAt(Instant),
+    RunningSince(Instant),
+}
+
+pub(super) struct Housekeeping<H> {
+    intake: Arc<IntakeContext<H>>,
+    task: Task<Round, (Result<TopicOffsets>, bool)>,
+    schedule: Schedule,
+    shards: BTreeMap<i32, IntakeOffsets>,
+    ids_end: IdsOffset,
+    /// For the next round.
+    trims: BTreeMap<ShardId, LogOffset>,
+}
+
+impl<H: Host> Housekeeping<H> {
+    pub(super) fn start(intake: &Arc<IntakeContext<H>>, signal: &Signal) -> Self {
+        let (own, now) = (Arc::clone(intake), intake.now());
+        let (mut trimmer, mut swept_at) = (Trimmer::new(now), now);
+        let run = async move |round| {
+            (run_round(&own, round, &mut trimmer, &mut swept_at).await, own.disk_is_low())
+        };
+        Self {
+            intake: Arc::clone(intake),
+            task: Task::spawn(intake.host(), "housekeeping", signal, run),
+            schedule: Schedule::NextAt(now),
+            shards: BTreeMap::new(),
+            ids_end: IdsOffset(0),
+            trims: BTreeMap::new(),
+        }
+    }
+
+    pub(super) fn watch(&mut self, offsets: IntakeOffsets) {
+        self.shards.insert(offsets.shard.partition, offsets);
+    }
+
+    pub(super) fn forget(&mut self, id: ShardId) {
+        self.shards.remove(&id.partition);
+        self.trims.remove(&id);
+    }
+
+    pub(super) fn intake_offsets(&self) -> &BTreeMap<i32, IntakeOffsets> {
+        &self.shards
+    }
+
+    pub(super) fn ids_end(&self) -> IdsOffset {
+        self.ids_end
+    }
+
+    pub(super) fn trim(&mut self, partition: i32, below: LogOffset) {
+        self.trims.extend(self.shards.get(&partition).map(|it| (it.shard, below)));
+    }
+
+    pub(super) fn poll_timeout(&self) -> Option<Instant> {
+        if let Schedule::NextAt(at) = self.schedule { Some(at) } else { None }
+    }
+
+    /// Begins a round if one is due. Returns whether it did.
+    pub(super) fn begin(&mut self, engine: &Engine, commits_fail: bool, now: Instant) -> bool {
+        if self.poll_timeout().is_none_or(|at| now < at) {
+            return false;
+        }
+        self.schedule = Schedule::RunningSince(now);
+        let shards =
+            self.shards.iter().filter_map(|(&at, it)| Some((it.shard, engine.log_end(at)?)));
+        let (shards, trims) = (shards.collect(), std::mem::take(&mut self.trims));
+        self.task.send(Round { shards, trims, commits_fail });
+        true
+    }
+
+    /// Tells the engine what the round has found, if it has ended.
+    pub(super) fn poll(&mut self, engine: &mut Engine) -> Option<RoundResult> {
+        let Schedule::RunningSince(began) = self.schedule else { return None };
+        let (topics, disk_is_low) = self.task.poll()?;
+        self.schedule = Schedule::NextAt(self.intake.now() + ROUND_EVERY);
+        let mut result = RoundResult { disk_is_low, failure: None, changed: Vec::new() };
+        let TopicOffsets { intake_id, ids_end, shards } = match topics {
+            Ok(topics) => topics,
+            Err(error) => return Some(RoundResult { failure: Some(error.detail), ..result }),
+        };
+        self.ids_end = ids_end;
+        engine.set_partitions(self.intake.partitions());
+        engine.set_max_request_bytes(max_request_bytes(self.intake.dead_max_bytes()));
+        for new in shards {
+            let partition = new.id.partition;
+            let known = self.shards.get_mut(&partition).filter(|it| it.shard == new.id);
+            let Some(known) = known else { continue };
+            (known.end, known.stable_end) = (new.intake_end, new.intake_stable_end);
+            known.fetched_at = began;
+            if known.topic_id != intake_id {
+                result.changed.push((partition, "the intake topic has another id"));
+            } else if new.log_has_shrunk {
+                result.changed.push((partition, "the state topic is shorter than it was"));
+            } else if !self.intake.settings().embedded {
+                engine.log_starts_at(partition, new.log_start);
+            }
+        }
+        Some(result)
+    }
+}
+
+async fn run_round<H: Host>(
+    intake: &IntakeContext<H>,
+    round: Round,
+    trimmer: &mut Trimmer,
+    swept_at: &mut Instant,
+) -> Result<TopicOffsets> {
+    trimmer.add(round.trims);
+    let (found, topics) = (check_topics(intake, round.shards).await?, &intake.topics);
+    if !intake.settings().embedded {
+        // One record for a dead-letter or events topic that is gone or has shrunk fails every batch.
+        if round.commits_fail
+            && let Err(error) = intake.recreate_outputs().await
+        {
+            tracing::warn!("cannot check {} and {}: {error}", topics.dead, topics.events);
+        }
+        trimmer.trim(intake, &found.shards).await;
+    }
+    if intake.host().since(*swept_at) >= intake.settings().limits.keep_unused_caches {
+        *swept_at = intake.now();
+        if let Err(error) = remove_redundant_caches(intake).await {
+            tracing::debug!(%error, "cannot remove unused caches");
+        }
+    }
+    Ok(found)
+}

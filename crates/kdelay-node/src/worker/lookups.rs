@@ -1,0 +1,91 @@
+//! Fetches what the engine wants to know of the cluster. Each kind has a task, so none delays another.
+//!
+//! Invariant: an offset is fetched only once the time that the engine was told has come.
+
+use std::collections::{BTreeMap, BTreeSet};
+use std::sync::Arc;
+use std::time::{Duration, Instant};
+
+use kdelay_engine::{Abort, Blame, Engine, GroupBarrierResult, TopicMetadata};
+use kdelay_slotlog::IntakeOffset;
+
+use super::group_barrier::wait_for_group;
+use super::target_metadata::TargetDescriber;
+use crate::broker::{Broker, OffsetSpec};
+use crate::context::IntakeContext;
+use crate::host::Host;
+use crate::task::{Signal, Task};
+
+const TIMEOUT: Duration = Duration::from_secs(2);
+
+type TargetSet = BTreeSet<Arc<str>>;
+type DescribeRequest = (Vec<Arc<str>>, TargetSet);
+
+pub(super) struct Lookups {
+    end_offsets: Task<(Instant, Vec<i32>), Vec<Option<IntakeOffset>>>,
+    group_barrier: Task<(Instant, Option<Vec<IntakeOffset>>), GroupBarrierResult>,
+    targets: Task<DescribeRequest, Vec<Option<TopicMetadata>>>,
+    /// Since targets were last described.
+    timed_out: TargetSet,
+}
+
+impl Lookups {
+    pub(super) fn start<H: Host>(intake: &Arc<IntakeContext<H>>, signal: &Signal) -> Self {
+        let (host, own) = (intake.host(), Arc::clone(intake));
+        let end_offsets = Task::spawn(host, "end-offsets", signal, async move |(from, of)| {
+            own.host().sleep(own.host().until(from)).await;
+            fetch_end_offsets(&own, of).await
+        });
+        let own = Arc::clone(intake);
+        let group_barrier =
+            Task::spawn(host, "group-barrier", signal, async move |(from, ends)| {
+                own.host().sleep(own.host().until(from)).await;
+                wait_for_group(&own, ends).await
+            });
+        let (own, mut describer) = (Arc::clone(intake), TargetDescriber::default());
+        let describe = async move |(targets, timed_out): DescribeRequest| {
+            describer.describe(&own, &targets, timed_out).await.unwrap_or_default()
+        };
+        let targets = Task::spawn(host, "describe", signal, describe);
+        Self { end_offsets, group_barrier, targets, timed_out: TargetSet::new() }
+    }
+
+    pub(super) fn fetch_end_offsets(&self, from: Instant, partitions: Vec<i32>) {
+        self.end_offsets.send((from, partitions));
+    }
+
+    pub(super) fn wait_for_group(&self, from: Instant, earlier: Option<Vec<IntakeOffset>>) {
+        self.group_barrier.send((from, earlier));
+    }
+
+    pub(super) fn describe_targets(&mut self, targets: Vec<Arc<str>>) {
+        self.targets.send((targets, std::mem::take(&mut self.timed_out)));
+    }
+
+    /// A time-out says something of a target that its metadata may hide.
+    pub(super) fn note_abort(&mut self, abort: &Abort) {
+        if let Abort::Targets(blamed) = abort {
+            let unavailable = blamed.iter().filter(|it| matches!(it.1, Blame::Unavailable));
+            self.timed_out.extend(unavailable.map(|it| Arc::clone(&it.0)));
+        }
+    }
+
+    /// Gives the engine the answers that have come.
+    pub(super) fn poll(&self, engine: &mut Engine) {
+        self.end_offsets.poll().into_iter().for_each(|ends| engine.end_offsets_fetched(ends));
+        self.group_barrier.poll().into_iter().for_each(|it| engine.group_barrier_ended(it));
+        self.targets.poll().into_iter().for_each(|metadata| engine.targets_described(metadata));
+    }
+}
+
+/// Leaves out partitions without a leader, which would fail the one request for all.
+async fn fetch_end_offsets<H: Host>(
+    intake: &IntakeContext<H>,
+    partitions: Vec<i32>,
+) -> Vec<Option<IntakeOffset>> {
+    let led: Vec<i32> = partitions.iter().copied().filter(|&it| intake.has_leader(it)).collect();
+    let (topic, spec) = (&intake.topics.intake, OffsetSpec::Latest);
+    let ends = intake.broker().list_offsets(topic, &led, spec, TIMEOUT).await.unwrap_or_default();
+    let ends: BTreeMap<i32, u64> = led.into_iter().zip(ends).collect();
+    partitions.iter().map(|partition| ends.get(partition).copied().map(IntakeOffset)).collect()
+}

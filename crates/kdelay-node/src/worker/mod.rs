@@ -1,0 +1,443 @@
+//! A worker: one member of an intake's group, and the loop that drives its engine.
+//!
+//! Each part keeps its own state and works out its own time-out. This file passes results from
+//! one to another.
+//!
+//! Invariant: a turn never waits for Kafka or the disk.
+
+mod assignment;
+mod cache;
+mod feed;
+mod group_barrier;
+mod housekeeping;
+mod lookups;
+mod pipeline;
+mod publisher;
+mod queries;
+mod stalls;
+mod sweep;
+mod target_metadata;
+mod topic_check;
+mod trimmer;
+mod watchdog;
+
+use std::sync::Arc;
+use std::time::{Duration, Instant};
+
+use crossbeam_channel::Receiver;
+use kdelay_engine::{Abort, Command, Engine, Query, ShardId};
+use tokio::sync::mpsc::UnboundedSender;
+use tracing::Instrument;
+
+use self::assignment::{Assignment, Attempt, Reload};
+use self::cache::Cache;
+use self::feed::Feed;
+use self::housekeeping::{Housekeeping, IntakeOffsets};
+use self::lookups::Lookups;
+use self::pipeline::{Ended, TxnPipeline};
+use self::publisher::{StatusPublisher, partition_statuses};
+use self::queries::Queries;
+pub(crate) use self::queries::QueryResponse;
+use self::stalls::{ReadProgress, Stall, StallFinder};
+use self::watchdog::{StallAction, Watchdog};
+use crate::broker::{Broker, Member, Rebalance};
+use crate::clock::{EngineTime, Lead};
+use crate::context::IntakeContext;
+use crate::error::{ErrorKind, KafkaError, Result};
+use crate::host::Host;
+use crate::restore::{Recovered, Restore, RestoreError};
+use crate::status::{JOINING, WorkerStatus};
+use crate::task::{Mailbox, Signal, spawn};
+
+/// How long a stop waits for the batch in flight.
+const STOP_WAIT: Duration = Duration::from_secs(5);
+/// The clock may have stepped back since the engine was told the time.
+const LONGEST_SLEEP: Duration = Duration::from_secs(1);
+const INPUTS_PER_TURN: usize = 1_024;
+
+pub(crate) enum Input {
+    /// The sender is dropped once the worker has stopped.
+    Stop(UnboundedSender<()>),
+    Query(Query, UnboundedSender<QueryResponse>),
+    Restored(Attempt, Box<Result<Recovered, RestoreError>>),
+}
+
+pub(crate) fn start<H: Host>(intake: &Arc<IntakeContext<H>>, index: usize) -> Mailbox<Input> {
+    let (own, signal) = (Arc::clone(intake), Signal::default());
+    let (mailbox, inputs) = signal.channel();
+    let own_mailbox = mailbox.clone();
+    let _span = tracing::info_span!("worker", intake = %intake.topics.intake, index).entered();
+    spawn(intake.host(), "worker", async move || {
+        let run = async { Worker::new(&own, index, own_mailbox)?.run(inputs).await };
+        if let Err(error) = run.await {
+            let _ = own.node.failure.set(explain(&own.topics.group, &error));
+        }
+    });
+    mailbox
+}
+
+fn explain(group: &str, error: &KafkaError) -> String {
+    let remedy = match error.kind {
+        ErrorKind::InstanceIdInUse => {
+            "another process has the same instance id; give each its own --data-dir and --instance-id"
+        }
+        ErrorKind::GroupDenied => "allow kdelay Read on it (kdelay doctor prints the command)",
+        _ => "check --group-protocol, --session-timeout and the -X settings",
+    };
+    format!("cannot take part in the group {group}: {error}; {remedy}")
+}
+
+struct Worker<H: Host> {
+    intake: Arc<IntakeContext<H>>,
+    index: usize,
+    mailbox: Mailbox<Input>,
+    engine: Engine,
+    lead: Lead,
+    member: <H::Broker as Broker>::Member,
+    assignment: Assignment,
+    feed: Feed<H>,
+    pipeline: TxnPipeline<H>,
+    cache: Cache,
+    lookups: Lookups,
+    queries: Queries,
+    housekeeping: Housekeeping<H>,
+    watchdog: Watchdog,
+    stalls: StallFinder,
+    publisher: StatusPublisher,
+}
+
+impl<H: Host> Worker<H> {
+    fn new(intake: &Arc<IntakeContext<H>>, index: usize, mailbox: Mailbox<Input>) -> Result<Self> {
+        let (settings, signal) = (intake.settings(), mailbox.signal());
+        let (config, throttle) = (intake.config.clone(), &intake.node.rate_shares.throttle);
+        let instance_id = format!("{}.{index}", settings.instance_id);
+        Ok(Self {
+            intake: Arc::clone(intake),
+            index,
+            engine: Engine::new(config, Arc::clone(throttle), intake.partitions()),
+            lead: Lead::default(),
+            pipeline: TxnPipeline::start(intake, index, signal),
+            member: intake.broker().join(&intake.topics, instance_id, signal.to_wake())?,
+            assignment: Assignment::new(settings.limits.restores),
+            feed: Feed::new(intake, signal)?,
+            cache: Cache::start(intake, signal),
+            lookups: Lookups::start(intake, signal),
+            queries: Queries::default(),
+            housekeeping: Housekeeping::start(intake, signal),
+            watchdog: Watchdog::new(intake.now()),
+            stalls: StallFinder::default(),
+            publisher: StatusPublisher::default(),
+            mailbox,
+        })
+    }
+
+    async fn run(mut self, inputs: Receiver<Input>) -> Result<()> {
+        let mut stop: Option<(Instant, UnboundedSender<()>)> = None;
+        loop {
+            self.set_engine_time();
+            for input in inputs.try_iter().take(INPUTS_PER_TURN) {
+                let now = self.intake.now();
+                match input {
+                    Input::Stop(stopped) => stop = Some((now + STOP_WAIT, stopped)),
+                    Input::Query(query, to) => {
+                        self.queries.begin(&mut self.engine, &query, to, now)
+                    }
+                    Input::Restored(attempt, result) => self.restore_ended(&attempt, *result),
+                }
+            }
+            let stop_by = stop.as_ref().map(|(by, _)| *by);
+            let busy = self.turn(stop_by.is_none())? || !inputs.is_empty();
+            let now = self.intake.now();
+            if stop_by.is_some_and(|by| self.pipeline.in_flight().is_empty() || now >= by) {
+                self.stop().await;
+                return Ok(());
+            }
+            let sleep = if busy { Duration::ZERO } else { self.time_to_sleep(stop_by, now) };
+            self.mailbox.signal().wait(self.intake.host(), sleep).await;
+        }
+    }
+
+    /// Takes in results, steps the engine, and hands out work. Returns whether there is more to do.
+    fn turn(&mut self, may_seal: bool) -> Result<bool> {
+        self.end_transaction();
+        while let Some(damaged) = self.cache.poll(&mut self.engine) {
+            self.reload(damaged, Reload::CacheDamaged);
+        }
+        self.lookups.poll(&mut self.engine);
+        self.end_housekeeping();
+        self.follow_group()?;
+
+        let time = self.set_engine_time();
+        self.engine.step();
+        if may_seal && self.pipeline.begin(&mut self.engine, &self.member, time) {
+            self.watchdog.commit_began(self.intake.now());
+        }
+        self.carry_out_commands(time);
+        // After the seal, so that parsing overlaps the transaction.
+        let fed = self.read_topics();
+        self.begin_housekeeping();
+        self.publish();
+        self.begin_restores();
+        Ok(fed)
+    }
+
+    fn time_to_sleep(&self, stop_by: Option<Instant>, now: Instant) -> Duration {
+        let may_seal = stop_by.is_none() && self.pipeline.is_ready(now);
+        let engine =
+            self.lead.until(self.engine.poll_timeout(may_seal), self.intake.node.wall_time());
+        let timeouts = [
+            self.assignment.poll_timeout(self.pipeline.in_flight()),
+            self.pipeline.poll_timeout(now),
+            self.housekeeping.poll_timeout(),
+            self.publisher.poll_timeout(),
+            stop_by,
+        ];
+        let spans = timeouts.into_iter().flatten().map(|at| at.saturating_duration_since(now));
+        spans.fold(engine.min(LONGEST_SLEEP), Duration::min)
+    }
+
+    fn set_engine_time(&mut self) -> EngineTime {
+        let time = self.lead.engine_time(self.intake.node.wall_time(), self.intake.now());
+        self.engine.set_time(time.time);
+        time
+    }
+
+    fn carry_out_commands(&mut self, time: EngineTime) {
+        for command in self.engine.take_commands() {
+            match command {
+                Command::Disk(id, op) => self.cache.run(id, op),
+                Command::FetchEndOffsets(of) => self.lookups.fetch_end_offsets(time.comes_at, of),
+                Command::GroupBarrier(ends) => self.lookups.wait_for_group(time.comes_at, ends),
+                Command::DescribeTargets(targets) => self.lookups.describe_targets(targets),
+                Command::Trim(partition, below) => self.housekeeping.trim(partition, below),
+                Command::Reply { token, partition, reply } => {
+                    self.queries.reply(token, partition, reply);
+                }
+                Command::Halt(id, cause) if self.assignment.runs(id) => {
+                    tracing::error!(partition = id.partition, "the partition is halted: {cause}");
+                    self.reload(id.partition, Reload::Halted(cause));
+                }
+                Command::Halt(..) => {}
+                Command::Warn(warning) => tracing::warn!("{warning}"),
+            }
+        }
+    }
+
+    /// Returns whether the engine has anything new.
+    fn read_topics(&mut self) -> bool {
+        let notices = self.feed.read_notices(&mut self.engine).unwrap_or_else(|error| {
+            let running: Vec<i32> = self.assignment.running().keys().copied().collect();
+            running.into_iter().for_each(|partition| self.restore_again(partition, &error.detail));
+            true
+        });
+        if self.cache.is_behind() {
+            return notices;
+        }
+        let requests = self.feed.read_requests(&mut self.engine, self.assignment.running());
+        let requests = requests.unwrap_or_else(|(partition, error)| {
+            self.restore_again(partition, &error.detail);
+            true
+        });
+        // A request beyond the end that was last fetched was appended since: a broker's clock.
+        if let Some((partition, offset, appended)) = self.feed.take_latest_append()
+            && let Some(known) = self.housekeeping.intake_offsets().get(&partition)
+            && offset >= known.end
+        {
+            self.intake.node.observe_broker_time(appended, known.fetched_at);
+        }
+        notices || requests
+    }
+
+    fn end_transaction(&mut self) {
+        let Some(ended) = self.pipeline.poll(&mut self.engine) else { return };
+        let failure = match ended {
+            Ended::Committed { delivered, opening_took } => {
+                self.lead.follow(opening_took);
+                return self.watchdog.committed(delivered, self.intake.now());
+            }
+            Ended::TargetFailed(abort) => {
+                self.lookups.note_abort(&abort);
+                None
+            }
+            Ended::Aborted(cause) => Some(cause),
+            Ended::Unknown(partitions, cause) => {
+                let why = format!("the outcome of a transaction is unknown: {cause}");
+                partitions.into_iter().for_each(|partition| self.restore_again(partition, &why));
+                self.engine.aborted(&Abort::Unattributed);
+                Some(cause)
+            }
+        };
+        self.watchdog.commit_failed(failure, self.intake.now());
+    }
+
+    fn follow_group(&mut self) -> Result<()> {
+        match self.member.poll()? {
+            Some(Rebalance::Assigned(partitions)) => {
+                self.assignment.joined();
+                if !partitions.is_empty() {
+                    tracing::info!(?partitions, "partitions assigned");
+                }
+                partitions.into_iter().for_each(|it| self.reload(it, Reload::Assigned));
+            }
+            Some(Rebalance::Revoked(partitions)) => {
+                tracing::info!(?partitions, "partitions revoked");
+                partitions.into_iter().for_each(|partition| self.give_up(partition));
+            }
+            None => {}
+        }
+        Ok(())
+    }
+
+    fn begin_restores(&mut self) {
+        let (in_flight, now) = (self.pipeline.in_flight(), self.intake.now());
+        while let Some(attempt) = self.assignment.poll_attempt(in_flight, now) {
+            let (partition, rebuild, wanted) =
+                (attempt.partition, attempt.rebuild, attempt.wanted.clone());
+            let restore = Restore { intake: Arc::clone(&self.intake), partition, rebuild, wanted };
+            let mailbox = self.mailbox.clone();
+            spawn(self.intake.host(), "restore", async move || {
+                let result = restore.run().instrument(tracing::info_span!("restore", partition));
+                mailbox.post(Input::Restored(attempt, Box::new(result.await)));
+            });
+        }
+    }
+
+    fn restore_ended(&mut self, attempt: &Attempt, result: Result<Recovered, RestoreError>) {
+        let (partition, now) = (attempt.partition, self.intake.now());
+        let Recovered { restored, files, intake_id, intake_end, fetched_at } = match result {
+            Ok(recovered) => recovered,
+            Err(error) => return self.assignment.failed(attempt, error, now),
+        };
+        let Some(since) = self.assignment.succeeded(attempt) else { return };
+        restored.warnings.iter().for_each(|warning| tracing::warn!(partition, "{warning}"));
+        if let lost @ 1.. = restored.requests_lost {
+            self.intake.meters.requests_lost.increment(lost);
+            tracing::error!(
+                partition,
+                "up to {lost} requests were removed from the intake before they were read, and are \
+                 lost; raise the intake's retention"
+            );
+        }
+        let (pending, took) = (restored.pending(), now - since);
+        tracing::info!(partition, pending, ?took, "partition restored");
+        self.set_engine_time();
+        self.engine.set_partitions(self.intake.partitions());
+        let shard = self.engine.adopt(partition, restored);
+        self.assignment.run(shard);
+        self.cache.open(shard, files, &mut self.engine);
+        let (topic_id, end, stable_end) = (intake_id, intake_end, Default::default());
+        self.housekeeping.watch(IntakeOffsets { shard, topic_id, end, stable_end, fetched_at });
+    }
+
+    /// Forgets all about a partition. What it has in flight is the broker's to decide.
+    fn give_up(&mut self, partition: i32) {
+        self.assignment.remove(partition).into_iter().for_each(|id| self.release(id));
+    }
+
+    fn reload(&mut self, partition: i32, why: Reload) {
+        let was_running = self.assignment.reload(partition, why, self.intake.now());
+        was_running.into_iter().for_each(|id| self.release(id));
+    }
+
+    /// For a running partition whose state may be wrong. The restore finds out how.
+    fn restore_again(&mut self, partition: i32, cause: &str) {
+        if self.assignment.running().contains_key(&partition) {
+            tracing::warn!(partition, "restoring the partition again: {cause}");
+            self.reload(partition, Reload::StateUnknown);
+        }
+    }
+
+    fn release(&mut self, id: ShardId) {
+        // Its last checkpoint must reach the cache before that is closed.
+        self.engine.release(id.partition);
+        let time = self.set_engine_time();
+        self.carry_out_commands(time);
+        self.cache.close(id);
+        self.feed.stop(id.partition);
+        self.housekeeping.forget(id);
+        self.stalls.forget(id.partition);
+    }
+
+    fn begin_housekeeping(&mut self) {
+        let now = self.intake.now();
+        if !self.housekeeping.begin(&self.engine, self.watchdog.commits_fail(now), now) {
+            return;
+        }
+        self.watchdog.check_began(now);
+        // A frame's acknowledgement tells the brokers' time.
+        if !self.assignment.running().is_empty()
+            && self.intake.node.clock().is_some_and(|mut clock| clock.review(now))
+        {
+            self.engine.request_frame();
+        }
+    }
+
+    fn end_housekeeping(&mut self) {
+        let Some(round) = self.housekeeping.poll(&mut self.engine) else { return };
+        self.cache.set_disk_is_low(round.disk_is_low, &mut self.engine);
+        self.watchdog.check_ended(round.failure);
+        round.changed.into_iter().for_each(|(partition, how)| self.restore_again(partition, how));
+    }
+
+    fn publish(&mut self) {
+        let now = self.intake.now();
+        if !self.publisher.is_due(&self.assignment, now) {
+            return;
+        }
+        let (throttled, shards) = (self.pipeline.is_throttled(now), self.engine.shard_status());
+        let outage = self.watchdog.review(throttled, now);
+        let read = ReadProgress {
+            shards: &shards,
+            ids_position: self.feed.ids_position(),
+            ends: &self.housekeeping,
+            disk_is_behind: self.cache.is_behind(),
+        };
+        let stalls = self.stalls.find(&self.intake, &self.engine, &read, &self.watchdog, now);
+        let joining = (!self.assignment.has_joined()).then(|| JOINING.into());
+        let status = WorkerStatus {
+            published_at: Some(now),
+            membership: self.member.trouble().or(joining),
+            stall: stalls.first().map(|stall| stall.what.clone()),
+            hung: self.watchdog.hung(now),
+            throttled,
+            outage,
+            partitions: partition_statuses(
+                &self.assignment,
+                &shards,
+                self.housekeeping.intake_offsets(),
+            ),
+            targets: self.engine.target_status(),
+            shards,
+            maintenance: self.engine.take_maintenance_counts(),
+        };
+        self.publisher.publish(&self.intake, self.index, status);
+        if stalls.first().is_some_and(|worst| worst.action == StallAction::Restart) {
+            self.restart_readers(stalls);
+        }
+    }
+
+    /// A client can stop for good without an error, and only a new one cures that.
+    fn restart_readers(&mut self, stalls: Vec<Stall>) {
+        tracing::warn!("replacing the readers: {}", stalls[0].what);
+        self.watchdog.restarted(self.intake.now());
+        match Feed::new(&self.intake, self.mailbox.signal()) {
+            Ok(feed) => self.feed = feed,
+            Err(error) => tracing::warn!("cannot replace the readers: {error}"),
+        }
+        for Stall { partition, what, .. } in stalls {
+            partition.into_iter().for_each(|partition| self.restore_again(partition, &what));
+        }
+        self.mailbox.signal().notify();
+    }
+
+    /// Leaves first: the others can take over while the checkpoints are synced.
+    async fn stop(mut self) {
+        let running: Vec<i32> = self.assignment.running().keys().copied().collect();
+        running.into_iter().for_each(|partition| self.give_up(partition));
+        drop(self.assignment);
+        let IntakeContext { board, meters, .. } = &*self.intake;
+        board.publish(self.index, WorkerStatus::default(), self.intake.partitions(), meters);
+        self.member.leave().await;
+        self.cache.finish().await;
+    }
+}

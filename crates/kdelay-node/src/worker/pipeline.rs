@@ -1,0 +1,156 @@
+//! Keeps one batch in flight at most: seals it, has it committed, and tells the engine how it ended.
+//!
+//! Invariant: a batch is sealed and its generation taken with no look at the group in between, so
+//! all its partitions were this worker's in that generation.
+
+use std::ops::RangeInclusive;
+use std::sync::Arc;
+use std::time::{Duration, Instant};
+
+use kdelay_engine::{Abort, Engine};
+
+use crate::broker::{Broker, Member};
+use crate::clock::EngineTime;
+use crate::commit::{CommitRequest, Committer, Outcome};
+use crate::context::IntakeContext;
+use crate::host::Host;
+use crate::task::{Signal, Task};
+
+/// After an abort that no target caused; it doubles with each one in a row.
+const ABORT_PAUSE: RangeInclusive<Duration> = Duration::from_millis(5)..=Duration::from_millis(320);
+/// Batches stay small for this long after a broker has throttled one.
+const THROTTLED_FOR: Duration = Duration::from_secs(30);
+
+/// What the rest of the worker needs to know of a transaction's end.
+pub(super) enum Ended {
+    Committed {
+        delivered: bool,
+        opening_took: Duration,
+    },
+    /// Some target is to blame.
+    TargetFailed(Abort),
+    Aborted(String),
+    /// These partitions must be restored again, and the engine then told of an abort.
+    Unknown(Vec<i32>, String),
+}
+
+pub(super) struct TxnPipeline<H: Host> {
+    intake: Arc<IntakeContext<H>>,
+    committer: Task<CommitRequest<H>, (Outcome, Option<Instant>)>,
+    /// The partitions of the batch in flight; empty if there is none.
+    in_flight: Vec<i32>,
+    /// The end of a batch that never reached the committer.
+    refused: Option<Outcome>,
+    paused_until: Instant,
+    abort_pause: Duration,
+    throttled_until: Option<Instant>,
+}
+
+impl<H: Host> TxnPipeline<H> {
+    pub(super) fn start(intake: &Arc<IntakeContext<H>>, worker: usize, signal: &Signal) -> Self {
+        let mut committer = Committer::new(Arc::clone(intake), worker);
+        let commit = async move |request| committer.commit(request).await;
+        Self {
+            intake: Arc::clone(intake),
+            committer: Task::spawn(intake.host(), "commit", signal, commit),
+            in_flight: Vec::new(),
+            refused: None,
+            paused_until: intake.now(),
+            abort_pause: *ABORT_PAUSE.start(),
+            throttled_until: None,
+        }
+    }
+
+    pub(super) fn in_flight(&self) -> &[i32] {
+        &self.in_flight
+    }
+
+    pub(super) fn is_ready(&self, now: Instant) -> bool {
+        self.in_flight.is_empty() && self.paused_until <= now
+    }
+
+    pub(super) fn is_throttled(&self, now: Instant) -> bool {
+        self.throttled_until.is_some_and(|until| now < until + THROTTLED_FOR)
+    }
+
+    pub(super) fn poll_timeout(&self, now: Instant) -> Option<Instant> {
+        let resumes =
+            (self.in_flight.is_empty() && now < self.paused_until).then_some(self.paused_until);
+        self.refused.as_ref().map(|_| now).or(resumes)
+    }
+
+    /// Begins a transaction, if it may and the engine has a batch. Returns whether it did.
+    pub(super) fn begin(
+        &mut self,
+        engine: &mut Engine,
+        member: &<H::Broker as Broker>::Member,
+        sealed_for: EngineTime,
+    ) -> bool {
+        let ready = self.is_ready(self.intake.now());
+        let Some(batch) = ready.then(|| engine.seal()).flatten() else { return false };
+        self.in_flight = batch.frames.iter().map(|(partition, _)| *partition).collect();
+        let log_ends = self.in_flight.iter().filter_map(|&it| engine.log_end(it)).collect();
+        match member.generation() {
+            Some(generation) => {
+                self.committer.send(CommitRequest { batch, sealed_for, generation, log_ends });
+            }
+            None => {
+                let cause = "this worker is not a member of the group".into();
+                self.refused = Some(Outcome::Aborted { abort: Abort::Unattributed, cause });
+            }
+        }
+        true
+    }
+
+    /// Tells the engine how the batch in flight has ended, if it has.
+    pub(super) fn poll(&mut self, engine: &mut Engine) -> Option<Ended> {
+        let refused = self.refused.take().map(|outcome| (outcome, None));
+        let (outcome, throttled_until) = refused.or_else(|| self.committer.poll())?;
+        let (partitions, now) = (std::mem::take(&mut self.in_flight), self.intake.now());
+        let meters = &self.intake.meters;
+        let ended = match outcome {
+            Outcome::Committed { batch, positions, at, took, opening_took } => {
+                let counts = engine.committed(*batch, positions);
+                meters.count_commit(&counts, at, took);
+                self.abort_pause = *ABORT_PAUSE.start();
+                Ended::Committed { delivered: !counts.delivered.is_empty(), opening_took }
+            }
+            Outcome::Aborted { abort, cause } => {
+                meters.aborted.increment(1);
+                engine.aborted(&abort);
+                if matches!(abort, Abort::Unattributed) {
+                    Ended::Aborted(cause)
+                } else {
+                    tracing::warn!("{}, so the transaction was aborted: {cause}", culprit(&abort));
+                    Ended::TargetFailed(abort)
+                }
+            }
+            Outcome::Unknown { cause } => {
+                meters.unknown.increment(1);
+                Ended::Unknown(partitions, cause)
+            }
+        };
+        if let Ended::Aborted(cause) | Ended::Unknown(_, cause) = &ended {
+            tracing::debug!("a transaction did not commit: {cause}");
+            self.paused_until = now + self.abort_pause;
+            self.abort_pause = (self.abort_pause * 2).min(*ABORT_PAUSE.end());
+        }
+        // A quota's pause is spent between transactions, since an open one holds back consumers.
+        self.throttled_until = self.throttled_until.max(throttled_until);
+        self.paused_until = self.paused_until.max(throttled_until.unwrap_or(now));
+        if self.is_throttled(now) {
+            engine.slow_down();
+        }
+        Some(ended)
+    }
+}
+
+fn culprit(abort: &Abort) -> String {
+    match abort {
+        Abort::Targets(blamed) if blamed.len() > 1 => {
+            format!("writing to {} and {} more failed", blamed[0].0, blamed.len() - 1)
+        }
+        Abort::Targets(blamed) => format!("writing to {} failed", blamed[0].0),
+        _ => "a target or a broker did not accept its records".into(),
+    }
+}
