@@ -1,27 +1,30 @@
-//! Drives kdelay's shards with Kafka's consumer groups and transactions.
-//!
-//! A [`Service`] runs some workers for each intake. A worker is one member of the intake's consumer
-//! group: one thread that steps an engine, and a few that block on Kafka or the disk for it.
+//! What a `kdelay-node` needs from the real world: librdkafka, threads, and topics that are set up.
 
 pub mod client;
 pub mod embedded;
 pub mod topics;
 
-mod clock;
-mod commit;
-mod data_dir;
-mod handle;
-mod intake;
-mod receipt;
+mod broker;
+mod host;
 mod service;
 mod settings;
-mod status;
-mod telemetry;
-mod worker;
 
-pub use handle::{Answer, AskError, Handle, Owner, Watch};
 pub use kdelay_engine::{CountQuery, Counts, Cursor, Events, ListQuery, Partitioner, Pending};
-pub use service::{Service, StartError};
+pub use kdelay_node::{
+    Answer, IntakeStatus, LATENESS_BUCKETS, Owner, PartitionState, QueryError, TargetStatus,
+};
+pub use service::{Service, StartError, pause_notice};
 pub use settings::{IntakeSettings, Settings};
-pub use status::{IntakeStatus, PartitionState, PartitionStatus, TargetStatus};
-pub use telemetry::{LATENESS_BUCKETS, describe_metrics};
+
+pub type IntakeHandle = kdelay_node::IntakeHandle<host::ThreadHost>;
+
+/// Gives the installed recorder each metric's help text.
+pub fn describe_metrics() {
+    kdelay_node::describe_metrics();
+    let help = "Kafka clients that were replaced because they stopped working.";
+    metrics::describe_counter!(client::CLIENT_REPLACEMENTS, help);
+    // So that a first increase can be seen.
+    for kind in client::CLIENT_KINDS {
+        metrics::counter!(client::CLIENT_REPLACEMENTS, "client" => kind).increment(0);
+    }
+}

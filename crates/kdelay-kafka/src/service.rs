@@ -1,21 +1,20 @@
-//! Starts and stops the workers of every intake.
+//! Starts a node on a real cluster and a real data directory.
 
 use std::io;
+use std::ops::Deref;
 use std::path::PathBuf;
-use std::sync::{Arc, OnceLock};
-use std::thread::JoinHandle;
+use std::sync::Arc;
 use std::time::Duration;
 
-use kdelay_engine::{Config, Throttle, Tuning};
+use kdelay_engine::{Config, Tuning};
+use kdelay_node::{Host, Layout, Limits, Node, NodeSettings, Topics, max_request_bytes};
+use kdelay_slotlog::{LocalDataDir, Notice};
 
+use crate::broker::Librdkafka;
 use crate::client::{self, Cluster};
-use crate::clock::TrustedClock;
-use crate::data_dir::DataDir;
-use crate::handle::Handle;
-use crate::intake::{Intake, Process};
+use crate::host::ThreadHost;
 use crate::settings::{IntakeSettings, Settings};
-use crate::topics::{self, Layout, SetupError, Topics};
-use crate::worker::{self, Event};
+use crate::topics::{self, SetupError};
 
 const CONNECT_TIMEOUT: Duration = Duration::from_secs(10);
 /// The embedded broker keeps 5 MiB of a partition.
@@ -35,9 +34,16 @@ pub enum StartError {
     Topics(#[from] SetupError),
 }
 
-pub struct Service {
-    handle: Handle,
-    workers: Vec<JoinHandle<()>>,
+/// A running node. Its `async` calls block the thread that polls them.
+#[derive(Clone)]
+pub struct Service(Arc<Node<ThreadHost>>);
+
+impl Deref for Service {
+    type Target = Node<ThreadHost>;
+
+    fn deref(&self) -> &Self::Target {
+        &self.0
+    }
 }
 
 impl Service {
@@ -45,57 +51,62 @@ impl Service {
     pub fn start(settings: Settings) -> Result<Self, StartError> {
         let path = &settings.data_dir;
         let unusable = |error| StartError::DataDir(path.clone(), error);
-        let data_dir = DataDir::lock(path).map_err(unusable)?;
+        let data_dir = LocalDataDir::lock(path).map_err(unusable)?;
         let data_dir = data_dir.ok_or_else(|| StartError::DataDirInUse(path.clone()))?;
-        let stored_id = data_dir.instance_id().map_err(unusable)?;
+        let stored_id = data_dir.instance_id(fastrand::u64(..)).map_err(unusable)?;
         let cluster = Cluster::connect(&settings.connection, CONNECT_TIMEOUT);
-        let process = Arc::new(Process {
-            instance_id: settings.instance_id.clone().unwrap_or(stored_id),
-            cluster: cluster.map_err(StartError::Unreachable)?,
-            throttle: Arc::new(Throttle::new(&settings.rate_limits)),
-            clock: Arc::new(TrustedClock::new(settings.embedded)),
-            shares: Default::default(),
-            failure: OnceLock::new(),
-            data_dir,
-            settings,
-        });
+        let cluster = cluster.map_err(StartError::Unreachable)?;
+        let intakes = settings.intakes.iter().map(|intake| prepare(&cluster, &settings, intake));
+        let intakes = intakes.collect::<Result<_, _>>()?;
 
-        let prepare = |intake| prepare(&process, intake);
-        let intakes: Vec<_> =
-            process.settings.intakes.iter().map(prepare).collect::<Result<_, _>>()?;
-        let mut workers = Vec::new();
-        let intakes = intakes.into_iter().map(|intake| {
-            let spawn = |index| worker::spawn(Arc::clone(&intake), index);
-            let (mailboxes, threads): (_, Vec<_>) =
-                (0..process.settings.workers).map(spawn).unzip();
-            workers.extend(threads);
-            (intake, mailboxes)
-        });
-        let handle = Handle::new(Arc::clone(&process), intakes.collect());
-        Ok(Self { handle, workers })
+        let node_settings = NodeSettings {
+            instance_id: settings.instance_id.unwrap_or(stored_id),
+            advertised_url: settings.advertised_url,
+            workers: settings.workers,
+            min_free_disk: settings.min_free_disk,
+            accept_data_loss: settings.accept_data_loss,
+            rate_limits: settings.rate_limits,
+            compresses: settings.connection.compresses(),
+            embedded: settings.embedded,
+            limits: Limits { record_batch_bytes: client::BATCH_BYTES, ..Limits::default() },
+        };
+        let Settings { connection, group_protocol, session_timeout, .. } = settings;
+        let broker = Librdkafka { connection, cluster, group_protocol, session_timeout };
+        Ok(Self(Arc::new(Node::start(ThreadHost { broker, data_dir }, node_settings, intakes))))
     }
 
-    pub fn handle(&self) -> Handle {
-        self.handle.clone()
+    pub fn cluster(&self) -> &Cluster {
+        &self.host().broker().cluster
     }
 
-    /// Finishes the batches in flight, leaves the groups and writes checkpoints.
-    pub fn stop(self) {
-        self.handle.mailboxes().for_each(|mailbox| mailbox.post(Event::Stop));
-        // A worker's panic has been reported already.
-        self.workers.into_iter().for_each(|worker| drop(worker.join()));
+    /// As the node's, and that librdkafka has not left too many threads behind.
+    pub fn liveness(&self) -> Result<(), String> {
+        client::needs_restart().map_or_else(|| self.0.liveness(), Err)
     }
 }
 
-fn prepare(process: &Arc<Process>, intake: &IntakeSettings) -> Result<Arc<Intake>, StartError> {
-    let topics = Topics::of(&intake.topic);
-    let layout = if process.settings.embedded {
+/// The record of `T.ids` that pauses or resumes a target for the whole cluster.
+pub fn pause_notice(target: &str, paused: bool) -> Vec<u8> {
+    Notice::Switch { target: target.to_owned(), paused }.encode()
+}
+
+fn prepare(
+    cluster: &Cluster,
+    settings: &Settings,
+    intake: &IntakeSettings,
+) -> Result<(Config, Layout), StartError> {
+    let layout = if settings.embedded {
         EMBEDDED
     } else {
-        topics::prepare(&process.cluster, &topics, intake.partitions, intake.rules.dialect)?
+        topics::prepare(
+            cluster,
+            &Topics::of(&intake.topic),
+            intake.partitions,
+            intake.rules.dialect,
+        )?
     };
     let mut rules = intake.rules.clone();
-    rules.intakes.extend(process.settings.intakes.iter().map(|other| other.topic.clone()));
+    rules.intakes.extend(settings.intakes.iter().map(|other| other.topic.clone()));
     let config = Config {
         intake: intake.topic.clone(),
         rules,
@@ -106,8 +117,8 @@ fn prepare(process: &Arc<Process>, intake: &IntakeSettings) -> Result<Arc<Intake
         overdue_limit: intake.overdue_limit,
         partitioner: intake.partitioner,
         compressed_bytes: client::compressed_bytes,
-        max_request_bytes: topics::max_request_bytes(layout.dead_max_bytes),
+        max_request_bytes: max_request_bytes(layout.dead_max_bytes),
         tuning: Tuning::default(),
     };
-    Ok(Arc::new(Intake::new(Arc::clone(process), topics, config, layout)))
+    Ok((config, layout))
 }

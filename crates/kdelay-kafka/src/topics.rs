@@ -11,7 +11,9 @@ mod rules;
 use std::fmt;
 use std::time::{Duration, Instant};
 
-use kdelay_protocol::{COMPANION_SUFFIXES, Dialect, MAX_TOPIC_BYTES, checked_topic};
+use kdelay_node::DEAD_LETTER_ROOM;
+pub use kdelay_node::{Layout, Topics};
+use kdelay_protocol::{Dialect, MAX_TOPIC_BYTES, checked_topic};
 
 pub use self::commands::{Commands, SOME_PRINCIPAL};
 use self::create::create;
@@ -19,10 +21,6 @@ pub use self::plan::{Requirement, requirements};
 use self::rules::{Observed, Role, Survey};
 use crate::client::{self, Cluster, RDKafkaErrorCode, TopicError};
 
-/// What a dead letter's headers add to a request.
-const DEAD_LETTER_ROOM: usize = 16 << 10;
-/// A request is held whole in one transaction, and twice over while it is encoded.
-const LARGEST_REQUEST_BYTES: usize = 100 << 20;
 const DEFAULT_PARTITIONS: u32 = 4;
 /// With these, one broker may be lost, and no acknowledged record or availability with it.
 const SAFE_REPLICAS: u16 = 3;
@@ -30,56 +28,18 @@ const SAFE_IN_SYNC: i64 = 2;
 const TIMEOUT: Duration = Duration::from_secs(30);
 const POLL_PAUSE: Duration = Duration::from_millis(50);
 
-#[derive(Clone, Debug, PartialEq, Eq)]
-pub struct Topics {
-    pub intake: String,
-    pub state: String,
-    pub ids: String,
-    pub dead: String,
-    pub events: String,
-    /// The consumer group. Transactional ids begin with this and a dot.
-    pub group: String,
-}
-
-impl Topics {
-    pub fn of(intake: &str) -> Self {
-        let [state, ids, dead, events] = COMPANION_SUFFIXES.map(|it| format!("{intake}{it}"));
-        Self {
-            intake: intake.to_owned(),
-            state,
-            ids,
-            dead,
-            events,
-            group: format!("kdelay.{intake}"),
-        }
-    }
-
-    /// Refuses an intake whose name, with the longest suffix, is no topic name.
-    pub(crate) fn check_names(&self) -> Result<(), Finding> {
-        let longest = MAX_TOPIC_BYTES - ".events".len();
-        let problem = match checked_topic(&self.intake) {
-            Err(error) => error.to_string(),
-            Ok(_) if self.intake.len() > longest => format!(
-                "the intake's name has {} characters, and only {longest} leave room for the suffixes of its other topics",
-                self.intake.len()
-            ),
-            Ok(_) => return Ok(()),
-        };
-        Err(Finding {
-            severity: Severity::Error,
-            problem,
-            remedy: "kdelay serve --intake NAME".into(),
-        })
-    }
-}
-
-/// What the service must know of its topics.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub struct Layout {
-    pub partitions: u32,
-    /// 0 when the broker gives topics no ids.
-    pub intake_id: u128,
-    pub dead_max_bytes: usize,
+/// Refuses an intake whose name, with the longest suffix, is no topic name.
+fn check_name(intake: &str) -> Result<(), Finding> {
+    let longest = MAX_TOPIC_BYTES - ".events".len();
+    let problem = match checked_topic(intake) {
+        Err(error) => error.to_string(),
+        Ok(_) if intake.len() > longest => format!(
+            "the intake's name has {} characters, and only {longest} leave room for the suffixes of its other topics",
+            intake.len()
+        ),
+        Ok(_) => return Ok(()),
+    };
+    Err(Finding { severity: Severity::Error, problem, remedy: "kdelay serve --intake NAME".into() })
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
@@ -126,7 +86,7 @@ pub fn prepare(
     partitions: Option<u32>,
     dialect: Dialect,
 ) -> Result<Layout, SetupError> {
-    topics.check_names()?;
+    check_name(&topics.intake)?;
     // The intake comes first, since the others are sized by it, whoever created it.
     let (mut found, mut refused) = (survey(cluster, topics)?, Vec::new());
     for roles in [&Role::ALL[..1], &Role::ALL[1..]] {
@@ -160,7 +120,7 @@ pub fn prepare(
 
 /// Creates the dead-letter and events topics again if they are gone, which loses no pending message.
 /// Returns the former's size limit.
-pub(crate) fn mend_outputs(cluster: &Cluster, topics: &Topics) -> Result<usize, SetupError> {
+pub(crate) fn recreate_outputs(cluster: &Cluster, topics: &Topics) -> Result<usize, SetupError> {
     let (roles, mut found) = ([Role::Dead, Role::Events], survey(cluster, topics)?);
     let missing: Vec<_> = roles.into_iter().filter(|&role| found.is_missing(role)).collect();
     for &role in &missing {
@@ -175,11 +135,6 @@ pub(crate) fn mend_outputs(cluster: &Cluster, topics: &Topics) -> Result<usize, 
     Ok(layout.dead_max_bytes)
 }
 
-/// The largest request that is taken in, given the size limit of the dead-letter topic.
-pub(crate) fn max_request_bytes(dead_max_bytes: usize) -> usize {
-    dead_max_bytes.saturating_sub(DEAD_LETTER_ROOM).min(LARGEST_REQUEST_BYTES)
-}
-
 /// The checks of `prepare`, changing nothing. What `prepare` would mend by itself is a warning.
 pub fn inspect(
     cluster: &Cluster,
@@ -188,7 +143,7 @@ pub fn inspect(
     dialect: Dialect,
     commands: &Commands,
 ) -> Vec<Finding> {
-    if let Err(finding) = topics.check_names() {
+    if let Err(finding) = check_name(&topics.intake) {
         return vec![finding];
     }
     match survey(cluster, topics) {

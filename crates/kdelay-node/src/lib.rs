@@ -31,6 +31,6 @@ pub use error::{ErrorKind, KafkaError, Result};
 pub use host::Host;
 pub use intake_handle::{Answer, IntakeHandle, Owner, QueryError, Watch};
 pub use node::Node;
-pub use settings::{Layout, Limits, NodeSettings, Topics, max_request_bytes};
+pub use settings::{DEAD_LETTER_ROOM, Layout, Limits, NodeSettings, Topics, max_request_bytes};
 pub use status::{IntakeStatus, PartitionState, PartitionStatus, TargetStatus, WorkerStatus};
 pub use telemetry::{LATENESS_BUCKETS, describe_metrics};

@@ -6,7 +6,7 @@ use std::time::Duration;
 use kdelay_protocol::COMPANION_SUFFIXES;
 
 /// What a dead letter's headers add to a request.
-const DEAD_LETTER_ROOM: usize = 16 << 10;
+pub const DEAD_LETTER_ROOM: usize = 16 << 10;
 /// A request is held whole in one transaction, and twice over while it is encoded.
 const LARGEST_REQUEST_BYTES: usize = 100 << 20;
 

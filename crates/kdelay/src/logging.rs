@@ -24,7 +24,11 @@ enum Format {
 
 impl LogOptions {
     pub(crate) fn install(&self, default_level: &str) {
-        let filter = EnvFilter::new(self.log_level.as_deref().unwrap_or(default_level));
+        let level = self.log_level.as_deref().unwrap_or(default_level);
+        // A filter for `kdelay_kafka` covers the workers too, unless it names their crate.
+        let workers = level.split(',').filter_map(|it| it.strip_prefix("kdelay_kafka="));
+        let workers: String = workers.map(|level| format!("kdelay_node={level},")).collect();
+        let filter = EnvFilter::new(workers + level);
         let logger = tracing_subscriber::fmt().with_env_filter(filter).with_writer(stderr);
         // A log that cannot be written must not stop deliveries.
         let logger = logger.log_internal_errors(false);

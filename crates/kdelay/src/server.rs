@@ -8,7 +8,7 @@ use std::thread;
 use std::time::Duration;
 
 use anyhow::{Context, Result, anyhow};
-use kdelay_kafka::{Handle, LATENESS_BUCKETS, Service, Settings};
+use kdelay_kafka::{LATENESS_BUCKETS, Service, Settings};
 use metrics_exporter_prometheus::{PrometheusBuilder, PrometheusHandle};
 use tokio::signal::unix::{Signal, SignalKind, signal};
 use tokio::sync::oneshot;
@@ -20,7 +20,7 @@ use crate::http::{Access, Node, router};
 const UPKEEP_INTERVAL: Duration = Duration::from_secs(1);
 
 /// Work to do beside the service. It gets the HTTP address, and the service stops when it returns.
-pub(crate) type Script = Box<dyn FnOnce(Handle, SocketAddr) -> Result<()> + Send>;
+pub(crate) type Script = Box<dyn FnOnce(Service, SocketAddr) -> Result<()> + Send>;
 
 pub(crate) fn run(config: Config, script: Option<Script>) -> Result<()> {
     let runtime = tokio::runtime::Builder::new_current_thread().enable_all().build()?;
@@ -52,32 +52,31 @@ async fn serve(config: Config, script: Option<Script>) -> Result<()> {
         started = on_thread("start", || Service::start(settings)) => started?,
         () = signals.next() => return Ok(()),
     };
-    let handle = service.handle();
-    node.started(handle.clone());
+    node.started(service.clone());
     let script = async {
         let Some(script) = script else { return std::future::pending().await };
-        let handle = handle.clone();
-        on_thread("script", move || script(handle, address)).await
+        let service = service.clone();
+        on_thread("script", move || script(service, address)).await
     };
     let result = tokio::select! {
         result = script => result,
-        failure = watch(&handle, &metrics) => Err(anyhow!(failure)),
+        failure = watch(&service, &metrics) => Err(anyhow!(failure)),
         () = signals.next() => Ok(()),
     };
 
     tracing::info!("stopping");
     node.stopping();
     tokio::select! {
-        () = on_thread("stop", || service.stop()) => tracing::info!("stopped"),
+        () = on_thread("stop", move || pollster::block_on(service.stop())) => tracing::info!("stopped"),
         () = signals.next() => tracing::warn!("a second signal: leaving without a checkpoint"),
     }
     result
 }
 
 /// Keeps the metrics' buffers drained, until the service fails.
-async fn watch(handle: &Handle, metrics: &PrometheusHandle) -> String {
+async fn watch(service: &Service, metrics: &PrometheusHandle) -> String {
     loop {
-        if let Some(failure) = handle.failure() {
+        if let Some(failure) = service.failure() {
             return failure;
         }
         metrics.run_upkeep();

@@ -10,7 +10,7 @@ use std::time::{Duration, Instant};
 
 use anyhow::{Context, Result, bail};
 use clap::{ArgMatches, Args};
-use kdelay_kafka::Handle;
+use kdelay_kafka::Service;
 use kdelay_kafka::embedded::Embedded;
 use kdelay_kafka::topics::Topics;
 use tempfile::TempDir;
@@ -89,7 +89,7 @@ impl Sandbox {
     }
 }
 
-pub(super) fn wait_until_ready(handle: &Handle) -> Result<()> {
+pub(super) fn wait_until_ready(handle: &Service) -> Result<()> {
     let started = Instant::now();
     while let Err(why) = handle.readiness() {
         if started.elapsed() > READY_TIMEOUT {
@@ -117,10 +117,11 @@ Targets are created as requests name them. Try this, and press Ctrl-C to stop:
 }
 
 /// The service never creates a target, and this broker has no tool with which the user could.
-fn create_targets(broker: &Embedded, handle: &Handle, intakes: &[String]) -> Result<()> {
+fn create_targets(broker: &Embedded, handle: &Service, intakes: &[String]) -> Result<()> {
     let mut created = HashSet::new();
     loop {
-        let statuses = intakes.iter().filter_map(|intake| handle.status(intake).ok());
+        let statuses =
+            intakes.iter().filter_map(|intake| Some(handle.intake(intake).ok()?.status()));
         for status in statuses.flat_map(|status| status.targets) {
             if status.fault.is_some() && created.insert(status.target.clone()) {
                 broker.create_topic(&status.target, 1)?;

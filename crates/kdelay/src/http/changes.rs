@@ -52,7 +52,9 @@ pub(super) fn resume(scope: &Scope, name: TargetName) -> Reply<Paused> {
 }
 
 fn set_paused(scope: &Scope, target: String, paused: bool) -> Reply<Paused> {
-    scope.handle.set_paused(&scope.intake.topic, &target, paused)?;
+    let notice = kdelay_kafka::pause_notice(&target, paused);
+    let record = kdelay_protocol::Record { value: Some(&notice), ..Default::default() };
+    scope.node.sender()?.send(&scope.intake.topics.ids, Some(0), record, KAFKA_TIMEOUT)?;
     tracing::info!(intake = scope.intake.topic, topic = target, paused, "a target's pause changed");
     Ok(WithStatus(StatusCode::OK, Paused { target, paused }))
 }
@@ -205,7 +207,8 @@ impl Question for Apply {
     fn answer(&self, scope: &Scope) -> Result<Self::Reply, ApiError> {
         let checked = self.wish.check(scope)?;
         let id = checked.meaning.id.unwrap_or_default();
-        let watch = || scope.handle.watch(&scope.intake.topic, &self.target, id.as_bytes());
+        let local = scope.local()?;
+        let watch = || pollster::block_on(local.watch(&self.target, id.as_bytes()));
         let mut watches = watch()?.value;
         if watches.is_empty() {
             return Ok(None);
@@ -216,7 +219,8 @@ impl Question for Apply {
         let deadline = Instant::now() + PATIENCE;
         loop {
             let left = || deadline.saturating_duration_since(Instant::now());
-            let events: Vec<_> = watches.into_iter().map(|watch| watch.wait(left())).collect();
+            let events: Vec<_> =
+                watches.iter().map(|it| it.outcome.recv_timeout(left()).ok()).collect();
             let verdicts = events.iter().flatten().filter_map(|&event| self.judge(event));
             if let Some(verdict) = verdicts.min_by_key(|(outcome, _)| *outcome) {
                 return Ok(Some(verdict));

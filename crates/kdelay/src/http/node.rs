@@ -7,7 +7,7 @@ use std::time::Duration;
 use axum::http::StatusCode;
 use kdelay_kafka::client::{Appended, Connection, RDKafkaErrorCode, Sender};
 use kdelay_kafka::topics::Topics;
-use kdelay_kafka::{Events, Handle, Owner, Settings};
+use kdelay_kafka::{Events, IntakeHandle, Owner, Service, Settings};
 use kdelay_protocol::Rules;
 use metrics_exporter_prometheus::PrometheusHandle;
 use parking_lot::Mutex;
@@ -35,7 +35,7 @@ pub(crate) struct Node {
     pub(super) user_calls: Arc<Semaphore>,
     pub(super) peer_calls: Arc<Semaphore>,
     pub(super) scrapes: Arc<Semaphore>,
-    handle: OnceLock<Handle>,
+    handle: OnceLock<Service>,
     /// Made at the first change, so that an instance that is never asked opens no connections.
     sender: OnceLock<Sender>,
     stopping: AtomicBool,
@@ -53,7 +53,7 @@ pub(super) struct Intake {
 /// One call's view: a running service and one of its intakes.
 pub(super) struct Scope {
     pub(super) node: Arc<Node>,
-    pub(super) handle: Handle,
+    pub(super) handle: Service,
     pub(super) intake: Arc<Intake>,
 }
 
@@ -83,7 +83,7 @@ impl Node {
         }
     }
 
-    pub(crate) fn started(&self, handle: Handle) {
+    pub(crate) fn started(&self, handle: Service) {
         self.handle.get_or_init(|| handle);
     }
 
@@ -93,14 +93,14 @@ impl Node {
 
     /// A restart would not hasten a start or a stop, so both count as alive.
     pub(super) fn liveness(&self) -> Result<(), String> {
-        self.handle().map_or(Ok(()), Handle::liveness)
+        self.handle().map_or(Ok(()), Service::liveness)
     }
 
     pub(super) fn readiness(&self) -> Result<(), String> {
         self.handle().map_err(|error| error.error)?.readiness()
     }
 
-    pub(super) fn handle(&self) -> Result<&Handle, ApiError> {
+    pub(super) fn handle(&self) -> Result<&Service, ApiError> {
         if self.stopping.load(Ordering::Relaxed) {
             return Err(ApiError::unavailable("this instance is stopping"));
         }
@@ -133,6 +133,11 @@ impl Node {
 }
 
 impl Scope {
+    /// This instance's part of the intake.
+    pub(super) fn local(&self) -> Result<&IntakeHandle, ApiError> {
+        Ok(self.handle.intake(&self.intake.topic)?)
+    }
+
     /// Appends a request to the intake.
     pub(super) fn send(&self, draft: &Draft, partition: Option<i32>) -> Result<Appended, ApiError> {
         let sender = self.node.sender()?;

@@ -69,7 +69,7 @@ impl Members {
 
 impl Scope {
     pub(super) fn members(&self) -> Result<Members, ApiError> {
-        let owners = match self.handle.owners(&self.intake.topic) {
+        let owners = match pollster::block_on(self.local()?.owners()) {
             Ok(owners) => self.intake.owners.lock().insert(owners).clone(),
             // An outage is just when people ask, and the instances can still answer.
             Err(error) => self.intake.owners.lock().clone().ok_or(error)?,

@@ -53,7 +53,7 @@ impl Question for List {
             limit,
             preview_bytes: read_bytes(preview_bytes),
         };
-        Ok(found(scope.handle.list(&scope.intake.topic, query)?, preview_bytes))
+        Ok(found(pollster::block_on(scope.local()?.list(query))?, preview_bytes))
     }
 }
 
@@ -100,7 +100,7 @@ impl Question for Find {
     fn answer(&self, scope: &Scope) -> Result<Self::Reply, ApiError> {
         let (target, id) = (self.target.as_deref(), self.id.as_bytes());
         let answer =
-            scope.handle.find(&scope.intake.topic, target, id, read_bytes(self.preview_bytes))?;
+            pollster::block_on(scope.local()?.find(target, id, read_bytes(self.preview_bytes)))?;
         Ok(found(answer, self.preview_bytes))
     }
 }

@@ -49,7 +49,7 @@ impl Question for Status {
     fn answer(&self, scope: &Scope) -> Result<Report, ApiError> {
         let topic = &scope.intake.topic;
         let (counters, lateness) = counters::read(&scope.node.metrics.render(), topic);
-        let status = scope.handle.status(topic)?;
+        let status = scope.local()?.status();
         Ok(Report { not_ready: scope.node.readiness().err(), status, counters, lateness })
     }
 }
@@ -177,7 +177,7 @@ impl Question for Count {
     fn answer(&self, scope: &Scope) -> Result<Self::Reply, ApiError> {
         let Self { from, bucket_ms, buckets, .. } = *self;
         let query = CountQuery { target: self.target.clone(), from, bucket_ms, buckets };
-        let answer = scope.handle.count(&scope.intake.topic, query)?;
+        let answer = pollster::block_on(scope.local()?.count(query))?;
         let counts = answer.value;
         let value = Tally { before: counts.before, buckets: counts.buckets, after: counts.after };
         Ok(Part { partitions: answer.partitions, value })
