@@ -44,6 +44,12 @@ struct Options {
     /// Measure this program, in place of a fresh release build
     #[arg(long, value_name = "FILE")]
     kdelay: Option<PathBuf>,
+    /// Measure this build of kdelay too, in turns with the other, and show the ratios
+    #[arg(long, value_name = "FILE")]
+    baseline: Option<PathBuf>,
+    /// Run each workload this many times, and report the medians
+    #[arg(long, default_value_t = 1, value_parser = clap::value_parser!(u32).range(1..=99))]
+    rounds: u32,
     /// Where the report, the raw results and the plots go [default: target/bench]
     #[arg(long, value_name = "DIR")]
     out: Option<PathBuf>,
@@ -56,7 +62,11 @@ fn scale(text: &str) -> Result<f64, String> {
 
 fn main() -> Result<ExitCode> {
     let mut options = Options::parse();
-    let jobs = workloads::select(&options.only, &options.systems)?;
+    if let Some(program) = &options.baseline {
+        ensure!(program.is_file(), "--baseline {} is not a file", program.display());
+        options.systems.push(Kind::Baseline);
+    }
+    let jobs = workloads::select(&options.only, &options.systems, options.rounds)?;
     let out = options.out.clone().unwrap_or_else(|| workspace().join("target/bench"));
     fs::create_dir_all(&out).with_context(|| format!("cannot create {}", out.display()))?;
     if let Some(program) = &options.kdelay {

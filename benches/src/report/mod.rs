@@ -6,6 +6,7 @@ mod targets;
 pub(crate) use self::plots::draw;
 use crate::plan::USUAL_PAYLOAD_BYTES;
 use crate::results::{Results, Setting};
+use crate::systems::Kind;
 
 pub(crate) fn markdown(results: &Results) -> String {
     let Setting { hardware, kafka, scale, payload_bytes, release_builds, seconds } =
@@ -39,12 +40,15 @@ fn figure_rows(results: &Results) -> Vec<Vec<String>> {
     systems.sort();
     systems.dedup();
     let head = ["workload", "figure"].into_iter().chain(systems.iter().map(|it| it.title()));
-    let mut rows = vec![head.map(String::from).collect()];
+    let ratio = systems.contains(&Kind::Baseline).then_some("kdelay / baseline");
+    let mut rows = vec![head.chain(ratio).map(String::from).collect()];
     for figure in &results.figures {
         let mut row =
             vec![figure.workload.to_owned(), format!("{} ({})", figure.name, figure.unit)];
-        let value = |&system| results.get(system, figure.workload, &figure.name).map(number);
-        row.extend(systems.iter().map(value).map(Option::unwrap_or_default));
+        let value = |system| results.get(system, figure.workload, &figure.name);
+        let ratio = ratio.map(|_| Some(value(Kind::Kdelay)? / value(Kind::Baseline)?));
+        let values = systems.iter().copied().map(value).chain(ratio);
+        row.extend(values.map(|value| value.map(number).unwrap_or_default()));
         if !rows.contains(&row) {
             rows.push(row);
         }

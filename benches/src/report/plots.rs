@@ -103,7 +103,7 @@ impl Panel {
         let mut own_colours = KDELAY_COLOURS.into_iter().cycle();
         for curve in curves {
             let colour = match curve.system {
-                Kind::Kdelay => own_colours.next().expect("a cycle has no end"),
+                Kind::Baseline | Kind::Kdelay => own_colours.next().expect("a cycle has no end"),
                 Kind::Limit => RGBColor(120, 120, 120),
                 Kind::Unfenced => RGBColor(190, 190, 190),
                 Kind::Streams => RGBColor(230, 159, 0),

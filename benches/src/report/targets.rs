@@ -60,7 +60,7 @@ fn targets() -> Vec<Target> {
         add(what, (workload, name), Some((Kdelay, (workload, against))), AtMost(most));
     };
     let what = "p99 with 10M pending, through a cascade, a snapshot and scrapes, against none";
-    within(what, "backlog-lateness", "p99 through upkeep", "p99 with none", 1.25);
+    within(what, "backlog-lateness", "p99 through compaction", "p99 with none", 1.25);
     let what = "p99 with 10M pending beside API pages, against none";
     within(what, "backlog-lateness", "p99 beside API pages", "p99 with none", 1.25);
     let what = "Restart with 10M and no data directory, against a read of the state topic";

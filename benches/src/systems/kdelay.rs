@@ -6,7 +6,7 @@ use anyhow::{Context, Result};
 use kdelay_testkit::{Process, Service, ServiceBuilder};
 
 use super::pipe::{Pipe, Tail};
-use super::{Rig, System};
+use super::{Kind, Rig, System};
 use crate::clock::{await_count, millis};
 use crate::ledger::Arrivals;
 use crate::plan::Plan;
@@ -19,8 +19,10 @@ pub(crate) struct Kdelay {
 }
 
 impl Kdelay {
-    pub(crate) fn start(rig: &Rig, partitions: i32) -> Result<Self> {
-        let program = rig.kdelay_program.as_ref().context("kdelay was not built")?;
+    pub(crate) fn start(rig: &Rig, kind: Kind, partitions: i32) -> Result<Self> {
+        let program =
+            if kind == Kind::Baseline { &rig.baseline_program } else { &rig.kdelay_program };
+        let program = program.as_ref().context("kdelay was not built")?;
         let pipe = Pipe::new(&rig.kafka, partitions, "kdelay")?;
         for companion in ["state", "ids", "dead", "events"] {
             pipe.adopt(format!("{}.{companion}", pipe.intake));

@@ -33,6 +33,9 @@ pub(crate) enum Kind {
     Limit,
     /// The limit's lateness when its transactions carry no offsets, and so no fence
     Unfenced,
+    /// Another build of kdelay, given with --baseline
+    #[value(skip)]
+    Baseline,
     Kdelay,
     Streams,
     Redis,
@@ -44,6 +47,7 @@ impl Kind {
         match self {
             Self::Limit => "Kafka alone",
             Self::Unfenced => "Kafka alone, unfenced",
+            Self::Baseline => "baseline",
             Self::Kdelay => "kdelay",
             Self::Streams => "Kafka Streams",
             Self::Redis => "Redis",
@@ -54,11 +58,15 @@ impl Kind {
     /// The part of a workload's messages that this system gets, to keep the run short.
     pub(crate) fn share(self) -> f64 {
         match self {
-            Self::Limit | Self::Unfenced | Self::Kdelay => 1.0,
+            Self::Limit | Self::Unfenced | Self::Baseline | Self::Kdelay => 1.0,
             Self::Redis => 0.5,
             Self::Streams => 0.25,
             Self::Rocketmq => 0.05,
         }
+    }
+
+    pub(crate) fn is_kdelay(self) -> bool {
+        matches!(self, Self::Baseline | Self::Kdelay)
     }
 
     pub(crate) fn is_peer(self) -> bool {
@@ -92,13 +100,14 @@ pub(crate) trait System {
 pub(crate) struct Rig {
     pub(crate) kafka: Cluster,
     pub(crate) kdelay_program: Option<PathBuf>,
+    pub(crate) baseline_program: Option<PathBuf>,
 }
 
 impl Rig {
     pub(crate) fn start(&self, kind: Kind) -> Result<Box<dyn System + '_>> {
         Ok(match kind {
             Kind::Limit | Kind::Unfenced => Box::new(Limit::new(&self.kafka, kind == Kind::Limit)?),
-            Kind::Kdelay => Box::new(Kdelay::start(self, PARTITIONS)?),
+            Kind::Baseline | Kind::Kdelay => Box::new(Kdelay::start(self, kind, PARTITIONS)?),
             Kind::Streams => Box::new(streams::Streams::start(&self.kafka)?),
             Kind::Redis => Box::new(redis::Redis::start()?),
             Kind::Rocketmq => Box::new(rocketmq::RocketMq::start()?),

@@ -38,7 +38,8 @@ pub(super) struct Backlog {
 
 impl Backlog {
     fn load(bench: &Bench, full: u64, naming: Naming, payload_bytes: usize) -> Result<Self> {
-        let (kdelay, step) = (Kdelay::start(bench.rig, PARTITIONS)?, bench.count(full / STEPS));
+        let (kdelay, step) =
+            (Kdelay::start(bench.rig, bench.kind, PARTITIONS)?, bench.count(full / STEPS));
         let mut memory = vec![(0.0, kdelay.service.rss_bytes() as f64)];
         let (mut costs, mut end) = (Vec::new(), 0);
         for pending in (1..=STEPS).map(|steps| steps * step) {
@@ -222,18 +223,23 @@ pub(super) fn lateness(bench: &mut Bench) -> Result<()> {
         // The other cases last just as long.
         let steady_ms = from.saturating_sub(now_millis() + Plan::PACED_OVERHEAD_MS);
         let trimmed_before = backlog.kdelay.state_extent().0;
-        let through_upkeep = backlog.scraped_lateness(steady_ms)?;
+        let through_compaction = backlog.scraped_lateness(steady_ms)?;
         let trimmed = backlog.kdelay.state_extent().0 - trimmed_before;
         ensure!(trimmed > 0, "no snapshot raised the log's floor during the measurement");
         backlog.kdelay.pipe.drain(&crowd, &crowd_target)?;
         backlog.kdelay.await_pending(backlog.pending())?;
         while backlog.is_snapshotting() {}
 
-        let none = steady_lateness(&Kdelay::start(bench.rig, PARTITIONS)?, RATE, steady_ms, bytes)?;
+        let none = steady_lateness(
+            &Kdelay::start(bench.rig, bench.kind, PARTITIONS)?,
+            RATE,
+            steady_ms,
+            bytes,
+        )?;
         bench.record_lateness("with none", &none);
         bench.record_lateness("with the backlog", &backlog.scraped_lateness(steady_ms)?);
         bench.record_lateness("beside API pages", &backlog.queried_lateness(steady_ms)?);
-        bench.record_lateness("through upkeep", &through_upkeep);
+        bench.record_lateness("through compaction", &through_compaction);
         bench.record("each case lasted", "s", steady_ms as f64 / 1e3);
         Ok(())
     })

@@ -21,7 +21,8 @@ const TRICKLE_LEAD_MS: u64 = 2_700;
 const EVICTION_LEAD_MS: u64 = 2_000;
 
 pub(super) fn burst(bench: &mut Bench) -> Result<()> {
-    let (kdelay, count) = (Kdelay::start(bench.rig, PARTITIONS)?, bench.count(1_000_000));
+    let (kdelay, count) =
+        (Kdelay::start(bench.rig, bench.kind, PARTITIONS)?, bench.count(1_000_000));
     let other = kdelay.pipe.another_target();
     let load = Load::ahead(bench, &kdelay, count, Naming::Unnamed, 1, TRICKLE_LEAD_MS - 1_000)?;
     let due = load.plan.first_due();
@@ -45,7 +46,8 @@ pub(super) fn burst(bench: &mut Bench) -> Result<()> {
 
 pub(super) fn partitions(bench: &mut Bench) -> Result<()> {
     for partitions in [PARTITIONS, 128] {
-        let (kdelay, count) = (Kdelay::start(bench.rig, partitions)?, bench.count(1_000_000));
+        let (kdelay, count) =
+            (Kdelay::start(bench.rig, bench.kind, partitions)?, bench.count(1_000_000));
         let load = Load::ahead(bench, &kdelay, count, Naming::Unnamed, 1, 0)?;
         let drain = load.drain_time(&kdelay.drain(&load.plan)?);
         let cpu = cpu_time(&kdelay)? - load.cpu_before;
@@ -60,7 +62,8 @@ pub(super) fn partitions(bench: &mut Bench) -> Result<()> {
 /// Due times are random within a second, so the order on disk is not the order of delivery.
 pub(super) fn cold(bench: &mut Bench) -> Result<()> {
     for case in ["warm", "cold"] {
-        let (kdelay, count) = (Kdelay::start(bench.rig, PARTITIONS)?, bench.count(2_000_000));
+        let (kdelay, count) =
+            (Kdelay::start(bench.rig, bench.kind, PARTITIONS)?, bench.count(2_000_000));
         let spare_ms = EVICTION_LEAD_MS + bench.span(4_000);
         let load = Load::ahead(bench, &kdelay, count, Naming::Unnamed, 1_000, spare_ms)?;
         let (due, io) = (load.plan.first_due(), format!("{}/io", kdelay.service.pid()));

@@ -9,12 +9,10 @@ use super::Bench;
 use crate::clock::{millis, now_millis};
 use crate::ledger::{Arrivals, Lateness};
 use crate::plan::{Naming, Plan, Timing};
-use crate::systems::{Kdelay, Kind, PARTITIONS, System};
+use crate::systems::{Kdelay, PARTITIONS, System};
 
 pub(super) const STEADY_MS: u64 = 8_000;
 const RATE_MESSAGES: u64 = 2_000_000;
-/// For the relay, and kdelay's intake and drain. The median counts.
-const ROUNDS: usize = 3;
 /// How long before its due time a load must be in, so that intake and delivery do not overlap.
 const SETTLE_MS: u64 = 1_000;
 
@@ -22,6 +20,14 @@ pub(super) fn lateness(bench: &mut Bench, rate: u64) -> Result<()> {
     let system = bench.system()?;
     let lateness = steady_lateness(&*system, rate, bench.span(STEADY_MS), bench.payload_bytes)?;
     bench.record_lateness("", &lateness);
+    Ok(())
+}
+
+pub(super) fn named_lateness(bench: &mut Bench, rate: u64) -> Result<()> {
+    let system = bench.system()?;
+    let paced = Plan::paced(rate, bench.span(STEADY_MS), bench.payload_bytes);
+    let plan = Plan { naming: Naming::Named, ..paced };
+    bench.record_lateness("", &system.stream(&plan)?.lateness(plan.steady())?);
     Ok(())
 }
 
@@ -47,38 +53,31 @@ pub(super) fn idle(bench: &mut Bench) -> Result<()> {
 }
 
 pub(super) fn relay(bench: &mut Bench) -> Result<()> {
-    for _ in 0..ROUNDS {
-        let (system, count) = (bench.system()?, bench.count(RATE_MESSAGES));
-        let plan = Plan::new(count, Timing::at(now_millis()), Naming::Unnamed, bench.payload_bytes);
-        let took = system.take_in(&plan)?;
-        system.drain(&plan)?;
-        record_rate(bench, count, took);
-    }
+    let (system, count) = (bench.system()?, bench.count(RATE_MESSAGES));
+    let plan = Plan::new(count, Timing::at(now_millis()), Naming::Unnamed, bench.payload_bytes);
+    let took = system.take_in(&plan)?;
+    system.drain(&plan)?;
+    record_rate(bench, count, took);
     Ok(())
 }
 
 pub(super) fn intake(bench: &mut Bench) -> Result<()> {
     let count = bench.count(RATE_MESSAGES);
-    if bench.kind != Kind::Kdelay {
-        let took = bench.system()?.take_in(&far_off(bench, count))?;
-        record_rate(bench, count, took);
-        return Ok(());
-    }
-    for _ in 0..ROUNDS {
-        let kdelay = Kdelay::start(bench.rig, PARTITIONS)?;
+    let took = if bench.kind.is_kdelay() {
+        let kdelay = Kdelay::start(bench.rig, bench.kind, PARTITIONS)?;
         let took = kdelay.take_in(&far_off(bench, count))?;
-        kdelay.await_pending(count)?;
-        record_rate(bench, count, took);
-    }
+        kdelay.await_pending(count).map(|()| took)?
+    } else {
+        bench.system()?.take_in(&far_off(bench, count))?
+    };
+    record_rate(bench, count, took);
     Ok(())
 }
 
 pub(super) fn drain(bench: &mut Bench) -> Result<()> {
-    for _ in 0..if bench.kind == Kind::Kdelay { ROUNDS } else { 1 } {
-        let (system, count) = (bench.system()?, bench.count(RATE_MESSAGES));
-        let load = Load::ahead(bench, &*system, count, Naming::Unnamed, 1, 0)?;
-        record_rate(bench, count, load.drain_time(&system.drain(&load.plan)?));
-    }
+    let (system, count) = (bench.system()?, bench.count(RATE_MESSAGES));
+    let load = Load::ahead(bench, &*system, count, Naming::Unnamed, 1, 0)?;
+    record_rate(bench, count, load.drain_time(&system.drain(&load.plan)?));
     Ok(())
 }
 

@@ -20,7 +20,7 @@ pub(super) fn takeover(bench: &mut Bench) -> Result<()> {
         ("kill -9", |victim| victim.kill()),
         ("a freeze", |victim| victim.freeze()),
     ];
-    let (kdelay, bytes) = (Kdelay::start(bench.rig, PARTITIONS)?, bench.payload_bytes);
+    let (kdelay, bytes) = (Kdelay::start(bench.rig, bench.kind, PARTITIONS)?, bench.payload_bytes);
     let backlog = bench.count(SMALL_BACKLOG);
     kdelay.take_in(&Plan::new(backlog, Timing::far_off(), Naming::Unnamed, bytes))?;
     for (name, fault) in faults {
@@ -41,7 +41,7 @@ pub(super) fn takeover(bench: &mut Bench) -> Result<()> {
 
 /// The topic that is deleted is in use until then, so kdelay learns of it in mid-transaction.
 pub(super) fn bad_targets(bench: &mut Bench) -> Result<()> {
-    let (kdelay, kafka) = (Kdelay::start(bench.rig, PARTITIONS)?, &bench.rig.kafka);
+    let (kdelay, kafka) = (Kdelay::start(bench.rig, bench.kind, PARTITIONS)?, &bench.rig.kafka);
     let (admin, producer) = (kafka.admin(), kafka.producer());
     let [missing, deleted, small, compacted, narrow] = ["bad"; 5].map(unique_name);
     admin.create(Topic::named(&small).config("max.message.bytes", "500"));

@@ -20,7 +20,7 @@ use self::backlog::Backlog;
 use crate::Options;
 use crate::ledger::Lateness;
 use crate::results::{Curve, Figure, Results, Setting, hardware};
-use crate::systems::Kind::{self, Kdelay, Limit, Redis, Rocketmq, Streams, Unfenced};
+use crate::systems::Kind::{self, Baseline, Kdelay, Limit, Redis, Rocketmq, Streams, Unfenced};
 use crate::systems::{Rig, System};
 
 pub(crate) struct Workload {
@@ -50,6 +50,8 @@ const USUAL: &[Workload] = &[
     }),
     workload("lateness-20k", FAST, |bench| common::lateness(bench, 20_000)),
     workload("lateness-50k", FAST, |bench| common::lateness(bench, 50_000)),
+    workload("lateness-named-1k", &[Kdelay], |bench| common::named_lateness(bench, 1_000)),
+    workload("lateness-named-10k", &[Kdelay], |bench| common::named_lateness(bench, 10_000)),
     workload("idle", SERVICES, common::idle),
     workload("relay", &[Limit], common::relay),
     workload("drain", SERVICES, common::drain),
@@ -80,7 +82,7 @@ pub(crate) struct Job {
 }
 
 /// kdelay and the limit take turns, so that each ratio is of neighbours in time. The peers follow.
-pub(crate) fn select(only: &[String], systems: &[Kind]) -> Result<Vec<Job>> {
+pub(crate) fn select(only: &[String], systems: &[Kind], rounds: u32) -> Result<Vec<Job>> {
     let only: Vec<_> = only.iter().map(|name| name.trim().to_lowercase()).collect();
     let matches = |workload: &Workload, name: &String| {
         workload.name == name || workload.name.starts_with(&format!("{name}-"))
@@ -98,8 +100,16 @@ pub(crate) fn select(only: &[String], systems: &[Kind]) -> Result<Vec<Job>> {
     };
     let mut jobs = Vec::new();
     for workload in chosen {
-        let kinds = workload.systems.iter().filter(|kind| systems.contains(kind));
-        jobs.extend(kinds.map(|&kind| Job { workload, kind }));
+        let baseline = workload.systems.contains(&Kdelay).then_some(Baseline);
+        let kinds = workload.systems.iter().copied().chain(baseline);
+        let mut kinds: Vec<_> = kinds.filter(|kind| systems.contains(kind)).collect();
+        let least = if ["relay", "intake", "drain"].contains(&workload.name) { 3 } else { 1 };
+        for round in 0..rounds.max(least) {
+            let taking_part = kinds.iter().filter(|kind| round < rounds || !kind.is_peer());
+            jobs.extend(taking_part.map(|&kind| Job { workload, kind }));
+            // So that none always comes after another.
+            kinds.reverse();
+        }
     }
     ensure!(!jobs.is_empty(), "none of those workloads runs on those systems; widen --systems");
     jobs.sort_by_key(|job| job.kind.is_peer().then_some(job.kind));
@@ -115,7 +125,11 @@ pub(crate) fn run(jobs: &[Job], options: &Options) -> Result<Results> {
         .property("log.segment.delete.delay.ms", "100")
         .property("log.initial.task.delay.ms", "1000")
         .property("log.retention.check.interval.ms", "2000");
-    let rig = Rig { kafka: kafka.try_start()?, kdelay_program: options.kdelay.clone() };
+    let rig = Rig {
+        kafka: kafka.try_start()?,
+        kdelay_program: options.kdelay.clone(),
+        baseline_program: options.baseline.clone(),
+    };
     let mut bench = Bench {
         rig: &rig,
         scale: options.scale,
@@ -168,7 +182,7 @@ pub(crate) struct Bench<'a> {
 impl<'a> Bench<'a> {
     fn attempt(&mut self, workload: &Workload, kind: Kind, all: &mut Results) -> Result<()> {
         if kind != self.kind {
-            self.warm = None;
+            (self.warm, self.backlog) = (None, None);
         }
         if !workload.name.starts_with("backlog") {
             self.backlog = None;
@@ -182,6 +196,8 @@ impl<'a> Bench<'a> {
         let own = std::mem::take(&mut self.results);
         if outcome.is_ok() {
             all.figures.extend(own.figures);
+            all.lateness_curves.retain(|it| (it.workload, it.system) != (workload.name, kind));
+            all.memory_curves.retain(|it| (it.workload, it.system) != (workload.name, kind));
             all.lateness_curves.extend(own.lateness_curves);
             all.memory_curves.extend(own.memory_curves);
         } else {
@@ -249,15 +265,24 @@ mod tests {
 
     fn chosen(only: &[&str], systems: &[Kind]) -> Result<Vec<(&'static str, Kind)>> {
         let only: Vec<_> = only.iter().map(|name| name.to_string()).collect();
-        Ok(select(&only, systems)?.iter().map(|job| (job.workload.name, job.kind)).collect())
+        Ok(select(&only, systems, 1)?.iter().map(|job| (job.workload.name, job.kind)).collect())
     }
 
     #[test]
     fn a_name_takes_its_family_and_a_rate_brings_the_relay() {
-        assert_eq!(chosen(&["lateness"], &[Kdelay]).unwrap().len(), 5);
+        assert_eq!(chosen(&["lateness"], &[Kdelay]).unwrap().len(), 7);
         assert_eq!(chosen(&["lateness-50"], &[Kdelay]).unwrap(), [("lateness-50", Kdelay)]);
-        let drain = chosen(&[" Drain"], &[Redis, Kdelay, Limit]).unwrap();
+        let mut drain = chosen(&[" Drain"], &[Redis, Kdelay, Limit]).unwrap();
+        assert_eq!(drain.len(), 3 + 3 + 1);
+        drain.dedup();
         assert_eq!(drain, [("relay", Limit), ("drain", Kdelay), ("drain", Redis)]);
+    }
+
+    #[test]
+    fn the_baseline_and_kdelay_take_turns_at_going_first() {
+        let jobs = select(&["burst".into()], &[Kdelay, Baseline], 2).unwrap();
+        let order: Vec<_> = jobs.iter().map(|job| job.kind).collect();
+        assert_eq!(order, [Kdelay, Baseline, Baseline, Kdelay]);
     }
 
     #[test]

@@ -11,7 +11,7 @@ use anyhow::{Context, Result};
 use super::Bench;
 use crate::clock::{alongside, now_millis};
 use crate::plan::{Naming, Plan, Timing};
-use crate::systems::{Kdelay, Limit, PARTITIONS, System};
+use crate::systems::{Kdelay, Kind, Limit, PARTITIONS, System};
 
 /// Of one core, during a round.
 const QUIET_SHARE: f64 = 0.1;
@@ -28,7 +28,7 @@ pub(super) fn broker(bench: &Bench) -> Result<()> {
         limit.drain(&plan)?;
         let paced = || Plan::paced(1_000, span, bytes);
         let kdelay = |_: &_| {
-            let stream = |_| Kdelay::start(rig, PARTITIONS)?.stream(&paced());
+            let stream = |_| Kdelay::start(rig, Kind::Kdelay, PARTITIONS)?.stream(&paced());
             rig.kdelay_program.as_ref().map(stream).transpose()
         };
         alongside(kdelay, || limit.stream(&paced())).map(drop)
