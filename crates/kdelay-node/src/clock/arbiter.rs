@@ -40,12 +40,17 @@ impl Arbiter {
     pub(super) fn observe(&mut self, bounds: RangeInclusive<i64>) {
         let nearest = |origin: i64| origin.clamp(*bounds.start(), *bounds.end());
         let distance = |origin: i64| (origin - nearest(origin)).abs();
-        if distance(self.system) <= distance(self.believed).max(AGREE) {
+        let back_towards_them =
+            self.system < self.believed && distance(self.system) <= distance(self.believed);
+        if distance(self.system) <= AGREE || back_towards_them {
             self.believed = self.system;
         }
-        let began_ahead = self.brokers.is_none() && self.believed > bounds.end() + FAR_AHEAD;
-        // Without the system's clock, only the brokers' corrects the monotonic one's drift.
-        if began_ahead || (self.distrusts_system() && distance(self.believed) <= AGREE) {
+        // If both other clocks say that it is later, the earlier of them counts.
+        self.believed = self.believed.max(self.system.min(*bounds.start()));
+        if self.brokers.is_none() && self.believed > bounds.end() + FAR_AHEAD {
+            self.believed = *bounds.start();
+        } else if self.distrusts_system() && distance(self.believed) <= AGREE {
+            // Without the system's clock, only the brokers' corrects the monotonic one's drift.
             self.believed = nearest(self.believed);
         }
         self.brokers = Some(nearest(self.believed));
@@ -110,6 +115,21 @@ mod tests {
             assert_eq!(after(&mut arbiter, HOUR, 0), 0);
             assert_eq!(after(&mut arbiter, mended, mended), mended);
         }
+    }
+
+    #[test]
+    fn a_clock_that_was_behind_and_steps_ahead_is_followed_no_further_than_the_brokers() {
+        let mut arbiter = Arbiter::new(-HOUR);
+        assert_eq!(after(&mut arbiter, -HOUR, 0), -HOUR);
+        assert_eq!(after(&mut arbiter, HOUR, 0), 0);
+    }
+
+    #[test]
+    fn a_slow_first_sample_makes_time_neither_early_nor_late_for_good() {
+        let mut arbiter = Arbiter::new(HOUR);
+        arbiter.observe(-3 * AGREE..=3 * AGREE);
+        assert_eq!(arbiter.origin(HOUR), -3 * AGREE);
+        assert_eq!(after(&mut arbiter, HOUR, 0), 0);
     }
 
     #[test]
