@@ -200,7 +200,7 @@ fn every_call_ends_when_the_broker_is_gone() {
         cluster.ends("t", &[0], short).unwrap_err(),
         cluster.committed("g", "t", &[0], Stability::Stable, short).unwrap_err(),
     ];
-    assert!(errors.iter().all(Error::is_passing), "{errors:?}");
+    assert!(errors.iter().all(Error::is_retriable), "{errors:?}");
     assert_eq!(fencing.commit(short).unwrap_err().code, RDKafkaErrorCode::State);
     member.leave();
     drop((committing, aborting, fencing, cluster));

@@ -1,82 +1,32 @@
-//! Questions to the cluster, and changes to its topics.
+//! Queries to the cluster, and changes to its topics.
 //!
-//! Invariant: every answer comes from a request sent during the call, in the order asked.
+//! Invariant: every result comes from a request sent during the call, in the caller's order.
 
 use std::collections::{BTreeSet, HashMap};
 use std::sync::OnceLock;
 use std::time::{Duration, Instant};
 
+use rdkafka::Offset;
+
+use super::admin_client::AdminClient;
 use super::group_offsets::GroupOffsets;
-use super::native::admin;
-use super::native::offsets::{self, Edge};
-use super::router::Router;
+use super::native::{admin, offsets};
+use super::stall::STALL_LIMIT;
 use super::supervised::{Replaceable, Supervised};
-use super::watchdog::PATIENCE;
-use super::{Connection, Error, Isolation, RDKafkaErrorCode, Result};
+use super::timeout::remaining;
+use super::{Committed, Connection, Error, Isolation, RDKafkaErrorCode, Result};
+use super::{Stability, TopicError, TopicInfo};
 
 const RETRY_PAUSE: Duration = Duration::from_millis(10);
-
-#[derive(Clone, Debug, PartialEq, Eq)]
-pub struct TopicInfo {
-    /// Changes when the topic is created again. 0 when the broker does not say.
-    pub id: u128,
-    /// Both are true when the broker does not say.
-    pub may_read: bool,
-    pub may_write: bool,
-    /// Indexed by partition.
-    pub partitions: Vec<PartitionInfo>,
-}
-
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub struct PartitionInfo {
-    pub has_leader: bool,
-    pub in_sync: usize,
-    pub replicas: usize,
-}
-
-#[derive(Clone, Debug, PartialEq, Eq, thiserror::Error)]
-pub enum TopicError {
-    /// Also the answer for a name that no topic can have.
-    #[error("the topic does not exist")]
-    Missing,
-    #[error("the broker's ACLs deny access to the topic")]
-    Denied,
-    #[error(transparent)]
-    Other(Error),
-}
-
-impl From<Error> for TopicError {
-    fn from(error: Error) -> Self {
-        match error.code {
-            RDKafkaErrorCode::TopicAuthorizationFailed => Self::Denied,
-            RDKafkaErrorCode::InvalidTopic => Self::Missing,
-            _ if error.is_missing() => Self::Missing,
-            _ => Self::Other(error),
-        }
-    }
-}
-
-#[derive(Clone, Debug, PartialEq, Eq)]
-pub struct Committed {
-    pub offset: u64,
-    pub metadata: String,
-}
-
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum Stability {
-    /// Wait until no open transaction holds an offset for these partitions.
-    Stable,
-    Any,
-}
 
 pub struct Cluster {
     id: String,
     connection: Connection,
-    admin: Supervised<Router>,
+    admin: Supervised<AdminClient>,
     /// A broker answers each connection in order, so `ends` must not share one with slow requests.
-    watermarks: Supervised<Router>,
+    watermarks: Supervised<AdminClient>,
     /// librdkafka takes the isolation level from the client. This one is made when first needed.
-    stable_offsets: OnceLock<Supervised<Router>>,
+    stable_offsets: OnceLock<Supervised<AdminClient>>,
     group_offsets: GroupOffsets,
 }
 
@@ -84,33 +34,32 @@ impl Cluster {
     pub fn connect(connection: &Connection, timeout: Duration) -> Result<Self> {
         let deadline = Instant::now() + timeout;
         connection.log_adjustments();
-        let admin = router("admin", connection, Isolation::Uncommitted)?;
-        let watermarks = router("offsets", connection, Isolation::Uncommitted)?;
-        let first = admin.current();
-        let client = first.client();
-        loop {
-            if let Some(id) = client.cluster_id(left(deadline).min(Duration::from_millis(50))) {
+        let admin = AdminClient::supervised("admin", connection, Isolation::Uncommitted)?;
+        let watermarks = AdminClient::supervised("offsets", connection, Isolation::Uncommitted)?;
+        let client = admin.current().client().clone();
+        let cause = loop {
+            if let Some(id) = client.cluster_id(remaining(deadline).min(Duration::from_millis(50)))
+            {
+                let (connection, stable_offsets) = (connection.clone(), OnceLock::new());
+                let group_offsets = GroupOffsets::new(&connection);
                 return Ok(Self {
                     id,
-                    connection: connection.clone(),
+                    connection,
                     admin,
                     watermarks,
-                    stable_offsets: OnceLock::new(),
-                    group_offsets: GroupOffsets::new(connection),
+                    stable_offsets,
+                    group_offsets,
                 });
             }
-            let cause = client.last_error();
-            let rejected =
-                cause.as_ref().is_some_and(|e| e.code == RDKafkaErrorCode::Authentication);
-            if rejected || left(deadline).is_zero() {
-                let silence =
-                    format!("no answer in {timeout:?}; check the address and security.protocol");
-                let cause =
-                    cause.unwrap_or(Error::new(RDKafkaErrorCode::OperationTimedOut, silence));
-                return Err(cause
-                    .during(format_args!("cannot connect to Kafka at {}", connection.brokers())));
+            match client.last_error() {
+                Some(error) if error.code == RDKafkaErrorCode::Authentication => break Some(error),
+                cause if remaining(deadline).is_zero() => break cause,
+                _ => {}
             }
-        }
+        };
+        let silence = format!("no answer in {timeout:?}; check the address and security.protocol");
+        let cause = cause.unwrap_or(Error::new(RDKafkaErrorCode::OperationTimedOut, silence));
+        Err(cause.during(format_args!("cannot connect to Kafka at {}", connection.brokers())))
     }
 
     pub fn id(&self) -> &str {
@@ -127,14 +76,13 @@ impl Cluster {
         topics: &[&str],
         timeout: Duration,
     ) -> Result<Vec<Result<TopicInfo, TopicError>>> {
-        let found = ask_once_each(topics, timeout, |names, timeout| {
-            let deadline = Instant::now() + timeout;
-            self.admin.call(|router| {
-                router.metadata(names.first().copied(), timeout)?;
-                admin::describe_topics(router.client(), names, left(deadline))
-            })
-        })
-        .map_err(|error| error.during("cannot describe topics"))?;
+        let found = self.by_topic(topics, timeout, |client, names, deadline| {
+            // librdkafka aborts the process if the whole Metadata response to `DescribeTopics` is
+            // an error. A plain request meets that error first, and only fails.
+            client.metadata(names.first().copied(), deadline)?;
+            admin::describe_topics(client.client(), names, deadline)
+        });
+        let found = found.map_err(|error| error.during("cannot describe topics"))?;
         Ok(found.into_iter().map(|info| Ok(info.ok_or(TopicError::Missing)??)).collect())
     }
 
@@ -145,26 +93,25 @@ impl Cluster {
         timeout: Duration,
     ) -> Result<Vec<Option<HashMap<String, String>>>> {
         let context = |error: Error| error.during("cannot read the settings of topics");
-        let found = ask_once_each(topics, timeout, |names, timeout| {
-            self.admin.call(|router| admin::topic_configs(router.client(), names, timeout))
+        let found = self.by_topic(topics, timeout, |client, names, deadline| {
+            admin::topic_configs(client.client(), names, deadline)
         });
-        let settle = |config: Option<Result<_>>| match config.transpose().map_err(TopicError::from)
-        {
+        let visible = |config: Option<Result<_>>| match config.transpose().map_err(Into::into) {
             Ok(config) => Ok(config),
             Err(TopicError::Missing | TopicError::Denied) => Ok(None),
             Err(TopicError::Other(error)) => Err(context(error)),
         };
-        found.map_err(context)?.into_iter().map(settle).collect()
+        found.map_err(context)?.into_iter().map(visible).collect()
     }
 
     /// The first offset that each partition still holds.
     pub fn starts(&self, topic: &str, partitions: &[i32], timeout: Duration) -> Result<Vec<u64>> {
-        edges(&self.watermarks, topic, partitions, Edge::Start, timeout)
+        list_offsets(&self.watermarks, topic, partitions, Offset::Beginning, timeout)
     }
 
     /// Each partition's high watermark, which open transactions do not hold back.
     pub fn ends(&self, topic: &str, partitions: &[i32], timeout: Duration) -> Result<Vec<u64>> {
-        edges(&self.watermarks, topic, partitions, Edge::End, timeout)
+        list_offsets(&self.watermarks, topic, partitions, Offset::End, timeout)
     }
 
     /// Each partition's last stable offset: as far as a `read_committed` reader can get.
@@ -174,14 +121,11 @@ impl Cluster {
         partitions: &[i32],
         timeout: Duration,
     ) -> Result<Vec<u64>> {
-        let router = match self.stable_offsets.get() {
-            Some(made) => made,
-            None => {
-                let new = router("offsets", &self.connection, Isolation::Committed)?;
-                self.stable_offsets.get_or_init(|| new)
-            }
-        };
-        edges(router, topic, partitions, Edge::End, timeout)
+        if self.stable_offsets.get().is_none() {
+            let new = AdminClient::supervised("offsets", &self.connection, Isolation::Committed)?;
+            self.stable_offsets.get_or_init(|| new);
+        }
+        list_offsets(self.stable_offsets.wait(), topic, partitions, Offset::End, timeout)
     }
 
     pub fn committed(
@@ -192,13 +136,10 @@ impl Cluster {
         stability: Stability,
         timeout: Duration,
     ) -> Result<Vec<Option<Committed>>> {
-        let found = retry(timeout, |timeout| {
-            in_order(partitions, |distinct| {
-                self.group_offsets.committed(group, topic, distinct, stability, timeout)
-            })
-        });
-        found
-            .map_err(|error| error.during(format_args!("cannot read the offsets of group {group}")))
+        by_partition(partitions, timeout, |distinct, deadline| {
+            self.group_offsets.committed(group, topic, distinct, stability, deadline)
+        })
+        .map_err(|error| error.during(format_args!("cannot read the offsets of group {group}")))
     }
 
     /// Removes the records below each offset.
@@ -212,19 +153,15 @@ impl Cluster {
             return Ok(());
         }
         let partitions: Vec<_> = below.iter().map(|&(partition, _)| partition).collect();
-        retry(timeout, |timeout| {
-            self.admin.call(|router| {
-                router.ask(topic, &partitions, timeout, |client, timeout| {
-                    admin::delete_records(client, topic, below, timeout)
-                })
-            })
+        self.request(timeout, |client, deadline| {
+            let delete = |client: &_| admin::delete_records(client, topic, below, deadline);
+            client.with_leaders(topic, &partitions, deadline, delete)
         })
         .map_err(|error| error.during(format_args!("cannot trim {topic}")))
     }
 
     pub fn broker_count(&self, timeout: Duration) -> Result<usize> {
-        retry(timeout, |timeout| self.admin.call(|router| router.metadata(None, timeout)))
-            .map(|metadata| metadata.brokers)
+        self.request(timeout, |client, deadline| Ok(client.metadata(None, deadline)?.brokers))
             .map_err(|error| error.during("cannot describe the cluster"))
     }
 
@@ -237,12 +174,9 @@ impl Cluster {
         settings: &[(&str, &str)],
         timeout: Duration,
     ) -> Result<()> {
-        let create = |timeout| {
-            self.admin.call(|router| {
-                admin::create_topic(router.client(), topic, partitions, replicas, settings, timeout)
-            })
-        };
-        match retry(timeout, create) {
+        match self.request(timeout, |client, deadline| {
+            admin::create_topic(client.client(), topic, partitions, replicas, settings, deadline)
+        }) {
             Err(error) if error.code == RDKafkaErrorCode::TopicAlreadyExists => Ok(()),
             other => other.map_err(|error| error.during(format_args!("cannot create {topic}"))),
         }
@@ -250,84 +184,81 @@ impl Cluster {
 
     /// Gives a topic at least this many partitions.
     pub fn grow_topic(&self, topic: &str, partitions: u32, timeout: Duration) -> Result<()> {
-        match retry(timeout, |timeout| {
-            self.admin.call(|router| admin::grow_topic(router.client(), topic, partitions, timeout))
+        match self.request(timeout, |client, deadline| {
+            admin::grow_topic(client.client(), topic, partitions, deadline)
         }) {
-            // The broker's answer when there are enough already.
+            // The broker's response when there are enough already.
             Err(error) if error.code == RDKafkaErrorCode::InvalidPartitions => Ok(()),
             other => other.map_err(|error| error.during(format_args!("cannot grow {topic}"))),
         }
     }
+
+    fn request<T>(
+        &self,
+        timeout: Duration,
+        attempt: impl Fn(&AdminClient, Instant) -> Result<T>,
+    ) -> Result<T> {
+        retry(timeout, |deadline| self.admin.call(|client| attempt(client, deadline)))
+    }
+
+    /// librdkafka fails a whole request for one repeated or empty name, so those are not sent.
+    fn by_topic<T: Clone>(
+        &self,
+        topics: &[&str],
+        timeout: Duration,
+        attempt: impl Fn(&AdminClient, &[&str], Instant) -> Result<HashMap<String, T>>,
+    ) -> Result<Vec<Option<T>>> {
+        let legal = topics.iter().copied().filter(|it| kdelay_protocol::checked_topic(it).is_ok());
+        let names = Vec::from_iter(BTreeSet::from_iter(legal));
+        let found = match names.is_empty() {
+            true => HashMap::new(),
+            false => self.request(timeout, |client, deadline| attempt(client, &names, deadline))?,
+        };
+        Ok(topics.iter().map(|&name| found.get(name).cloned()).collect())
+    }
 }
 
-fn router(
-    name: &'static str,
-    connection: &Connection,
-    isolation: Isolation,
-) -> Result<Supervised<Router>> {
-    Supervised::new(name, connection, move |connection| Router::new(connection, isolation))
-}
-
-fn edges(
-    router: &Supervised<Router>,
+fn list_offsets(
+    client: &Supervised<AdminClient>,
     topic: &str,
     partitions: &[i32],
-    edge: Edge,
+    which: Offset,
     timeout: Duration,
 ) -> Result<Vec<u64>> {
-    let attempt = |distinct: &[i32], timeout| {
-        router.call(|router| {
-            router.ask(topic, distinct, timeout, |client, timeout| {
-                offsets::list_offsets(client, topic, distinct, edge, timeout)
-            })
-        })
-    };
-    in_order(partitions, |distinct| retry(timeout, |timeout| attempt(distinct, timeout)))
-        .map_err(|error| error.during(format_args!("cannot list the offsets of {topic}")))
+    by_partition(partitions, timeout, |distinct, deadline| {
+        let list = |it: &_| offsets::list_offsets(it, topic, distinct, which, remaining(deadline));
+        client.call(|client| client.with_leaders(topic, distinct, deadline, list))
+    })
+    .map_err(|error| error.during(format_args!("cannot list the offsets of {topic}")))
 }
 
-fn left(deadline: Instant) -> Duration {
-    deadline.saturating_duration_since(Instant::now())
+fn by_partition<T: Clone>(
+    partitions: &[i32],
+    timeout: Duration,
+    attempt: impl Fn(&[i32], Instant) -> Result<HashMap<i32, T>>,
+) -> Result<Vec<T>> {
+    if partitions.is_empty() {
+        return Ok(Vec::new());
+    }
+    let distinct = Vec::from_iter(BTreeSet::from_iter(partitions.iter().copied()));
+    let found = retry(timeout, |deadline| attempt(&distinct, deadline))?;
+    let result = |it| found.get(it).cloned().ok_or(RDKafkaErrorCode::UnknownPartition);
+    partitions.iter().map(|partition| Ok(result(partition)?)).collect()
 }
 
-/// Repeats `attempt` through passing errors. A long time-out is cut into ever longer pieces, between
-/// which a stuck client can be replaced.
-fn retry<T>(timeout: Duration, mut attempt: impl FnMut(Duration) -> Result<T>) -> Result<T> {
+/// Repeats `attempt`, which is given a deadline, through retriable errors. A long time-out is cut
+/// into ever longer pieces, between which a stuck client can be replaced.
+fn retry<T>(timeout: Duration, attempt: impl Fn(Instant) -> Result<T>) -> Result<T> {
     let began = Instant::now();
     let deadline = began + timeout;
     loop {
-        let piece = PATIENCE.max(began.elapsed());
-        match attempt(if left(deadline) > 2 * piece { piece } else { left(deadline) }) {
-            Err(error) if error.is_passing() && left(deadline) > 2 * RETRY_PAUSE => {
+        let piece = STALL_LIMIT.max(began.elapsed());
+        let is_last = remaining(deadline) <= 2 * piece;
+        match attempt(if is_last { deadline } else { Instant::now() + piece }) {
+            Err(error) if error.is_retriable() && remaining(deadline) > 2 * RETRY_PAUSE => {
                 std::thread::sleep(RETRY_PAUSE);
             }
             result => return result,
         }
     }
-}
-
-/// librdkafka fails a whole request for one repeated or empty name, so those are not sent.
-fn ask_once_each<T: Clone>(
-    topics: &[&str],
-    timeout: Duration,
-    ask: impl Fn(&[&str], Duration) -> Result<HashMap<String, T>>,
-) -> Result<Vec<Option<T>>> {
-    let legal = topics.iter().copied().filter(|name| kdelay_protocol::checked_topic(name).is_ok());
-    let names = Vec::from_iter(legal.collect::<BTreeSet<_>>());
-    let found =
-        if names.is_empty() { HashMap::new() } else { retry(timeout, |left| ask(&names, left))? };
-    Ok(topics.iter().map(|&name| found.get(name).cloned()).collect())
-}
-
-fn in_order<T: Clone>(
-    partitions: &[i32],
-    ask: impl FnOnce(&[i32]) -> Result<HashMap<i32, T>>,
-) -> Result<Vec<T>> {
-    if partitions.is_empty() {
-        return Ok(Vec::new());
-    }
-    let found = ask(&Vec::from_iter(partitions.iter().copied().collect::<BTreeSet<_>>()))?;
-    let answer =
-        |partition| found.get(partition).cloned().ok_or(RDKafkaErrorCode::UnknownPartition);
-    partitions.iter().map(|partition| Ok(answer(partition)?)).collect()
 }

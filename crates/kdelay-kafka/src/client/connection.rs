@@ -1,46 +1,25 @@
 //! How to reach the cluster: the brokers and the user's librdkafka settings.
 //!
-//! Invariant: no accepted setting can break a promise, and no value is ever shown.
+//! Invariant: an accepted setting works in every kind of client and can break no promise, and no
+//! value is ever shown.
 
-use std::ffi::OsString;
 use std::fmt;
 use std::sync::Arc;
+use std::time::Duration;
 
-use super::Result;
-use super::health::{Health, Healthy};
-use super::native::Config;
-use super::overrides::{self, invalid, unprefixed};
-
-/// What every client starts from.
-const DEFAULTS: &[(&str, &str)] = &[
-    ("client.id", "kdelay"),
-    ("allow.auto.create.topics", "false"),
-    ("reconnect.backoff.ms", "50"),
-    ("reconnect.backoff.max.ms", "1000"),
-    ("topic.metadata.refresh.interval.ms", "5000"),
-    ("topic.metadata.propagation.max.ms", "0"),
-    ("socket.nagle.disable", "true"),
-    ("socket.keepalive.enable", "true"),
-    // A request that times out must close its connection: see `sockets_closed`.
-    ("socket.max.fails", "1"),
-    ("enable.metrics.push", "false"),
-];
-
-/// An OpenSSL that was built in does not know where this system keeps its certificates, so
-/// librdkafka has to look for them, unless OpenSSL's own variables say. `ssl.ca.pem` wins over both.
-fn default_ca(variable: impl Fn(&'static str) -> Option<OsString>) -> Option<&'static str> {
-    let is_set = |name| variable(name).is_some_and(|path| !path.is_empty());
-    (!is_set("SSL_CERT_FILE") && !is_set("SSL_CERT_DIR")).then_some("probe")
-}
+use super::native::Client;
+use super::overrides::{self, unprefixed};
+use super::probe::{Probe, Reachable};
+use super::settings::ClientSettings;
+use super::{Error, GroupProtocol, Isolation, MemberOptions, ReaderOptions, Result};
 
 /// Brokers and checked overrides, from which every client is made.
 #[derive(Clone)]
 pub struct Connection {
-    brokers: Arc<str>,
-    overrides: Arc<[(String, String)]>,
+    pub(super) settings: Arc<ClientSettings>,
     /// The times that were out of range, and the limits that are used in their place.
     adjusted: Arc<[(String, u32)]>,
-    health: Arc<Health>,
+    probe: Arc<parking_lot::Mutex<Probe>>,
 }
 
 impl Connection {
@@ -48,7 +27,7 @@ impl Connection {
     pub fn new(brokers: &str, overrides: Vec<(String, String)>) -> Result<Self> {
         let brokers: Vec<_> = brokers.split([',', ' ']).filter(|one| !one.is_empty()).collect();
         if brokers.is_empty() {
-            return Err(invalid("no brokers were given: use --brokers HOST:PORT".into()));
+            return Err(Error::invalid("no brokers were given: use --brokers HOST:PORT"));
         }
         let (mut checked, mut adjusted) = (Vec::new(), Vec::new());
         for (key, mut value) in overrides {
@@ -58,37 +37,22 @@ impl Connection {
             checked.push((key, value));
         }
         let particular = checked.iter().filter(|(key, _)| !overrides::is_common(key));
-        let offline = Self {
-            brokers: "".into(),
-            overrides: particular.cloned().collect(),
-            adjusted: adjusted.into(),
-            health: Arc::default(),
-        };
-        if !offline.overrides.is_empty() {
-            overrides::try_in_each_client(&offline)?;
-        }
-        let connection =
-            Self { brokers: brokers.join(",").into(), overrides: checked.into(), ..offline };
-        connection.config(&[])?;
-        Ok(connection)
+        try_in_each_client(particular.cloned().collect())?;
+        let settings = Arc::new(ClientSettings { brokers: brokers.join(","), overrides: checked });
+        settings.config(&[])?;
+        Ok(Self { settings, adjusted: adjusted.into(), probe: Arc::default() })
     }
 
     pub fn brokers(&self) -> &str {
-        &self.brokers
+        &self.settings.brokers
     }
 
     /// Whether producers compress, so that a record's size at the broker is not known beforehand.
     pub(crate) fn compresses(&self) -> bool {
-        let mut latest_first = self.overrides.iter().rev();
+        let mut latest_first = self.settings.overrides.iter().rev();
         latest_first
             .find(|(key, _)| matches!(unprefixed(key), "compression.codec" | "compression.type"))
             .is_some_and(|(_, codec)| !codec.trim().eq_ignore_ascii_case("none"))
-    }
-
-    /// What the user has given for a key without aliases.
-    pub(super) fn number(&self, key: &str) -> Option<f64> {
-        let (_, value) = self.overrides.iter().rev().find(|(given, _)| given == key)?;
-        overrides::number(key, value)
     }
 
     pub(super) fn log_adjustments(&self) {
@@ -97,40 +61,50 @@ impl Connection {
         }
     }
 
-    /// Whether Kafka has lately answered a new client. Never blocks: asking starts the next probe.
-    pub(super) fn health(&self) -> Option<Healthy> {
-        self.health.check(self)
+    /// Whether Kafka has lately answered a new client. Never blocks, and starts the next probe.
+    pub(super) fn reachable(&self) -> Option<Reachable> {
+        self.probe.lock().poll(&self.settings)
     }
+}
 
-    /// The defaults, then one client's own settings, then the user's.
-    pub(super) fn config(&self, own: &[(&str, &str)]) -> Result<Config> {
-        let mut config = Config::new();
-        config.set("bootstrap.servers", &self.brokers)?;
-        for (key, value) in DEFAULTS.iter().chain(own) {
-            config.set(key, value)?;
-        }
-        if let Some(location) = default_ca(std::env::var_os) {
-            config.set("ssl.ca.location", location)?;
-        }
-        // librdkafka refuses a first back-off above the longest, so ours gives way to the user's.
-        let (first, longest) = ("reconnect.backoff.ms", "reconnect.backoff.max.ms");
-        if let Some(ms) = self.number(first).filter(|&ms| Some(ms) > config.number(longest)) {
-            config.set(longest, &ms.to_string())?;
-        }
-        if let Some(ms) = self.number(longest).filter(|&ms| Some(ms) < config.number(first)) {
-            config.set(first, &ms.to_string())?;
-        }
-        for (key, value) in self.overrides.iter() {
-            config.set(key, value)?;
-        }
-        Ok(config)
+/// librdkafka checks how settings go together only when it makes a client, which for some kinds is
+/// long after the start. These clients have no brokers.
+fn try_in_each_client(overrides: Vec<(String, String)>) -> Result<()> {
+    if overrides.is_empty() {
+        return Ok(());
     }
+    let settings = ClientSettings { brokers: String::new(), overrides };
+    let (name, timeout) = (String::from("kdelay"), Duration::from_secs(10));
+    let reader = ReaderOptions {
+        group: name.clone(),
+        isolation: Isolation::Committed,
+        fetch_wait: Duration::from_millis(100),
+        queue_kbytes: 256,
+    };
+    let member = MemberOptions {
+        group: name.clone(),
+        topic: name.clone(),
+        instance_id: name.clone(),
+        protocol: GroupProtocol::Classic,
+        session_timeout: timeout,
+    };
+    let producer = |config| Client::producer(config, Box::new(|_, _| ()));
+    let clients = [
+        ("transactional producer", producer(settings.transactional(&name, timeout)?)),
+        ("producer", producer(settings.sender()?)),
+        ("reader", Client::consumer(settings.reader(&reader)?)),
+        ("group member", Client::consumer(settings.member(&member)?)),
+    ];
+    clients.into_iter().try_for_each(|(kind, client)| match client {
+        Ok(_) => Ok(()),
+        Err(error) => Err(error.during(format_args!("a -X setting does not suit kdelay's {kind}"))),
+    })
 }
 
 impl fmt::Debug for Connection {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        let keys: Vec<_> = self.overrides.iter().map(|(key, _)| key).collect();
-        f.debug_struct("Connection").field("brokers", &self.brokers).field("keys", &keys).finish()
+        let keys: Vec<_> = self.settings.overrides.iter().map(|(key, _)| key).collect();
+        f.debug_struct("Connection").field("brokers", &self.brokers()).field("keys", &keys).finish()
     }
 }
 
@@ -190,17 +164,8 @@ mod tests {
             ("topic.request.timeout.ms", "1", 1_000.0),
             ("connections.max.idle.ms", "0", 0.0),
         ] {
-            let config = with(key, given).unwrap().config(&[]).unwrap();
+            let config = with(key, given).unwrap().settings.config(&[]).unwrap();
             assert_eq!(config.number(unprefixed(key)), Some(used), "{key}={given}");
-        }
-    }
-
-    #[test]
-    fn the_systems_certificates_are_trusted_unless_the_environment_names_others() {
-        assert_eq!(default_ca(|_| None), Some("probe"));
-        assert_eq!(default_ca(|_| Some("".into())), Some("probe"));
-        for set in ["SSL_CERT_FILE", "SSL_CERT_DIR"] {
-            assert_eq!(default_ca(|name| (name == set).then(|| "/etc/ca".into())), None);
         }
     }
 

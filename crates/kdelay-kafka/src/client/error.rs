@@ -1,4 +1,4 @@
-//! The one error type of the client layer.
+//! The errors of the client layer.
 
 use std::fmt;
 
@@ -19,13 +19,26 @@ impl Error {
         Self { code, detail: detail.into() }
     }
 
+    pub(super) fn invalid(detail: impl Into<String>) -> Self {
+        Self::new(RDKafkaErrorCode::InvalidArgument, detail)
+    }
+
+    /// What to append to a message about a time-out.
+    pub(super) fn suffix(last_error: Option<Self>) -> String {
+        last_error.map(|error| format!(" (last error: {error})")).unwrap_or_default()
+    }
+
     /// Says what was being done, in front of the cause.
     pub(crate) fn during(self, action: impl fmt::Display) -> Self {
         Self::new(self.code, format!("{action}: {}", self.detail))
     }
 
-    /// Whether the cause is of a kind that heals by itself, such as a restart or an election.
     pub fn is_passing(&self) -> bool {
+        self.is_retriable()
+    }
+
+    /// Whether the cause is of a kind that heals by itself, such as a restart or an election.
+    pub fn is_retriable(&self) -> bool {
         use RDKafkaErrorCode::*;
         matches!(
             self.code,
@@ -69,5 +82,27 @@ impl Error {
 impl From<RDKafkaErrorCode> for Error {
     fn from(code: RDKafkaErrorCode) -> Self {
         Self::new(code, code.to_string())
+    }
+}
+
+#[derive(Clone, Debug, PartialEq, Eq, thiserror::Error)]
+pub enum TopicError {
+    /// Also the answer for a name that no topic can have.
+    #[error("the topic does not exist")]
+    Missing,
+    #[error("the broker's ACLs deny access to the topic")]
+    Denied,
+    #[error(transparent)]
+    Other(Error),
+}
+
+impl From<Error> for TopicError {
+    fn from(error: Error) -> Self {
+        match error.code {
+            RDKafkaErrorCode::TopicAuthorizationFailed => Self::Denied,
+            RDKafkaErrorCode::InvalidTopic => Self::Missing,
+            _ if error.is_missing() => Self::Missing,
+            _ => Self::Other(error),
+        }
     }
 }

@@ -1,6 +1,6 @@
 //! Reads groups' committed offsets, each through a consumer that has the group's id and never joins.
 //!
-//! Invariant: there are only so many consumers, whichever groups are asked about.
+//! Invariant: there are only so many consumers, whichever groups are queried.
 
 use std::collections::HashMap;
 use std::sync::Arc;
@@ -8,8 +8,11 @@ use std::time::{Duration, Instant};
 
 use parking_lot::Mutex;
 
-use super::native::{Api, Client, offsets};
+use super::native::{Client, offsets};
+use super::settings::ClientSettings;
 use super::supervised::{Replaceable, Supervised};
+use super::timeout::remaining;
+use super::traffic::Api;
 use super::{Committed, Connection, Error, Isolation, RDKafkaErrorCode, Result, Stability};
 
 const MOST_CONSUMERS: usize = 16;
@@ -20,10 +23,10 @@ const LOOK_FOR_REFUSAL_EVERY: Duration = Duration::from_millis(20);
 pub(super) struct GroupOffsets {
     connection: Connection,
     /// The latest used is last.
-    consumers: Mutex<Vec<Kept>>,
+    consumers: Mutex<Vec<Cached>>,
 }
 
-struct Kept {
+struct Cached {
     group: String,
     stability: Stability,
     used_at: Instant,
@@ -42,14 +45,13 @@ impl GroupOffsets {
         topic: &str,
         partitions: &[i32],
         stability: Stability,
-        timeout: Duration,
+        deadline: Instant,
     ) -> Result<HashMap<i32, Option<Committed>>> {
-        let deadline = Instant::now() + timeout;
         let supervised = self.consumer(group, stability)?;
         supervised.call(|consumer| {
             let result = consumer.committed(topic, partitions, deadline);
             if consumer.refusal.lock().is_some() {
-                self.consumers.lock().retain(|kept| !Arc::ptr_eq(&kept.consumer, &supervised));
+                self.consumers.lock().retain(|it| !Arc::ptr_eq(&it.consumer, &supervised));
             }
             result
         })
@@ -57,17 +59,17 @@ impl GroupOffsets {
 
     fn consumer(&self, group: &str, stability: Stability) -> Result<Arc<Supervised<Consumer>>> {
         let mut all = self.consumers.lock();
-        let found = all.iter().position(|kept| kept.group == group && kept.stability == stability);
+        let found = all.iter().position(|it| it.group == group && it.stability == stability);
         let consumer = match found {
             Some(index) => all.remove(index).consumer,
             None => {
                 let group = group.to_owned();
-                let make = move |connection: &_| Consumer::new(connection, &group, stability);
+                let make = move |settings: &_| Consumer::new(settings, &group, stability);
                 Arc::new(Supervised::new("group-offsets", &self.connection, make)?)
             }
         };
         let (group, used_at) = (group.to_owned(), Instant::now());
-        all.push(Kept { group, stability, used_at, consumer: Arc::clone(&consumer) });
+        all.push(Cached { group, stability, used_at, consumer: Arc::clone(&consumer) });
         let unwanted = all.len() > MOST_CONSUMERS || all[0].used_at.elapsed() > KEPT_FOR;
         // It takes a while to close, so the lock goes first.
         let _closing = unwanted.then(|| all.remove(0));
@@ -90,19 +92,12 @@ impl Replaceable for Consumer {
 }
 
 impl Consumer {
-    fn new(connection: &Connection, group: &str, stability: Stability) -> Result<Self> {
+    fn new(settings: &ClientSettings, group: &str, stability: Stability) -> Result<Self> {
         let isolation = match stability {
             Stability::Stable => Isolation::Committed,
             Stability::Any => Isolation::Uncommitted,
         };
-        let client = Client::consumer(connection.config(&[
-            ("group.id", group),
-            ("isolation.level", isolation.level()),
-            ("enable.auto.commit", "false"),
-            // How soon it asks again for offsets that are not stable yet.
-            ("retry.backoff.ms", "5"),
-            ("retry.backoff.max.ms", "20"),
-        ])?)?;
+        let client = Client::consumer(settings.group_offsets(group, isolation)?)?;
         Ok(Self { client, stability, refusal: Mutex::new(None) })
     }
 
@@ -114,7 +109,7 @@ impl Consumer {
     ) -> Result<HashMap<i32, Option<Committed>>> {
         let (traffic, began) = (self.client.traffic(), Instant::now());
         loop {
-            let left = deadline.saturating_duration_since(Instant::now());
+            let left = remaining(deadline);
             let found_coordinator = traffic.sent(Api::OffsetFetch).is_some();
             let wait = if found_coordinator { left } else { left.min(LOOK_FOR_REFUSAL_EVERY) };
             let result = offsets::committed(&self.client, topic, partitions, wait);
@@ -136,7 +131,7 @@ impl Consumer {
     fn check_refusal(&self) -> Result<()> {
         let mut refusal = self.refusal.lock();
         if let Some(error) = offsets::take_coordinator_error(&self.client)
-            && !error.is_passing()
+            && !error.is_retriable()
         {
             *refusal = Some(error);
         }

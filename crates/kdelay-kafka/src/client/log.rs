@@ -1,6 +1,6 @@
 //! Passes librdkafka's logs and errors to `tracing`.
 //!
-//! Invariant: however many clients fail, each kind of trouble is one warning per quiet period.
+//! Invariant: however many clients fail, each kind of error is one warning per quiet period.
 
 use std::collections::BTreeMap;
 use std::time::{Duration, Instant};
@@ -33,6 +33,12 @@ pub(super) fn error(error: &Error) {
         tracing::debug!(target: "librdkafka", "{error}");
     } else {
         warn_sparingly(&format!("{:?}", error.code), &error.detail);
+    }
+}
+
+pub(super) fn failure(result: Result<(), impl Into<Error>>) {
+    if let Err(failure) = result {
+        error(&failure.into());
     }
 }
 

@@ -1,15 +1,11 @@
-//! Judges the user's librdkafka settings.
+//! Checks the user's librdkafka settings.
 //!
-//! Invariant: a setting that is accepted works in every kind of client, and no value is ever shown.
+//! Invariant: no value is ever shown.
 
 use std::ops::RangeInclusive;
-use std::time::Duration;
 
-use super::native::{Client, Config};
-use super::{
-    Connection, Error, GroupProtocol, Isolation, MemberOptions, RDKafkaErrorCode, ReaderOptions,
-    Result, sender, transactional,
-};
+use super::native::Config;
+use super::{Error, Result};
 
 /// Why a key is not the user's to set. Every alias is listed.
 fn reserved_because(key: &str) -> Option<&'static str> {
@@ -71,7 +67,7 @@ fn workable(key: &str) -> Option<RangeInclusive<u32>> {
         // Any longer, and a round trip that includes the wait looks like a fault.
         "linger.ms" | "queue.buffering.max.ms" | "retry.backoff.ms" => 0..=250,
         "fetch.wait.max.ms" | "fetch.queue.backoff.ms" | "fetch.error.backoff.ms" => 0..=1_000,
-        // Any shorter, and a sound broker cannot answer in time.
+        // Any shorter, and a healthy broker cannot answer in time.
         "socket.timeout.ms" | "request.timeout.ms" | "api.version.request.timeout.ms" => {
             1_000..=u32::MAX
         }
@@ -99,36 +95,6 @@ pub(super) fn number(key: &str, value: &str) -> Option<f64> {
     config.number(unprefixed(key))
 }
 
-/// librdkafka checks how settings go together only when it makes a client, which for some kinds is
-/// long after the start. `offline` has no brokers.
-pub(super) fn try_in_each_client(offline: &Connection) -> Result<()> {
-    let (name, timeout) = (String::from("kdelay"), Duration::from_secs(10));
-    let reader = ReaderOptions {
-        group: name.clone(),
-        isolation: Isolation::Committed,
-        fetch_wait: Duration::from_millis(100),
-        queue_kbytes: 256,
-    };
-    let member = MemberOptions {
-        group: name.clone(),
-        topic: name.clone(),
-        instance_id: name.clone(),
-        protocol: GroupProtocol::Classic,
-        session_timeout: timeout,
-    };
-    let producer = |config| Client::producer(config, |_, _| ());
-    let clients = [
-        ("transactional producer", producer(transactional::config(offline, &name, timeout)?)),
-        ("producer", producer(sender::config(offline)?)),
-        ("reader", Client::consumer(reader.config(offline)?)),
-        ("group member", Client::consumer(member.config(offline)?)),
-    ];
-    clients.into_iter().try_for_each(|(kind, client)| match client {
-        Ok(_) => Ok(()),
-        Err(error) => Err(error.during(format_args!("a -X setting does not suit kdelay's {kind}"))),
-    })
-}
-
 /// Whether it is alike in every client, so that the first one will show what is wrong with it.
 pub(super) fn is_common(key: &str) -> bool {
     ["ssl.", "sasl.", "security.", "https."].iter().any(|part| key.contains(part))
@@ -143,20 +109,17 @@ pub(super) fn unprefixed(key: &str) -> &str {
 pub(super) fn check(key: &str, value: &str) -> Result<()> {
     // With a wrong separator, the key holds the value too.
     if let Some(end) = key.find(|c: char| !c.is_ascii_alphanumeric() && !"._-".contains(c)) {
-        return Err(invalid(format!("-X {}... is not a setting: write KEY=VALUE", &key[..end])));
+        let name = &key[..end];
+        return Err(Error::invalid(format!("-X {name}... is not a setting: write KEY=VALUE")));
     }
     if let Some(reason) = reserved_because(key).or_else(|| reserved_because(unprefixed(key))) {
-        return Err(invalid(format!("-X {key} cannot be set: {reason}")));
+        return Err(Error::invalid(format!("-X {key} cannot be set: {reason}")));
     }
     Config::new().set(key, value).map_err(|error| {
         // librdkafka quotes the value, or a part of it, in just these two messages.
         let quotes =
             ["Invalid value", "Unsupported value"].iter().any(|m| error.detail.starts_with(m));
         let cause = if quotes { "this build does not accept that value" } else { &error.detail };
-        invalid(format!("-X {key} was refused by librdkafka: {cause}"))
+        Error::invalid(format!("-X {key} was refused by librdkafka: {cause}"))
     })
-}
-
-pub(super) fn invalid(detail: String) -> Error {
-    Error::new(RDKafkaErrorCode::InvalidArgument, detail)
 }

@@ -1,29 +1,10 @@
-//! What the two producers share: settings and a bounded cache of topic handles.
+//! What the two producers share: a bounded cache of topic handles, and a quick start.
 
 use std::collections::HashMap;
 use std::time::{Duration, Instant};
 
 use super::Result;
 use super::native::{Client, Topic};
-
-const BATCH_SIZE: &str = "1000000";
-/// The most that a producer joins into one record batch.
-pub(crate) const BATCH_BYTES: usize = match usize::from_str_radix(BATCH_SIZE, 10) {
-    Ok(bytes) => bytes,
-    Err(_) => panic!("it is a number"),
-};
-
-pub(super) const SETTINGS: &[(&str, &str)] = &[
-    ("enable.idempotence", "true"),
-    ("partitioner", "murmur2_random"),
-    // A flush sends at once whatever the linger, which only keeps batches whole until then.
-    ("linger.ms", "2"),
-    ("batch.size", BATCH_SIZE),
-    ("message.max.bytes", "268435456"),
-    // More than the largest record, or a sender that waits for room could wait for ever.
-    ("queue.buffering.max.kbytes", "524288"),
-    ("queue.buffering.max.messages", "500000"),
-];
 
 /// The size of `bytes` once a producer has compressed them for [`TopicCache::compress`].
 pub(crate) fn compressed_bytes(bytes: &[u8]) -> usize {
@@ -35,20 +16,20 @@ pub(crate) fn compressed_bytes(bytes: &[u8]) -> usize {
 const MAX_CACHED: usize = 1024;
 const REFRESH_PAUSE: Duration = Duration::from_millis(250);
 
-/// Hurries a producer along until it is dropped.
+/// Requests metadata at short intervals, until it is dropped.
 ///
-/// When asking for a producer id fails, as it does before a connection is up, librdkafka tries again
-/// after a fixed 500 ms, or sooner if metadata arrives. This asks for metadata.
-pub(super) struct Hurry {
+/// When a request for a producer id fails, as it does before a connection is up, librdkafka tries
+/// again after a fixed 500 ms, or sooner if metadata arrives.
+pub(super) struct MetadataPoller {
     _stop: crossbeam_channel::Sender<()>,
 }
 
-impl Hurry {
+impl MetadataPoller {
     pub(super) fn start(client: &Client, topic: Option<&Topic>) -> Self {
         let (client, topic) = (client.clone(), topic.cloned());
         let (stop, stopped) = crossbeam_channel::bounded(0);
         // Without the thread it is only slower.
-        let _ = std::thread::Builder::new().name("kafka-hurry".into()).spawn(move || {
+        let _ = std::thread::Builder::new().name("kafka-metadata".into()).spawn(move || {
             for pause in [2, 3, 5, 10, 20, 20, 40, 50, 50, 100, 100].map(Duration::from_millis) {
                 if stopped.recv_timeout(pause).is_err_and(|error| error.is_disconnected()) {
                     return;
@@ -83,7 +64,7 @@ impl TopicCache {
             return Ok(action(&cached.topic));
         }
         let compressed = self.opened.get(name) == Some(&true);
-        let topic = Topic::with_codec(client, name, compressed.then_some(c"zstd"))?;
+        let topic = Topic::new(client, name, compressed.then_some(c"zstd"))?;
         if self.cached.len() >= MAX_CACHED {
             self.cached.clear();
         }
@@ -93,7 +74,7 @@ impl TopicCache {
         Ok(result)
     }
 
-    /// Asks for fresh metadata in the background: librdkafka remembers that a topic or partition was
+    /// Requests fresh metadata in the background: librdkafka remembers that a topic or partition was
     /// missing until its next periodic refresh.
     pub(super) fn refresh(&mut self, name: &str) {
         if let Some(cached) = self.cached.get_mut(name)

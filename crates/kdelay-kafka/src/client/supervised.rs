@@ -8,7 +8,8 @@ use std::time::{Duration, Instant};
 use parking_lot::Mutex;
 
 use super::native::Client;
-use super::watchdog::{PATIENCE, Watchdog, no_progress};
+use super::settings::ClientSettings;
+use super::stall::{STALL_LIMIT, StallDetector};
 use super::{Connection, RDKafkaErrorCode, Result, log};
 
 /// Twice the longest that a live client goes without metadata.
@@ -27,7 +28,7 @@ pub(super) trait Replaceable {
     fn retire(&self) {}
 }
 
-type Make<T> = Box<dyn Fn(&Connection) -> Result<T> + Send + Sync>;
+type Make<T> = Box<dyn Fn(&ClientSettings) -> Result<T> + Send + Sync>;
 
 pub(super) struct Supervised<T> {
     connection: Connection,
@@ -37,53 +38,51 @@ pub(super) struct Supervised<T> {
 
 struct State<T> {
     current: Arc<T>,
-    watchdog: Watchdog,
+    stalls: StallDetector,
 }
 
 impl<T: Replaceable> Supervised<T> {
     pub(super) fn new(
         name: &'static str,
         connection: &Connection,
-        make: impl Fn(&Connection) -> Result<T> + Send + Sync + 'static,
+        make: impl Fn(&ClientSettings) -> Result<T> + Send + Sync + 'static,
     ) -> Result<Self> {
-        let state = State { current: Arc::new(make(connection)?), watchdog: Watchdog::new(name) };
-        Ok(Self { connection: connection.clone(), make: Box::new(make), state: Mutex::new(state) })
+        let current = Arc::new(make(&connection.settings)?);
+        let state = Mutex::new(State { current, stalls: StallDetector::new(name) });
+        Ok(Self { connection: connection.clone(), make: Box::new(make), state })
     }
 
     /// The client to use now, which is a new one if the last has stopped working.
     pub(super) fn current(&self) -> Arc<T> {
         let (mut state, now) = (self.state.lock(), Instant::now());
         let Some(cause) = self.cause_to_replace(&state, now) else { return state.current.clone() };
-        state.watchdog.replacing(cause, now);
-        let old = (self.make)(&self.connection)
+        state.stalls.replacing(cause, now);
+        let old = (self.make)(&self.connection.settings)
             .map(|new| std::mem::replace(&mut state.current, Arc::new(new)));
         let current = state.current.clone();
         // The old one takes a while to close.
         drop(state);
-        match old {
-            Ok(old) => old.retire(),
-            Err(error) => log::error(&error),
-        }
+        log::failure(old.map(|old| old.retire()));
         current
     }
 
     fn cause_to_replace(&self, state: &State<T>, now: Instant) -> Option<String> {
-        let State { current, watchdog } = state;
+        let State { current, stalls } = state;
         // So the first call after a quiet spell need not fail for it to be noticed.
         let died_idle = || {
             let silence = now - current.client().traffic().silent_since();
-            (silence >= DEAD_AFTER && !watchdog.is_stalled())
+            (silence >= DEAD_AFTER && !stalls.is_stalled())
                 .then(|| format!("it has heard from no broker for {} s", silence.as_secs()))
         };
-        let known = current.failure().or_else(died_idle).filter(|_| watchdog.may_replace(now));
-        known.or_else(|| watchdog.stuck_for(PATIENCE, || self.connection.health()).map(no_progress))
+        let known = current.failure().or_else(died_idle).filter(|_| stalls.may_replace(now));
+        known.or_else(|| stalls.stuck(STALL_LIMIT, || self.connection.reachable()))
     }
 
     /// As `current`, for a client that can tell since when it has made no progress.
     pub(super) fn checked(&self, stalled_since: impl FnOnce(&T) -> Option<Instant>) -> Arc<T> {
         let mut state = self.state.lock();
         let since = stalled_since(&state.current);
-        state.watchdog.set_stall(since, Instant::now());
+        state.stalls.set_stall(since, Instant::now());
         drop(state);
         self.current()
     }
@@ -93,12 +92,12 @@ impl<T: Replaceable> Supervised<T> {
         let (current, began) = (self.current(), Instant::now());
         let result = call(&current);
         let stalled = result.as_ref().is_err_and(|error| {
-            error.is_passing() && error.code != RDKafkaErrorCode::UnstableOffsetCommit
+            error.is_retriable() && error.code != RDKafkaErrorCode::UnstableOffsetCommit
         });
         let (mut state, now) = (self.state.lock(), Instant::now());
         match Arc::ptr_eq(&state.current, &current) {
-            true if stalled => state.watchdog.stalled(began..now),
-            true => state.watchdog.progress(now),
+            true if stalled => state.stalls.stalled(began..now),
+            true => state.stalls.progress(now),
             false => {}
         }
         result

@@ -3,19 +3,18 @@
 //! Invariant: `reports` speaks only of the records sent since the last `begin`.
 
 use std::sync::Arc;
-use std::sync::atomic::{AtomicU64, Ordering};
 use std::time::{Duration, Instant};
 
 use kdelay_protocol::{Header, UnixMillis};
 use parking_lot::Mutex;
 
-use super::caller::Caller;
-use super::native::produce::{Outgoing, WhenFull};
-use super::native::{Client, Config, PartitionList};
-use super::producer::{Hurry, SETTINGS, TopicCache};
-use super::{Connection, Error, Generation, RDKafkaErrorCode, Result};
+use super::call_thread::CallThread;
+use super::native::produce::{Outgoing, TxnCall, WhenFull};
+use super::native::{Client, offset_list};
+use super::producer::{MetadataPoller, TopicCache};
+use super::{Appended, Connection, Error, Generation, RDKafkaErrorCode, Result};
 
-/// Beginning asks no broker, so only a client that is stuck takes this long.
+/// Beginning sends no request, so only a client that is stuck takes this long.
 const BEGIN_TIMEOUT: Duration = Duration::from_secs(5);
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -30,39 +29,24 @@ pub enum Report {
     Failed(RDKafkaErrorCode),
 }
 
-pub(super) fn config(
-    connection: &Connection,
-    transactional_id: &str,
-    transaction_timeout: Duration,
-) -> Result<Config> {
-    let timeout_ms = transaction_timeout.as_millis().to_string();
-    let own = [
-        ("transactional.id", transactional_id),
-        ("transaction.timeout.ms", &timeout_ms),
-        // The wait after CONCURRENT_TRANSACTIONS, which back-to-back transactions often meet.
-        ("retry.backoff.ms", "1"),
-        ("retry.backoff.max.ms", "250"),
-    ];
-    let mut config = connection.config(&[SETTINGS, &own].concat())?;
-    // librdkafka refuses to let a request outlast its transaction.
-    if connection.number("socket.timeout.ms") > Some(transaction_timeout.as_millis() as f64) {
-        config.set("socket.timeout.ms", &timeout_ms)?;
-    }
-    Ok(config)
+/// Filled by the client's thread.
+#[derive(Default)]
+struct Arrived {
+    /// By token. Tokens count all records ever sent, so that a late report cannot be taken for one
+    /// of a later transaction.
+    reports: Vec<(usize, Report)>,
+    acked_timestamp: UnixMillis,
 }
 
 /// After a call has timed out, its request may still be on its way: drop the producer.
 pub struct TransactionalProducer {
     topics: TopicCache,
     client: Client,
-    /// Filled by the client's thread. Tokens count all records ever sent, so that a late report
-    /// cannot be taken for one of a later transaction.
-    arrived: Arc<Mutex<Vec<(usize, Report)>>>,
+    arrived: Arc<Mutex<Arrived>>,
     first_token: usize,
     reports: Vec<Report>,
-    caller: Caller,
+    calls: CallThread,
     timestamp: Option<UnixMillis>,
-    acked_timestamp: Arc<AtomicU64>,
 }
 
 impl TransactionalProducer {
@@ -72,41 +56,31 @@ impl TransactionalProducer {
         transactional_id: &str,
         transaction_timeout: Duration,
     ) -> Result<Self> {
-        let arrived = Arc::new(Mutex::new(Vec::new()));
-        let inbox = Arc::clone(&arrived);
-        let acked_timestamp = Arc::new(AtomicU64::new(0));
-        let latest = Arc::clone(&acked_timestamp);
-        let config = config(connection, transactional_id, transaction_timeout)?;
-        let client = Client::producer(config, move |token, outcome| {
-            let report = match outcome {
-                Ok(appended) => {
-                    latest.store(appended.timestamp.0, Ordering::Relaxed);
-                    Report::Acked { partition: appended.partition, offset: appended.offset }
-                }
-                Err(code) => Report::Failed(code),
-            };
-            inbox.lock().push((token, report));
-        })?;
-        Ok(Self {
-            topics: TopicCache::default(),
-            client,
-            arrived,
-            first_token: 0,
-            reports: Vec::new(),
-            caller: Caller::start()?,
-            timestamp: None,
-            acked_timestamp,
-        })
+        let arrived = Arc::new(Mutex::new(Arrived::default()));
+        let shared = Arc::clone(&arrived);
+        let on_report = move |token, outcome: Result<Appended, _>| {
+            let mut arrived = shared.lock();
+            let report = outcome.map_or_else(Report::Failed, |it| {
+                arrived.acked_timestamp = it.timestamp;
+                Report::Acked { partition: it.partition, offset: it.offset }
+            });
+            arrived.reports.push((token, report));
+        };
+        let config = connection.settings.transactional(transactional_id, transaction_timeout)?;
+        let (client, calls) =
+            (Client::producer(config, Box::new(on_report))?, CallThread::start()?);
+        let (topics, reports, timestamp) = Default::default();
+        Ok(Self { topics, client, arrived, first_token: 0, reports, calls, timestamp })
     }
 
     /// Takes the transactional id, ending whatever its last holder left open.
     pub fn init(&mut self, timeout: Duration) -> Result<()> {
-        let _hurry = Hurry::start(&self.client, self.topics.any());
-        self.call("the request for a producer id", timeout, move |it| it.init_transactions(timeout))
+        let _poller = MetadataPoller::start(&self.client, self.topics.any());
+        self.call("the request for a producer id", TxnCall::Init, timeout)
     }
 
     pub fn begin(&mut self) -> Result<()> {
-        self.call("the beginning of a transaction", BEGIN_TIMEOUT, Client::begin_transaction)?;
+        self.call("the beginning of a transaction", TxnCall::Begin, BEGIN_TIMEOUT)?;
         self.first_token = self.first_token.wrapping_add(self.reports.len());
         self.reports.clear();
         Ok(())
@@ -127,7 +101,7 @@ impl TransactionalProducer {
 
     /// The timestamp in the latest acknowledgement: the broker's, from a `LogAppendTime` topic.
     pub fn acked_timestamp(&self) -> UnixMillis {
-        UnixMillis(self.acked_timestamp.load(Ordering::Relaxed))
+        self.arrived.lock().acked_timestamp
     }
 
     /// Has the topic's records compressed. False if this producer has already used it without.
@@ -153,13 +127,8 @@ impl TransactionalProducer {
         headers: impl Iterator<Item = Header<'a>>,
     ) -> Result<usize> {
         let index = self.reports.len();
-        let outgoing = Outgoing {
-            partition,
-            key,
-            value,
-            timestamp: self.timestamp,
-            token: self.first_token.wrapping_add(index),
-        };
+        let token = self.first_token.wrapping_add(index);
+        let outgoing = Outgoing { partition, key, value, timestamp: self.timestamp, token };
         let sent = self
             .topics
             .with(&self.client, topic, |it| it.produce(outgoing, headers, WhenFull::Refuse))?;
@@ -182,17 +151,11 @@ impl TransactionalProducer {
     ) -> Result<()> {
         if offsets.is_empty() {
             // librdkafka would send nothing and answer Ok.
-            let detail = "a transaction without offsets would not be fenced";
-            return Err(Error::new(RDKafkaErrorCode::InvalidArgument, detail));
+            return Err(Error::invalid("a transaction without offsets would not be fenced"));
         }
-        let mut list = PartitionList::new();
-        for (partition, offset, metadata) in offsets {
-            list.add_absolute(topic, *partition, *offset, metadata)?;
-        }
-        let generation = generation.clone();
-        self.call("the transaction's offsets", timeout, move |it| {
-            it.send_offsets(&list, &generation, timeout)
-        })
+        let list = offset_list(topic, offsets.iter().map(|it| (it.0, it.1, it.2.as_str())))?;
+        let call = TxnCall::SendOffsets(list, generation.clone());
+        self.call("the transaction's offsets", call, timeout)
     }
 
     /// Sends what is queued and waits for the reports. True when all are in, good or bad.
@@ -208,15 +171,11 @@ impl TransactionalProducer {
     }
 
     pub fn commit(&mut self, timeout: Duration) -> Result<()> {
-        let result = self.call("the commit", timeout, move |it| it.commit_transaction(timeout));
-        self.collect_reports();
-        result
+        self.call("the commit", TxnCall::Commit, timeout)
     }
 
     pub fn abort(&mut self, timeout: Duration) -> Result<()> {
-        let result = self.call("the abort", timeout, move |it| it.abort_transaction(timeout));
-        self.collect_reports();
-        result
+        self.call("the abort", TxnCall::Abort, timeout)
     }
 
     /// How many connections, to any broker, this producer has closed.
@@ -235,18 +194,18 @@ impl TransactionalProducer {
         self.topics.opened()
     }
 
-    fn call(
-        &mut self,
-        what: &'static str,
-        timeout: Duration,
-        call: impl FnOnce(&Client) -> Result<()> + Send + 'static,
-    ) -> Result<()> {
-        let client = self.client.clone();
-        self.caller.call(what, timeout, move || call(&client))
+    fn call(&mut self, what: &'static str, call: TxnCall, timeout: Duration) -> Result<()> {
+        let (client, ends) =
+            (self.client.clone(), matches!(call, TxnCall::Commit | TxnCall::Abort));
+        let result = self.calls.call(what, timeout, move || client.transact(&call, timeout));
+        if ends {
+            self.collect_reports();
+        }
+        result
     }
 
     fn collect_reports(&mut self) {
-        for (token, report) in self.arrived.lock().drain(..) {
+        for (token, report) in self.arrived.lock().reports.drain(..) {
             if let Some(slot) = self.reports.get_mut(token.wrapping_sub(self.first_token)) {
                 *slot = report;
             }

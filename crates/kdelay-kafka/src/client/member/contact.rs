@@ -4,17 +4,16 @@
 
 use std::time::{Duration, Instant};
 
-use super::session::Session;
-use super::{GroupProtocol, MemberOptions};
-use crate::client::native::Api;
-use crate::client::watchdog::PATIENCE;
+use crate::client::stall::STALL_LIMIT;
+use crate::client::traffic::{Api, Traffic};
+use crate::client::{GroupProtocol, MemberOptions};
 
 /// Under KIP-848 the broker sets the pace of heartbeats, by default up to 15 seconds.
 const SLOWEST_HEARTBEAT: Duration = Duration::from_secs(15);
 
 pub(super) struct Contact {
     /// It has been given an assignment, and has not lost its member id since.
-    joined: bool,
+    pub(super) joined: bool,
     heard_at: Instant,
 }
 
@@ -23,19 +22,9 @@ impl Contact {
         Self { joined: false, heard_at: Instant::now() }
     }
 
-    pub(super) fn joined(&mut self) {
-        self.joined = true;
-    }
-
-    pub(super) fn is_joined(&self) -> bool {
-        self.joined
-    }
-
     /// Returns whether the coordinator has answered it as a member since the last call.
-    pub(super) fn update(&mut self, session: &Session, now: Instant) -> bool {
-        // Under KIP-848 the first epoch is 1, and 0 is a member's while it joins.
-        let is_member = session.generation().is_some_and(|it| it.number() > 0);
-        let answered = |api| session.traffic().answered(api);
+    pub(super) fn update(&mut self, traffic: &Traffic, is_member: bool, now: Instant) -> bool {
+        let answered = |api| traffic.answered(api);
         let heartbeat = answered(Api::Heartbeat).max(answered(Api::ConsumerGroupHeartbeat));
         let join = answered(Api::JoinGroup).max(answered(Api::SyncGroup));
         let heard = is_member && heartbeat.max(join) > Some(self.heard_at);
@@ -48,23 +37,22 @@ impl Contact {
     }
 
     /// How long a stall may last. `None` while there is a good reason for it.
-    pub(super) fn patience(
+    pub(super) fn stall_limit(
         &self,
-        session: &Session,
+        traffic: &Traffic,
         options: &MemberOptions,
         owns_partitions: bool,
     ) -> Option<Duration> {
-        let traffic = session.traffic();
         // The broker holds these while it waits for the other members, dead ones included.
         let is_held = |api| {
-            let limit = 3 * options.session_timeout + PATIENCE;
+            let limit = 3 * options.session_timeout + STALL_LIMIT;
             traffic.awaits(api) && traffic.sent(api).is_some_and(|at| at.elapsed() < limit)
         };
         if is_held(Api::JoinGroup) || is_held(Api::SyncGroup) {
             return None;
         }
         let has_stake = owns_partitions || options.protocol == GroupProtocol::Consumer;
-        Some(if self.joined && has_stake { longest_silence(options) } else { PATIENCE })
+        Some(if self.joined && has_stake { longest_silence(options) } else { STALL_LIMIT })
     }
 
     pub(super) fn trouble(&self, options: &MemberOptions) -> Option<String> {
@@ -79,7 +67,7 @@ impl Contact {
 }
 
 fn longest_silence(options: &MemberOptions) -> Duration {
-    PATIENCE
+    STALL_LIMIT
         + match options.protocol {
             GroupProtocol::Classic => options.session_timeout,
             GroupProtocol::Consumer => SLOWEST_HEARTBEAT,

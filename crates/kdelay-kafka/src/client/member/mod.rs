@@ -6,70 +6,21 @@
 //! come back.
 
 mod contact;
+mod fence;
 mod session;
-mod twin;
 
 use std::collections::BTreeSet;
 use std::time::{Duration, Instant};
 
 use self::contact::Contact;
+use self::fence::SelfFenceCheck;
 use self::session::Session;
-use self::twin::TwinCheck;
-use super::native::Config;
-pub use super::native::group::Generation;
+use super::stall::StallDetector;
 use super::task::Task;
-use super::watchdog::{Watchdog, no_progress};
-use super::{Connection, Error, RDKafkaErrorCode, Result, Wake};
+use super::{Change, Connection, Error, Generation, GroupProtocol, MemberOptions};
+use super::{RDKafkaErrorCode, Result, Wake};
 
 const CHECK_EVERY: Duration = Duration::from_millis(500);
-
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum GroupProtocol {
-    /// Cooperative and static: a member that comes back in time keeps its partitions.
-    Classic,
-    /// KIP-848, with dynamic membership. The broker sets the session time-out.
-    Consumer,
-}
-
-#[derive(Clone, Debug)]
-pub struct MemberOptions {
-    pub group: String,
-    pub topic: String,
-    pub instance_id: String,
-    pub protocol: GroupProtocol,
-    pub session_timeout: Duration,
-}
-
-impl MemberOptions {
-    pub(super) fn config(&self, connection: &Connection) -> Result<Config> {
-        let session_ms = self.session_timeout.as_millis().to_string();
-        let poll_ms = self.session_timeout.as_millis().max(300_000).to_string();
-        let mut settings = vec![
-            ("group.id", self.group.as_str()),
-            ("enable.auto.commit", "false"),
-            ("max.poll.interval.ms", &poll_ms),
-        ];
-        match self.protocol {
-            GroupProtocol::Classic => settings.extend([
-                ("group.protocol", "classic"),
-                ("group.instance.id", &self.instance_id),
-                ("partition.assignment.strategy", "cooperative-sticky"),
-                ("session.timeout.ms", &session_ms),
-                ("heartbeat.interval.ms", "500"),
-            ]),
-            GroupProtocol::Consumer => settings.push(("group.protocol", "consumer")),
-        }
-        connection.config(&settings)
-    }
-}
-
-#[derive(Clone, Debug, PartialEq, Eq)]
-pub enum Change {
-    /// Partitions gained. Comes after every join, even with none.
-    Assigned(Vec<i32>),
-    /// Partitions taken away or lost.
-    Revoked(Vec<i32>),
-}
 
 enum State {
     Live(Session, Contact),
@@ -92,22 +43,22 @@ pub struct Member {
     state: State,
     /// As the caller has been told.
     owned: BTreeSet<i32>,
-    watchdog: Watchdog,
-    twin_check: TwinCheck,
+    stalls: StallDetector,
+    self_fence: SelfFenceCheck,
     check_at: Instant,
 }
 
 impl Member {
     pub fn join(connection: &Connection, options: MemberOptions, wake: Wake) -> Result<Self> {
-        let session = Session::join(connection, &options, wake.clone())?;
+        let session = Session::join(&connection.settings, &options, wake.clone())?;
         Ok(Self {
             connection: connection.clone(),
             options,
             wake,
             state: State::Live(session, Contact::new()),
             owned: BTreeSet::new(),
-            watchdog: Watchdog::new("member"),
-            twin_check: TwinCheck::default(),
+            stalls: StallDetector::new("member"),
+            self_fence: SelfFenceCheck::default(),
             check_at: Instant::now(),
         })
     }
@@ -119,26 +70,31 @@ impl Member {
     /// broker refuses a right or a setting.
     pub fn poll(&mut self) -> Result<Option<Change>> {
         self.rejoin();
-        let State::Live(session, _) = &mut self.state else { return Ok(None) };
+        let State::Live(session, contact) = &mut self.state else { return Ok(None) };
         let polled = session.poll();
-        self.twin_check.observe(session.traffic());
+        self.self_fence.observe(session.traffic());
         let cause = match polled {
             Ok(Some(change)) => {
-                self.note(&change);
+                match &change {
+                    Change::Assigned(gained) => {
+                        self.owned.extend(gained);
+                        contact.joined = true;
+                    }
+                    Change::Revoked(lost) => self.owned.retain(|it| !lost.contains(it)),
+                }
+                self.check_at = Instant::now();
                 return Ok(Some(change));
             }
             Ok(None) => self.check(),
-            Err(error) => Some(self.judge(error)?),
+            Err(error) => Some(self.cause_to_rejoin(error)?),
         };
         Ok(cause.and_then(|cause| self.end(cause)))
     }
 
     /// The proof of membership to send with offsets. `None` while the broker would not check it.
     pub fn generation(&self) -> Option<Generation> {
-        match &self.state {
-            State::Live(session, _) => session.generation(),
-            _ => None,
-        }
+        let State::Live(session, _) = &self.state else { return None };
+        session.generation()
     }
 
     /// Why it is not a working member, as of the last `poll`.
@@ -146,9 +102,7 @@ impl Member {
         let group = &self.options.group;
         match &self.state {
             State::Live(session, contact) => {
-                let trouble = contact.trouble(&self.options)?;
-                let cause = session.last_error().map(|error| format!(" (last error: {error})"));
-                Some(trouble + &cause.unwrap_or_default())
+                Some(contact.trouble(&self.options)? + &Error::suffix(session.last_error()))
             }
             State::Ended { cause, .. } | State::Rejoining { cause, .. } => {
                 Some(format!("joining the group {group} with a new client: {cause}"))
@@ -163,19 +117,6 @@ impl Member {
         }
     }
 
-    fn note(&mut self, change: &Change) {
-        match change {
-            Change::Assigned(partitions) => {
-                self.owned.extend(partitions);
-                if let State::Live(_, contact) = &mut self.state {
-                    contact.joined();
-                }
-            }
-            Change::Revoked(partitions) => self.owned.retain(|it| !partitions.contains(it)),
-        }
-        self.check_at = Instant::now();
-    }
-
     /// Why the client has to be replaced, if it is stuck.
     fn check(&mut self) -> Option<String> {
         let now = Instant::now();
@@ -184,29 +125,29 @@ impl Member {
             return None;
         }
         self.check_at = now + CHECK_EVERY;
-        let was_joined = contact.is_joined();
-        if contact.update(session, now) {
-            self.watchdog.progress(now);
-            if self.watchdog.is_settled() {
-                self.twin_check.settled();
+        let was_joined = contact.joined;
+        if contact.update(session.traffic(), session.is_member(), now) {
+            self.stalls.progress(now);
+            if self.stalls.is_settled() {
+                self.self_fence.settled();
             }
             return None;
         }
-        if was_joined && !contact.is_joined() {
-            self.twin_check.lost_touch(now);
+        if was_joined && !contact.joined {
+            self.self_fence.lost_touch(now);
         }
-        self.watchdog.stalled(now..now);
-        let patience = contact.patience(session, &self.options, !self.owned.is_empty())?;
-        let length = self.watchdog.stuck_for(patience, || self.connection.health())?;
-        self.twin_check.lost_touch(now);
-        Some(no_progress(length))
+        self.stalls.stalled(now..now);
+        let limit =
+            contact.stall_limit(session.traffic(), &self.options, !self.owned.is_empty())?;
+        let cause = self.stalls.stuck(limit, || self.connection.reachable());
+        cause.inspect(|_| self.self_fence.lost_touch(now))
     }
 
     /// Gives back the errors that joining again cannot cure, and for the others a cause.
-    fn judge(&mut self, error: Error) -> Result<String> {
+    fn cause_to_rejoin(&mut self, error: Error) -> Result<String> {
         use RDKafkaErrorCode::*;
         match error.code {
-            FencedInstanceId if self.twin_check.excuses_fence(Instant::now()) => {
+            FencedInstanceId if self.self_fence.may_be_own(Instant::now()) => {
                 Ok("it was fenced, probably by a late request of its own".into())
             }
             FencedInstanceId
@@ -231,10 +172,10 @@ impl Member {
 
     fn rejoin(&mut self) {
         match &mut self.state {
-            State::Ended { old, cause } if self.watchdog.may_replace(Instant::now()) => {
-                self.watchdog.replacing(&cause, Instant::now());
+            State::Ended { old, cause } if self.stalls.may_replace(Instant::now()) => {
+                self.stalls.replacing(&cause, Instant::now());
                 let (old, cause) = (old.take(), std::mem::take(cause));
-                let (connection, options) = (self.connection.clone(), self.options.clone());
+                let (settings, options) = (self.connection.settings.clone(), self.options.clone());
                 let wake = self.wake.clone();
                 let new = Task::spawn("kafka-rejoin", move || {
                     // The old one goes first, or it could fence the new. A static member's place
@@ -242,11 +183,11 @@ impl Member {
                     if let Some(old) = old.filter(|_| options.protocol == GroupProtocol::Consumer) {
                         old.leave();
                     }
-                    Session::join(&connection, &options, wake)
+                    Session::join(&settings, &options, wake)
                 });
                 self.state = State::Rejoining { new, cause };
             }
-            State::Rejoining { new, .. } => match new.poll() {
+            State::Rejoining { new, .. } => match new.wait(Duration::ZERO) {
                 Some(Ok(session)) => self.state = State::Live(session, Contact::new()),
                 Some(Err(error)) => self.state = State::Ended { old: None, cause: error.detail },
                 None => {}

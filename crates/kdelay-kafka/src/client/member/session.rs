@@ -1,13 +1,14 @@
 //! One librdkafka client's time in the group.
 //!
-//! Invariant: a revoke is answered only by the call after the one that reported it.
+//! Invariant: a revoke is acknowledged only by the call after the one that reported it.
 
 use std::time::{Duration, Instant};
 
-use super::{Change, Generation, GroupProtocol, MemberOptions};
-use crate::client::native::Traffic;
-use crate::client::native::group::{Group, GroupEvent};
-use crate::client::{Connection, Error, RDKafkaErrorCode, Result, Wake, log};
+use crate::client::native::group::Group;
+use crate::client::settings::ClientSettings;
+use crate::client::traffic::Traffic;
+use crate::client::{Change, Error, Generation, GroupProtocol, MemberOptions};
+use crate::client::{RDKafkaErrorCode, Result, Wake, log};
 
 const EMPTY_ASSIGNMENT_WAIT: Duration = Duration::from_millis(500);
 const LEAVE_TIMEOUT: Duration = Duration::from_secs(2);
@@ -22,7 +23,7 @@ enum FirstAssignment {
 pub(super) struct Session {
     group: Group,
     protocol: GroupProtocol,
-    revoke_unanswered: bool,
+    pending_revoke: Option<Change>,
     first_assignment: FirstAssignment,
     last_error: Option<Error>,
     wake: Wake,
@@ -30,15 +31,15 @@ pub(super) struct Session {
 
 impl Session {
     pub(super) fn join(
-        connection: &Connection,
+        settings: &ClientSettings,
         options: &MemberOptions,
         wake: Wake,
     ) -> Result<Self> {
-        let group = Group::subscribe(options.config(connection)?, &options.topic, wake.clone())?;
+        let group = Group::subscribe(settings.member(options)?, &options.topic, wake.clone())?;
         Ok(Self {
             group,
             protocol: options.protocol,
-            revoke_unanswered: false,
+            pending_revoke: None,
             first_assignment: FirstAssignment::Joining,
             last_error: None,
             wake,
@@ -49,7 +50,7 @@ impl Session {
         self.group.client().traffic()
     }
 
-    /// The latest refusal by the broker, or else the latest trouble with a connection.
+    /// The latest refusal by the broker, or else the latest connection error.
     pub(super) fn last_error(&self) -> Option<Error> {
         self.last_error.clone().or_else(|| self.group.client().last_error())
     }
@@ -59,30 +60,23 @@ impl Session {
         if let Some(fatal) = self.group.client().fatal_error() {
             return Err(fatal);
         }
-        self.answer_revoke();
+        self.acknowledge_revoke();
         while let Some(event) = self.group.next_event(Duration::ZERO) {
-            let change = match event {
-                GroupEvent::Assigned(partitions) => {
-                    self.group.answer_assignment();
+            match &event {
+                Ok(change @ Change::Assigned(_)) => {
+                    self.group.acknowledge(change);
                     (self.first_assignment, self.last_error) = (FirstAssignment::Reported, None);
-                    Change::Assigned(partitions)
                 }
-                GroupEvent::Revoked(partitions) => {
-                    self.revoke_unanswered = true;
-                    Change::Revoked(partitions)
-                }
-                GroupEvent::Failed(error) => {
-                    if error.code == RDKafkaErrorCode::GroupAuthorizationFailed {
-                        return Err(error);
-                    }
-                    log::error(&error);
-                    self.last_error = Some(error);
+                Ok(revoke) => self.pending_revoke = Some(revoke.clone()),
+                Err(error) if error.code == RDKafkaErrorCode::GroupAuthorizationFailed => {}
+                Err(error) => {
+                    log::error(self.last_error.insert(error.clone()));
                     continue;
                 }
-            };
+            }
             // The queue announces only its first event, and a revoke needs another call.
             (self.wake)();
-            return Ok(Some(change));
+            return event.map(Some);
         }
         self.group.client().fatal_error().map_or_else(|| Ok(self.infer_empty_assignment()), Err)
     }
@@ -90,7 +84,7 @@ impl Session {
     fn infer_empty_assignment(&mut self) -> Option<Change> {
         match self.first_assignment {
             FirstAssignment::Joining if self.protocol == GroupProtocol::Consumer => {
-                if self.generation().is_some_and(|it| it.number() > 0) {
+                if self.is_member() {
                     self.first_assignment = FirstAssignment::AwaitedSince(Instant::now());
                 }
                 None
@@ -104,40 +98,40 @@ impl Session {
     }
 
     pub(super) fn generation(&self) -> Option<Generation> {
-        self.group.generation().filter(|it| it.has_member_id() && it.number() >= 0)
+        self.group.generation().filter(|it| it.number() >= 0)
+    }
+
+    /// Under KIP-848 the first epoch is 1, and 0 is a member's while it joins.
+    pub(super) fn is_member(&self) -> bool {
+        self.generation().is_some_and(|it| it.number() > 0)
     }
 
     pub(super) fn leave(mut self) {
         let deadline = Instant::now() + LEAVE_TIMEOUT;
-        self.answer_revoke();
+        self.acknowledge_revoke();
         if self.protocol == GroupProtocol::Classic {
             // A static member sends no LeaveGroup when it closes, but does when it unsubscribes.
             self.group.unsubscribe();
-            self.agree_until(deadline, |group| {
-                group.generation().is_none_or(|it| !it.has_member_id())
-            });
+            self.serve_until(deadline, |group| group.generation().is_none());
         }
         self.group.begin_close();
-        self.agree_until(deadline, Group::is_closed);
+        self.serve_until(deadline, Group::is_closed);
     }
 
-    fn agree_until(&self, deadline: Instant, done: impl Fn(&Group) -> bool) {
+    fn serve_until(&self, deadline: Instant, done: impl Fn(&Group) -> bool) {
         while !done(&self.group)
             && self.group.client().fatal_error().is_none()
             && Instant::now() < deadline
         {
-            match self.group.next_event(Duration::from_millis(5)) {
-                Some(GroupEvent::Assigned(_)) => self.group.answer_assignment(),
-                Some(GroupEvent::Revoked(_)) => self.group.answer_revoke(),
-                Some(GroupEvent::Failed(error)) => log::error(&error),
-                None => {}
+            if let Some(event) = self.group.next_event(Duration::from_millis(5)) {
+                log::failure(event.map(|change| self.group.acknowledge(&change)));
             }
         }
     }
 
-    fn answer_revoke(&mut self) {
-        if std::mem::take(&mut self.revoke_unanswered) {
-            self.group.answer_revoke();
+    fn acknowledge_revoke(&mut self) {
+        if let Some(revoke) = self.pending_revoke.take() {
+            self.group.acknowledge(&revoke);
         }
     }
 }

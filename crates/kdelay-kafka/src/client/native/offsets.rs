@@ -1,4 +1,4 @@
-//! Asks for the offsets of partitions and of groups, through the calls that consumers use.
+//! Requests the offsets of partitions and of groups, through the calls that consumers use.
 //!
 //! The admin API's counterparts crash. `ListConsumerGroupOffsets` follows a null pointer when the
 //! coordinator has moved, and frees its request twice after a time-out. `ListOffsets` races with
@@ -9,42 +9,39 @@
 use std::collections::HashMap;
 use std::time::Duration;
 
+use rdkafka::Offset;
+
+use super::client::Client;
+use super::ffi::millis;
+use super::list::{entries, partition_list};
 use super::queue::Queue;
-use super::{Client, PartitionList, check_number, coded, list, millis, rd};
+use super::sys::rd_kafka_resp_err_t::RD_KAFKA_RESP_ERR_OFFSET_NOT_AVAILABLE;
+use super::sys::*;
 use crate::client::{Committed, Error, RDKafkaErrorCode, Result};
 
-#[derive(Clone, Copy)]
-pub(crate) enum Edge {
-    Start = -2,
-    /// The high watermark, or the last stable offset for a client that reads committed records.
-    End = -1,
-}
-
-/// One request to each leader.
+/// One request to each leader. `Offset::End` is the high watermark, or the last stable offset for a
+/// client that reads committed records.
 pub(crate) fn list_offsets(
     client: &Client,
     topic: &str,
     partitions: &[i32],
-    edge: Edge,
+    which: Offset,
     timeout: Duration,
 ) -> Result<HashMap<i32, u64>> {
-    let list = PartitionList::of(topic, partitions, edge as i64)?;
-    // Zero would mean "never time out" to the request.
-    let timeout = millis(timeout).max(1);
+    let list = partition_list(topic, partitions, which)?;
     // SAFETY: the client is live, and the list is ours alone.
-    let code = unsafe { coded::rd_kafka_offsets_for_times(client.ptr(), list.ptr(), timeout) };
-    let whole = check_number(code);
-    let entries = list.entries();
+    let (whole, found) = unsafe {
+        // Zero would mean "never time out" to the request.
+        let code = rd_kafka_offsets_for_times(client.ptr(), list.ptr(), millis(timeout).max(1));
+        (code.check(), Vec::from_iter(entries(&list, list.ptr())))
+    };
     // With no leader at all, librdkafka says "unknown partition" whatever the partitions say.
     if whole == Err(RDKafkaErrorCode::UnknownPartition) {
-        entries.iter().try_for_each(|entry| entry.result.clone())?;
+        found.iter().try_for_each(|(_, result)| result.clone().map(drop))?;
     }
     whole?;
-    let settle = |entry: list::Entry| {
-        entry.result?;
-        Ok((entry.partition, entry.offset.ok_or(RDKafkaErrorCode::OffsetNotAvailable)?))
-    };
-    entries.into_iter().map(settle).collect()
+    let offset = |it: Option<Committed>| it.ok_or(RDKafkaErrorCode::OffsetNotAvailable);
+    found.into_iter().map(|(partition, it)| Ok((partition, offset(it?)?.offset))).collect()
 }
 
 /// For the client's own group. They are stable if the client reads committed records.
@@ -54,15 +51,16 @@ pub(crate) fn committed(
     partitions: &[i32],
     timeout: Duration,
 ) -> Result<HashMap<i32, Option<Committed>>> {
-    let mut list = PartitionList::of(topic, partitions, rd::RD_KAFKA_OFFSET_INVALID.into())?;
-    // Or a partition that the answer left out would read as having no offset.
-    list.set_errors(rd::rd_kafka_resp_err_t::RD_KAFKA_RESP_ERR_OFFSET_NOT_AVAILABLE);
-    // SAFETY: the client is live, and the list is ours alone.
-    check_number(unsafe { coded::rd_kafka_committed(client.ptr(), list.ptr(), millis(timeout)) })?;
-    let settle = |list::Entry { partition, offset, metadata, result }| {
-        result.map(|()| (partition, offset.map(|offset| Committed { offset, metadata })))
-    };
-    list.entries().into_iter().map(settle).collect()
+    let list = partition_list(topic, partitions, Offset::Invalid)?;
+    // SAFETY: the client is live, and the list is ours alone and has that many elements.
+    unsafe {
+        // Or a partition that the response left out would read as having no offset.
+        for index in 0..list.count() {
+            (*(*list.ptr()).elems.add(index)).err = RD_KAFKA_RESP_ERR_OFFSET_NOT_AVAILABLE;
+        }
+        rd_kafka_committed(client.ptr(), list.ptr(), millis(timeout)).check()?;
+        entries(&list, list.ptr()).map(|(partition, found)| Ok((partition, found?))).collect()
+    }
 }
 
 /// Takes the latest refusal to name the group's coordinator. librdkafka tells of each only once.

@@ -1,21 +1,24 @@
-//! Producing records, hearing their reports, and transactions.
+//! Producing records, and transactions.
 //!
 //! Invariant: a record counts as outstanding until its report has been passed on, so a flush that
 //! succeeds has seen them all.
 
+use std::ffi::c_void;
 use std::ptr;
 use std::time::Duration;
 
 use kdelay_protocol::{Header, UnixMillis};
+use rdkafka::TopicPartitionList;
 
+use super::client::Client;
+use super::ffi::{Owned, millis, take_error};
 use super::group::Generation;
-use super::queue::Event;
-use super::{
-    Client, Owned, PartitionList, Topic, check, check_number, millis, raw_bytes, rd, take_error,
+use super::sys::rd_kafka_vtype_t::*;
+use super::sys::{
+    rd_kafka_vu_s__bindgen_ty_1 as Value, rd_kafka_vu_s__bindgen_ty_1__bindgen_ty_1 as Memory, *,
 };
-use crate::client::{Appended, RDKafkaErrorCode, Result};
-
-pub(super) type OnReport = dyn Fn(usize, Result<Appended, RDKafkaErrorCode>) + Send + Sync;
+use super::topic::Topic;
+use crate::client::{RDKafkaErrorCode, Result};
 
 pub(crate) struct Outgoing<'a> {
     pub(crate) partition: Option<i32>,
@@ -29,8 +32,16 @@ pub(crate) struct Outgoing<'a> {
 
 #[derive(Clone, Copy)]
 pub(crate) enum WhenFull {
-    Refuse,
-    Wait,
+    Refuse = 0,
+    Wait = RD_KAFKA_MSG_F_BLOCK as isize,
+}
+
+pub(crate) enum TxnCall {
+    Init,
+    Begin,
+    SendOffsets(TopicPartitionList, Generation),
+    Commit,
+    Abort,
 }
 
 impl Topic {
@@ -40,153 +51,77 @@ impl Topic {
         headers: impl Iterator<Item = Header<'a>>,
         when_full: WhenFull,
     ) -> Result<()> {
-        use rd::rd_kafka_vtype_t::*;
-        use rd::rd_kafka_vu_s__bindgen_ty_1 as Value;
         const BY_PARTITIONER: i32 = -1;
-
-        if record.partition.is_some_and(|partition| partition < 0) {
+        let Outgoing { partition, key, value, timestamp, token } = record;
+        if partition.is_some_and(|partition| partition < 0) {
             return Err(RDKafkaErrorCode::UnknownPartition.into());
         }
-        let flags = match when_full {
-            WhenFull::Refuse => rd::RD_KAFKA_MSG_F_COPY,
-            WhenFull::Wait => rd::RD_KAFKA_MSG_F_COPY | rd::RD_KAFKA_MSG_F_BLOCK,
-        };
-        let headers = copy_headers(headers)?;
-        let field = |vtype, u| rd::rd_kafka_vu_t { vtype, u };
-        let bytes = |bytes| {
-            let (ptr, size) = raw_bytes(bytes);
-            Value { mem: rd::rd_kafka_vu_s__bindgen_ty_1__bindgen_ty_1 { ptr, size } }
-        };
+        let (client, list) = (self.0.parent().ptr(), copy_headers(headers)?);
+        let headers = list.as_ref().map_or(ptr::null_mut(), Owned::ptr);
+        let field = |vtype, u| rd_kafka_vu_t { vtype, u };
         let fields = [
-            field(RD_KAFKA_VTYPE_RKT, Value { rkt: self.ptr() }),
-            field(
-                RD_KAFKA_VTYPE_PARTITION,
-                Value { i32_: record.partition.unwrap_or(BY_PARTITIONER) },
-            ),
-            field(RD_KAFKA_VTYPE_MSGFLAGS, Value { i: flags }),
-            field(RD_KAFKA_VTYPE_KEY, bytes(record.key)),
-            field(RD_KAFKA_VTYPE_VALUE, bytes(record.value)),
-            field(
-                RD_KAFKA_VTYPE_TIMESTAMP,
-                Value { i64_: record.timestamp.map_or(0, |it| it.0.cast_signed()) },
-            ),
-            field(RD_KAFKA_VTYPE_OPAQUE, Value { ptr: ptr::without_provenance_mut(record.token) }),
-            field(
-                RD_KAFKA_VTYPE_HEADERS,
-                Value { headers: headers.as_ref().map_or(ptr::null_mut(), Owned::ptr) },
-            ),
+            field(RD_KAFKA_VTYPE_RKT, Value { rkt: self.0.ptr() }),
+            field(RD_KAFKA_VTYPE_PARTITION, Value { i32_: partition.unwrap_or(BY_PARTITIONER) }),
+            field(RD_KAFKA_VTYPE_MSGFLAGS, Value { i: RD_KAFKA_MSG_F_COPY | when_full as i32 }),
+            field(RD_KAFKA_VTYPE_KEY, Value { mem: memory(key) }),
+            field(RD_KAFKA_VTYPE_VALUE, Value { mem: memory(value) }),
+            field(RD_KAFKA_VTYPE_TIMESTAMP, Value { i64_: timestamp.map_or(0, |it| it.0 as i64) }),
+            field(RD_KAFKA_VTYPE_OPAQUE, Value { ptr: ptr::without_provenance_mut(token) }),
+            field(RD_KAFKA_VTYPE_HEADERS, Value { headers }),
         ];
         // SAFETY: each value has the type that its tag names. Key and value are copied, the token is
         // never followed, and the headers change hands only on success.
-        unsafe {
-            take_error(rd::rd_kafka_produceva(self.client().ptr(), fields.as_ptr(), fields.len()))
-        }?;
-        if let Some(headers) = headers {
-            headers.disown();
-        }
+        unsafe { take_error(rd_kafka_produceva(client, fields.as_ptr(), fields.len())) }?;
+        std::mem::forget(list);
         Ok(())
     }
 }
 
-fn copy_headers<'a>(
-    headers: impl Iterator<Item = Header<'a>>,
-) -> Result<Option<Owned<rd::rd_kafka_headers_t>>> {
-    let room = headers.size_hint().0.max(8);
-    let mut copy = None;
-    for (name, value) in headers {
-        let (value, size) = raw_bytes(value);
-        // SAFETY: a new list with its own destructor; name and value have the sizes given and are
-        // copied.
-        check(unsafe {
-            let list = copy.get_or_insert_with(|| {
-                Owned::allocated(rd::rd_kafka_headers_new(room), rd::rd_kafka_headers_destroy)
-            });
-            rd::rd_kafka_header_add(
-                list.ptr(),
-                name.as_ptr().cast(),
-                name.len() as isize,
-                value,
-                size as isize,
-            )
-        })?;
-    }
-    Ok(copy)
+/// Keeps null and empty apart: an empty slice's pointer is never null.
+fn memory(bytes: Option<&[u8]>) -> Memory {
+    let start = bytes.map_or(ptr::null(), <[u8]>::as_ptr);
+    Memory { ptr: start as *mut c_void, size: bytes.map_or(0, <[u8]>::len) }
 }
 
-/// Passes on the reports in a delivery event.
-pub(super) fn report(event: &Event, on_report: &OnReport) {
-    loop {
-        // SAFETY: each message lives as long as the event. The code is read as the integer it is.
-        let (token, outcome) = unsafe {
-            let message = rd::rd_kafka_event_message_next(event.ptr());
-            if message.is_null() {
-                return;
-            }
-            let timestamp = rd::rd_kafka_message_timestamp(message, ptr::null_mut());
-            let appended = Appended {
-                partition: (*message).partition,
-                offset: u64::try_from((*message).offset).unwrap_or(u64::MAX),
-                timestamp: UnixMillis(u64::try_from(timestamp).unwrap_or(0)),
-            };
-            let result = check_number((&raw const (*message).err).cast::<i32>().read());
-            ((*message)._private.addr(), result.map(|()| appended))
-        };
-        on_report(token, outcome);
+fn copy_headers<'a>(
+    headers: impl Iterator<Item = Header<'a>>,
+) -> Result<Option<Owned<rd_kafka_headers_t>>> {
+    let (room, mut copy) = (headers.size_hint().0.max(8), None);
+    for (name, value) in headers {
+        let [name, value] = [Some(name), value].map(memory);
+        let (name_size, value_size) = (name.size as isize, value.size as isize);
+        // SAFETY: the list is ours. Name and value have the sizes given, and are copied.
+        unsafe {
+            let list = copy.get_or_insert_with(|| Owned::allocated(rd_kafka_headers_new(room), ()));
+            rd_kafka_header_add(list.ptr(), name.ptr.cast(), name_size, value.ptr, value_size)
+        }
+        .check()?;
     }
+    Ok(copy)
 }
 
 impl Client {
     /// With reports as events, this sleeps on a condition rather than polling.
     pub(crate) fn flush(&self, timeout: Duration) -> bool {
         // SAFETY: the client is live.
-        check(unsafe { rd::rd_kafka_flush(self.ptr(), millis(timeout)) }).is_ok()
+        unsafe { rd_kafka_flush(self.ptr(), millis(timeout)) }.check().is_ok()
     }
 
-    pub(crate) fn init_transactions(&self, timeout: Duration) -> Result<()> {
-        // SAFETY: the client is live, and the error is ours to free.
-        self.explain(unsafe {
-            take_error(rd::rd_kafka_init_transactions(self.ptr(), millis(timeout)))
-        })
-    }
-
-    pub(crate) fn begin_transaction(&self) -> Result<()> {
-        // SAFETY: the client is live, and the error is ours to free.
-        self.explain(unsafe { take_error(rd::rd_kafka_begin_transaction(self.ptr())) })
-    }
-
-    pub(crate) fn send_offsets(
-        &self,
-        offsets: &PartitionList,
-        generation: &Generation,
-        timeout: Duration,
-    ) -> Result<()> {
-        // SAFETY: the client is live, both arguments are copied, and the error is ours to free.
-        self.explain(unsafe {
-            take_error(rd::rd_kafka_send_offsets_to_transaction(
-                self.ptr(),
-                offsets.ptr(),
-                generation.ptr(),
-                millis(timeout),
-            ))
-        })
-    }
-
-    pub(crate) fn commit_transaction(&self, timeout: Duration) -> Result<()> {
-        // SAFETY: the client is live, and the error is ours to free.
-        self.explain(unsafe {
-            take_error(rd::rd_kafka_commit_transaction(self.ptr(), millis(timeout)))
-        })
-    }
-
-    pub(crate) fn abort_transaction(&self, timeout: Duration) -> Result<()> {
-        // SAFETY: the client is live, and the error is ours to free.
-        self.explain(unsafe {
-            take_error(rd::rd_kafka_abort_transaction(self.ptr(), millis(timeout)))
-        })
-    }
-
-    /// After a fatal error, calls complain only of the state that it left.
-    fn explain(&self, result: Result<()>) -> Result<()> {
+    pub(crate) fn transact(&self, call: &TxnCall, timeout: Duration) -> Result<()> {
+        let (client, timeout) = (self.ptr(), millis(timeout));
+        // SAFETY: the client is live, the arguments are copied, and the error is ours to free.
+        let result = unsafe {
+            take_error(match call {
+                TxnCall::Init => rd_kafka_init_transactions(client, timeout),
+                TxnCall::Begin => rd_kafka_begin_transaction(client),
+                TxnCall::SendOffsets(list, Generation { metadata: group, .. }) => {
+                    rd_kafka_send_offsets_to_transaction(client, list.ptr(), group.ptr(), timeout)
+                }
+                TxnCall::Commit => rd_kafka_commit_transaction(client, timeout),
+                TxnCall::Abort => rd_kafka_abort_transaction(client, timeout),
+            })
+        };
+        // After a fatal error, calls report only the state that it left.
         result.map_err(|error| self.fatal_error().unwrap_or(error))
     }
 }

@@ -1,27 +1,32 @@
 //! One partition that is being read: its queue and its position.
 //!
-//! Invariant: the position never passes a record that was not handed over.
+//! Invariant: the position never passes a record that was not handed over. While the queue is not
+//! empty, `has_news` is set or the queue is being drained.
 
-use std::collections::VecDeque;
+use std::collections::HashMap;
 use std::ops::ControlFlow;
+use std::sync::Arc;
+use std::sync::atomic::{AtomicBool, Ordering};
+use std::time::Instant;
 
-use kdelay_protocol::{Header, Record};
+use crate::client::native::Client;
+use crate::client::native::fetch::{Fetch, Polled};
+use crate::client::{Drained, Error, Fetched, RDKafkaErrorCode, Result, Wake, log};
 
-use super::supervisor::Liveness;
-use super::{Drained, Fetched};
-use crate::client::native::fetch::{Fetch, Message};
-use crate::client::native::{Client, Topic};
-use crate::client::{Error, RDKafkaErrorCode, Result, Wake, log};
+/// By topic and number.
+pub(super) type Partitions = HashMap<String, HashMap<i32, Partition>>;
 
 pub(super) struct Partition {
-    /// Taken from the queue and not yet handed over. Dropped before `fetch`, which it points into.
-    taken: VecDeque<Message>,
     fetch: Fetch,
-    position: u64,
-    /// librdkafka has stopped fetching, so this stays the answer until the next `start`.
+    has_news: Arc<AtomicBool>,
+    pub(super) position: u64,
+    /// It came after records, so it is for the next call.
+    deferred: Option<Error>,
+    /// librdkafka has stopped fetching, so this stays the result until the next `start`.
     out_of_range: Option<Error>,
-    spare_headers: Vec<Header<'static>>,
-    pub(super) liveness: Liveness,
+    /// When it was last known not to be stuck, and its position then.
+    pub(super) alive: (Instant, u64),
+    pub(super) stalled_since: Option<Instant>,
 }
 
 impl Partition {
@@ -29,30 +34,31 @@ impl Partition {
         client: &Client,
         topic: &str,
         partition: i32,
-        offset: u64,
+        position: u64,
         wake: &Wake,
     ) -> Result<Self> {
-        Ok(Self {
-            taken: VecDeque::new(),
-            fetch: Fetch::start(Topic::new(client, topic)?, partition, offset, wake.clone())?,
-            position: offset,
-            out_of_range: None,
-            spare_headers: Vec::new(),
-            liveness: Liveness::new(offset),
-        })
-    }
-
-    pub(super) fn position(&self) -> u64 {
-        self.position
+        let has_news = Arc::new(AtomicBool::new(false));
+        let (flag, wake) = (Arc::clone(&has_news), wake.clone());
+        let announce = Arc::new(move || {
+            flag.store(true, Ordering::SeqCst);
+            wake();
+        });
+        let fetch = Fetch::start(client, topic, partition, position, announce)?;
+        let (alive, deferred, out_of_range) = ((Instant::now(), position), None, None);
+        Ok(Self { fetch, has_news, position, deferred, out_of_range, alive, stalled_since: None })
     }
 
     pub(super) fn has_news(&self) -> bool {
-        self.fetch.queue().has_news()
+        self.has_news.load(Ordering::SeqCst)
     }
 
-    /// Whether the next move is the owner's, and not librdkafka's.
-    pub(super) fn awaits_owner(&self) -> bool {
-        self.has_news() || self.out_of_range.is_some()
+    /// Takes it as alive if it has moved, has reached `end`, or waits for its owner.
+    pub(super) fn check_alive(&mut self, end: Option<u64>) {
+        let awaits_owner = self.has_news() || self.out_of_range.is_some();
+        let at_end = end.is_some_and(|end| self.position >= end);
+        if awaits_owner || at_end || self.position != self.alive.1 {
+            (self.alive, self.stalled_since) = ((Instant::now(), self.position), None);
+        }
     }
 
     pub(super) fn drain(
@@ -65,57 +71,50 @@ impl Partition {
         }
         let mut handed = 0;
         while handed < max_records {
-            let Some(message) = self.taken.pop_front() else {
-                if self.fetch.take(&mut self.taken) {
-                    continue;
+            let deferred = self.deferred.take().map(Polled::Failed);
+            match deferred.or_else(|| self.fetch.next(|it| (it.offset, each(it)))) {
+                Some(Polled::Record((offset, flow))) => {
+                    (self.position, handed) = (offset + 1, handed + 1);
+                    if flow.is_break() {
+                        break;
+                    }
                 }
-                // Only with nothing in hand is librdkafka's position, which counts markers, ours.
-                self.position = self.position.max(self.fetch.position().unwrap_or(0));
-                return Ok(Drained { position: self.position, more: false });
-            };
-            if message.is_end() {
-                self.position = self.position.max(message.offset());
-            } else if let Some(error) = message.error() {
-                if handed > 0 {
-                    self.taken.push_front(message);
+                Some(Polled::End(end)) => self.position = self.position.max(end),
+                Some(Polled::Failed(error)) if handed > 0 => {
+                    self.deferred = Some(error);
                     break;
                 }
-                self.judge(error).inspect_err(|_| self.fetch.queue().keep_news())?;
-            } else {
-                handed += 1;
-                if self.hand_over(&message, &mut each).is_break() {
-                    break;
+                Some(Polled::Failed(error)) => {
+                    self.recover(error).inspect_err(|_| self.set_news(true))?
+                }
+                None => {
+                    // Cleared first, so that whatever arrives after the last look sets it again.
+                    self.set_news(false);
+                    if !self.fetch.refill() {
+                        // librdkafka's position counts markers. Only with nothing in hand is it ours.
+                        self.position = self.position.max(self.fetch.position().unwrap_or(0));
+                        return Ok(Drained { position: self.position, more: false });
+                    }
                 }
             }
         }
-        self.fetch.queue().keep_news();
+        self.set_news(true);
         Ok(Drained { position: self.position, more: true })
     }
 
-    fn hand_over(
-        &mut self,
-        message: &Message,
-        each: &mut impl FnMut(Fetched<'_>) -> ControlFlow<()>,
-    ) -> ControlFlow<()> {
-        let mut headers = recycle(std::mem::take(&mut self.spare_headers));
-        headers.extend(message.headers());
-        let record = Record { key: message.key(), value: message.value(), headers: &headers };
-        let (offset, (timestamp, log_append_time)) = (message.offset(), message.timestamp());
-        let flow = each(Fetched { offset, timestamp, log_append_time, record });
-        self.position = message.offset() + 1;
-        self.spare_headers = recycle(headers);
-        flow
+    fn set_news(&self, news: bool) {
+        self.has_news.store(news, Ordering::SeqCst);
     }
 
-    /// Lets through the errors that librdkafka recovers from by itself.
-    fn judge(&mut self, mut error: Error) -> Result<()> {
+    /// Fails unless librdkafka recovers from the error by itself.
+    fn recover(&mut self, mut error: Error) -> Result<()> {
         use RDKafkaErrorCode::{AutoOffsetReset, LogTruncation, OffsetOutOfRange};
         if error.is_missing() {
             self.fetch.topic().refresh();
             tracing::debug!(target: "librdkafka", "{error}");
             return Ok(());
         }
-        if error.is_passing() {
+        if error.is_retriable() {
             log::error(&error);
             return Ok(());
         }
@@ -125,10 +124,4 @@ impl Partition {
         }
         Err(error)
     }
-}
-
-/// Keeps a vector's memory while ending its borrows: an in-place `collect` reuses the allocation.
-fn recycle<'new>(mut headers: Vec<Header<'_>>) -> Vec<Header<'new>> {
-    headers.clear();
-    headers.into_iter().map(|_| (&[][..], None)).collect()
 }

@@ -1,48 +1,38 @@
 //! Tells an idle reader from a stuck one, and makes a new client for the latter.
 //!
-//! When a partition has been quiet for a while, the reader's own client is asked where it ends. An
-//! idle reader answers with its position. A stuck one gives a later offset, or no answer.
+//! When a partition has been quiet for a while, the reader's own client requests its end offset. An
+//! idle reader gets its position. A stuck one gets a later offset, or no response.
 //!
-//! Invariant: nothing here blocks, and at most one question or one new client is under way.
+//! Invariant: nothing here blocks, and at most one request or one new client is under way.
 
+use std::collections::HashMap;
 use std::time::{Duration, Instant};
 
-use super::{Partitions, ReaderOptions};
-use crate::client::native::offsets::{self, Edge};
-use crate::client::native::{Api, Client};
+use rdkafka::Offset;
+
+use super::partition::Partitions;
+use crate::client::native::{Client, offsets};
+use crate::client::stall::{STALL_LIMIT, StallDetector};
 use crate::client::task::Task;
-use crate::client::watchdog::{PATIENCE, Watchdog, no_progress};
-use crate::client::{Connection, Result};
+use crate::client::traffic::Api;
+use crate::client::{Connection, ReaderOptions, Result};
 
 const CHECK_EVERY: Duration = Duration::from_millis(500);
 const QUIET_AFTER: Duration = Duration::from_secs(2);
 /// Long, because a request that times out closes the connection that the fetches use.
-const QUESTION_TIMEOUT: Duration = Duration::from_secs(60);
+const REQUEST_TIMEOUT: Duration = Duration::from_secs(60);
 /// A fetch that is under way may be a large one on a slow network.
-const FETCH_PATIENCE: Duration = Duration::from_secs(15);
+const FETCH_STALL_LIMIT: Duration = Duration::from_secs(15);
 
-/// When a partition was last known to be all right, and at which position.
-pub(super) struct Liveness {
-    position: u64,
-    sound_at: Instant,
-    doubted_since: Option<Instant>,
-}
-
-impl Liveness {
-    pub(super) fn new(position: u64) -> Self {
-        Self { position, sound_at: Instant::now(), doubted_since: None }
-    }
-}
-
-/// Topic, partition and end. The end is 0 if the broker says that there is nothing to read.
-type Ends = Vec<(String, i32, u64)>;
+/// By topic and partition. The end is 0 if the broker says that there is nothing to read.
+type Ends = HashMap<String, HashMap<i32, u64>>;
 
 pub(super) struct Supervisor {
     connection: Connection,
     options: ReaderOptions,
-    watchdog: Watchdog,
+    stalls: StallDetector,
     check_at: Instant,
-    question: Option<Task<Ends>>,
+    request: Option<Task<Ends>>,
     successor: Option<Task<Client>>,
 }
 
@@ -51,9 +41,9 @@ impl Supervisor {
         Self {
             connection: connection.clone(),
             options,
-            watchdog: Watchdog::new("reader"),
+            stalls: StallDetector::new("reader"),
             check_at: Instant::now() + QUIET_AFTER,
-            question: None,
+            request: None,
             successor: None,
         }
     }
@@ -73,80 +63,51 @@ impl Supervisor {
             return None;
         }
         self.check_at = now + CHECK_EVERY;
-        if let Some(successor) = &self.successor {
-            let successor = successor.poll()?;
-            (self.successor, self.question) = (None, None);
-            return Some(successor);
+        if self.successor.is_some() {
+            return Task::take_if_done(&mut self.successor).inspect(|_| self.request = None);
         }
-        self.note_signs_of_life(topics);
-        let traffic = client.traffic();
-        let all = topics.values().flat_map(|partitions| partitions.values());
-        let doubted_since = all.filter_map(|partition| partition.liveness.doubted_since).min();
-        let stalled_since = doubted_since.and(doubted_since.max(traffic.throttled_until()));
-        self.watchdog.set_stall(stalled_since, now);
-        let patience = if traffic.awaits(Api::Fetch) { FETCH_PATIENCE } else { PATIENCE };
-        if let Some(length) = self.watchdog.stuck_for(patience, || self.connection.health()) {
-            self.watchdog.replacing(no_progress(length), now);
-            let config = self.options.config(&self.connection);
-            self.successor = Some(Task::spawn("kafka-reader", move || Client::consumer(config?)));
-        } else {
-            self.ask_about_the_quiet(client, topics, now);
+        let ends = Task::take_if_done(&mut self.request).and_then(Result::ok).unwrap_or_default();
+        for (topic, partitions) in topics.iter_mut() {
+            for (number, partition) in partitions {
+                partition.check_alive(ends.get(topic).and_then(|ends| ends.get(number).copied()));
+            }
+        }
+        let (traffic, all) = (client.traffic(), topics.values().flat_map(HashMap::values));
+        let stalled_since = all.clone().filter_map(|partition| partition.stalled_since).min();
+        self.stalls.set_stall(stalled_since.and(stalled_since.max(traffic.throttled_until())), now);
+        let limit = if traffic.awaits(Api::Fetch) { FETCH_STALL_LIMIT } else { STALL_LIMIT };
+        if let Some(cause) = self.stalls.stuck(limit, || self.connection.reachable()) {
+            self.stalls.replacing(cause, now);
+            let (settings, options) = (self.connection.settings.clone(), self.options.clone());
+            let make = move || Client::consumer(settings.reader(&options)?);
+            self.successor = Some(Task::spawn("kafka-reader", make));
+        } else if all.clone().any(|partition| now >= partition.alive.0 + QUIET_AFTER) {
+            self.request_ends(client.clone(), topics, now);
         }
         None
     }
 
-    fn note_signs_of_life(&mut self, topics: &mut Partitions) {
-        if let Some(answer) = self.question.as_ref().and_then(Task::poll) {
-            self.question = None;
-            for (topic, number, end) in answer.unwrap_or_default() {
-                let partition = topics.get_mut(&topic).and_then(|all| all.get_mut(&number));
-                if let Some(partition) = partition.filter(|it| it.position() >= end) {
-                    partition.liveness = Liveness::new(partition.position());
-                }
-            }
-        }
-        for partition in topics.values_mut().flat_map(|partitions| partitions.values_mut()) {
-            if partition.awaits_owner() || partition.position() != partition.liveness.position {
-                partition.liveness = Liveness::new(partition.position());
-            }
-        }
-    }
-
-    fn ask_about_the_quiet(&mut self, client: &Client, topics: &mut Partitions, now: Instant) {
-        let all = topics.values().flat_map(|partitions| partitions.values());
-        let earliest = all.map(|partition| partition.liveness.sound_at).min();
-        if earliest.is_none_or(|at| now < at + QUIET_AFTER) {
-            return;
-        }
-        // One request serves all that are quiet or nearly so.
-        let mut quiet = Vec::new();
+    /// One request serves all the partitions of a topic that are quiet or nearly so.
+    fn request_ends(&mut self, client: Client, topics: &mut Partitions, now: Instant) {
+        let mut quiet = HashMap::<_, Vec<_>>::new();
         for (topic, partitions) in topics {
-            let mut numbers = Vec::new();
             for (&number, partition) in partitions {
-                if now >= partition.liveness.sound_at + CHECK_EVERY {
-                    partition.liveness.doubted_since.get_or_insert(now);
-                    numbers.push(number);
+                if now >= partition.alive.0 + CHECK_EVERY {
+                    partition.stalled_since.get_or_insert(now);
+                    quiet.entry(topic.clone()).or_default().push(number);
                 }
             }
-            quiet.extend((!numbers.is_empty()).then(|| (topic.clone(), numbers)));
         }
-        if self.question.is_none() {
-            let client = client.clone();
-            self.question = Some(Task::spawn("kafka-reader", move || Ok(ends(&client, quiet))));
-        }
+        let request = move || Ok(quiet.into_iter().filter_map(|it| ends(&client, it)).collect());
+        self.request.get_or_insert_with(|| Task::spawn("kafka-reader", request));
     }
 }
 
-/// Leaves out the partitions for which it got no answer.
-fn ends(client: &Client, quiet: Vec<(String, Vec<i32>)>) -> Ends {
-    let mut ends = Ends::new();
-    for (topic, partitions) in quiet {
-        let found = offsets::list_offsets(client, &topic, &partitions, Edge::End, QUESTION_TIMEOUT);
-        if !found.as_ref().is_err_and(|error| error.is_passing()) {
-            let found = found.unwrap_or_default();
-            let end = |number| (topic.clone(), number, found.get(&number).copied().unwrap_or(0));
-            ends.extend(partitions.into_iter().map(end));
-        }
+/// `None` if there was no response.
+fn ends(client: &Client, (topic, all): (String, Vec<i32>)) -> Option<(String, HashMap<i32, u64>)> {
+    match offsets::list_offsets(client, &topic, &all, Offset::End, REQUEST_TIMEOUT) {
+        Ok(ends) => Some((topic, ends)),
+        Err(error) if error.is_retriable() => None,
+        Err(_) => Some((topic, all.into_iter().map(|partition| (partition, 0)).collect())),
     }
-    ends
 }

@@ -7,33 +7,17 @@ mod producer;
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
-use crossbeam_channel as channel;
-use kdelay_protocol::{Record, UnixMillis};
+use crossbeam_channel::{self as channel, Receiver};
+use kdelay_protocol::Record;
 
-use self::producer::Producer;
-pub(super) use self::producer::config;
+use self::producer::{Outcome, Producer, Waiting};
 use super::native::produce::WhenFull;
 use super::supervised::{Replaceable, Supervised};
-use super::{Connection, Error, RDKafkaErrorCode, Result};
+use super::{Appended, Connection, Error, RDKafkaErrorCode, Result};
 
 const CHECK_EVERY: Duration = Duration::from_millis(500);
 /// How many records of one pipeline may be unanswered.
 const WINDOW: usize = 50_000;
-
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub struct Appended {
-    pub partition: i32,
-    pub offset: u64,
-    /// The broker's on a `LogAppendTime` topic, otherwise the sender's.
-    pub timestamp: UnixMillis,
-}
-
-type Answer = (usize, Result<Appended>);
-
-struct Waiting {
-    index: usize,
-    answers: channel::Sender<Answer>,
-}
 
 /// Gives up on a record after 30 seconds.
 pub struct Sender {
@@ -58,7 +42,7 @@ impl Sender {
         let enqueued = self.producer().enqueue(topic, partition, record, waiting, WhenFull::Refuse);
         enqueued
             .and_then(|()| {
-                self.wait(&answer, Some(deadline)).ok_or_else(|| self.silence(timeout))?.1
+                self.wait(&answer, Some(deadline)).ok_or_else(|| self.timed_out(timeout))?.1
             })
             .inspect_err(|error| self.producer().refresh_if_missing(topic, error))
             .map_err(|error| error.during(format_args!("cannot send to {topic}")))
@@ -75,16 +59,12 @@ impl Sender {
         self.producer.checked(Producer::stalled_since)
     }
 
-    /// Waits for an answer, and meanwhile keeps an eye on the client.
-    fn wait(
-        &self,
-        answers: &channel::Receiver<Answer>,
-        deadline: Option<Instant>,
-    ) -> Option<Answer> {
+    /// Waits for a result, and meanwhile checks on the client.
+    fn wait(&self, from: &Receiver<Outcome>, deadline: Option<Instant>) -> Option<Outcome> {
         loop {
             let check_at = Instant::now() + CHECK_EVERY;
             let until = deadline.map_or(check_at, |deadline| deadline.min(check_at));
-            let answer = answers.recv_deadline(until).ok();
+            let answer = from.recv_deadline(until).ok();
             if answer.is_some() || until < check_at {
                 return answer;
             }
@@ -92,22 +72,18 @@ impl Sender {
         }
     }
 
-    fn silence(&self, timeout: Duration) -> Error {
-        let cause =
-            self.producer().client().last_error().map(|error| format!(" (last error: {error})"));
-        let detail = format!(
-            "no answer in {timeout:?}, so the record may or may not be appended{}",
-            cause.unwrap_or_default()
-        );
-        Error::new(RDKafkaErrorCode::OperationTimedOut, detail)
+    fn timed_out(&self, timeout: Duration) -> Error {
+        let detail = format!("no answer in {timeout:?}, so the record may or may not be appended");
+        let cause = Error::suffix(self.producer().client().last_error());
+        Error::new(RDKafkaErrorCode::OperationTimedOut, detail + &cause)
     }
 }
 
-#[must_use = "call `finish` to hear the last results"]
+#[must_use = "call `finish` to get the last results"]
 pub struct Pipeline<'a, F> {
     sender: &'a Sender,
-    answers: channel::Sender<Answer>,
-    answered: channel::Receiver<Answer>,
+    answers: channel::Sender<Outcome>,
+    answered: Receiver<Outcome>,
     on_result: F,
     pushed: usize,
     unanswered: usize,
@@ -116,7 +92,7 @@ pub struct Pipeline<'a, F> {
 impl<F: FnMut(usize, Result<Appended>)> Pipeline<'_, F> {
     /// Copies a record in and returns its index. Blocks while too many are unanswered.
     pub fn push(&mut self, topic: &str, partition: Option<i32>, record: Record<'_>) -> usize {
-        self.hear_until(WINDOW - 1);
+        self.receive_until(WINDOW - 1);
         let index = self.pushed;
         self.pushed += 1;
         let waiting = Waiting { index, answers: self.answers.clone() };
@@ -133,10 +109,10 @@ impl<F: FnMut(usize, Result<Appended>)> Pipeline<'_, F> {
 
     /// Waits for every result.
     pub fn finish(mut self) {
-        self.hear_until(0);
+        self.receive_until(0);
     }
 
-    fn hear_until(&mut self, unanswered: usize) {
+    fn receive_until(&mut self, unanswered: usize) {
         while self.unanswered > unanswered || !self.answered.is_empty() {
             let Some((index, result)) = self.sender.wait(&self.answered, None) else { return };
             self.unanswered -= 1;

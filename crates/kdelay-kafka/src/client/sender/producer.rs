@@ -10,20 +10,23 @@ use std::time::{Duration, Instant, SystemTime};
 use kdelay_protocol::{Record, UnixMillis};
 use parking_lot::Mutex;
 
-use super::{Appended, Waiting};
+use crate::client::native::Client;
 use crate::client::native::produce::{Outgoing, WhenFull};
-use crate::client::native::{Api, Client, Config};
-use crate::client::producer::{Hurry, SETTINGS, TopicCache};
+use crate::client::producer::{MetadataPoller, TopicCache};
+use crate::client::settings::{ClientSettings, MESSAGE_TIMEOUT};
 use crate::client::supervised::Replaceable;
-use crate::client::{Connection, Error, RDKafkaErrorCode, Result};
+use crate::client::traffic::Api;
+use crate::client::{Appended, Error, RDKafkaErrorCode, Result};
 
-const MESSAGE_TIMEOUT: Duration = Duration::from_secs(30);
-/// With the watchdog's patience, well over the five seconds between metadata refreshes.
+/// With the stall limit, well over the five seconds between metadata refreshes.
 const USUAL_SILENCE: Duration = Duration::from_secs(3);
 
-pub(crate) fn config(connection: &Connection) -> Result<Config> {
-    let timeout_ms = MESSAGE_TIMEOUT.as_millis().to_string();
-    connection.config(&[SETTINGS, &[("message.timeout.ms", &timeout_ms)]].concat())
+/// A record's index and result.
+pub(super) type Outcome = (usize, Result<Appended>);
+
+pub(super) struct Waiting {
+    pub(super) index: usize,
+    pub(super) answers: crossbeam_channel::Sender<Outcome>,
 }
 
 #[derive(Default)]
@@ -40,14 +43,14 @@ pub(super) struct Producer {
     client: Client,
     records: Arc<Mutex<Records>>,
     next_token: AtomicUsize,
-    hurry: OnceLock<Hurry>,
+    poller: OnceLock<MetadataPoller>,
 }
 
 impl Producer {
-    pub(super) fn new(connection: &Connection) -> Result<Self> {
+    pub(super) fn new(settings: &ClientSettings) -> Result<Self> {
         let records = Arc::new(Mutex::new(Records::default()));
         let shared = Arc::clone(&records);
-        let client = Client::producer(config(connection)?, move |token, outcome| {
+        let on_report = move |token, outcome: Result<Appended, _>| {
             let mut records = shared.lock();
             records.timing_out = outcome == Err(RDKafkaErrorCode::MessageTimedOut);
             let caller = records.waiting.remove(&token);
@@ -55,14 +58,10 @@ impl Producer {
             if let Some((_, caller)) = caller {
                 answer(caller, outcome.map(with_real_time).map_err(Error::from));
             }
-        })?;
-        Ok(Self {
-            topics: Mutex::default(),
-            client,
-            records,
-            next_token: AtomicUsize::new(0),
-            hurry: OnceLock::new(),
-        })
+        };
+        let client = Client::producer(settings.sender()?, Box::new(on_report))?;
+        let (topics, next_token, poller) = Default::default();
+        Ok(Self { topics, client, records, next_token, poller })
     }
 
     /// Unless this fails, `caller` gets an answer.
@@ -76,7 +75,7 @@ impl Producer {
     ) -> Result<()> {
         // Cloned so that a pipeline waiting for room does not hold the lock.
         let handle = self.topics.lock().with(&self.client, topic, Clone::clone)?;
-        self.hurry.get_or_init(|| Hurry::start(&self.client, Some(&handle)));
+        self.poller.get_or_init(|| MetadataPoller::start(&self.client, Some(&handle)));
         let token = self.next_token.fetch_add(1, Ordering::Relaxed);
         match &mut *self.records.lock() {
             Records { retired: true, .. } => return Err(replaced()),

@@ -12,7 +12,7 @@ use std::fmt::Display;
 use std::ops::Range;
 use std::time::{Duration, Instant};
 
-use super::health::Healthy;
+use super::probe::Reachable;
 
 pub(crate) const CLIENT_REPLACEMENTS: &str = "kdelay_client_replacements_total";
 /// The values of that metric's label.
@@ -20,16 +20,16 @@ pub(crate) const CLIENT_KINDS: [&str; 6] =
     ["admin", "offsets", "group-offsets", "reader", "sender", "member"];
 
 /// How long a client may make no progress, unless it has a reason.
-pub(super) const PATIENCE: Duration = Duration::from_secs(5);
+pub(super) const STALL_LIMIT: Duration = Duration::from_secs(5);
 const PROBE_AFTER: Duration = Duration::from_secs(2);
-/// What a sound client may need to find its way back after an outage.
+/// What a working client may need to find its way back after an outage.
 const RECOVERY: Duration = Duration::from_secs(3);
 /// Progress this long after a replacement shows that it helped.
 const SETTLED: Duration = Duration::from_secs(10);
 const FIRST_BACKOFF: Duration = Duration::from_secs(1);
 const LONGEST_BACKOFF: Duration = Duration::from_secs(30);
 
-pub(super) struct Watchdog {
+pub(super) struct StallDetector {
     /// The metric's label.
     client: &'static str,
     stall: Option<Range<Instant>>,
@@ -37,7 +37,7 @@ pub(super) struct Watchdog {
     backoff: Duration,
 }
 
-impl Watchdog {
+impl StallDetector {
     pub(super) fn new(client: &'static str) -> Self {
         Self { client, stall: None, replaced_at: None, backoff: Duration::ZERO }
     }
@@ -72,19 +72,21 @@ impl Watchdog {
         self.backoff.is_zero()
     }
 
-    /// How long the client has been stalled, if it should be replaced for that.
-    pub(super) fn stuck_for(
+    /// Why the client should be replaced, if it has been stalled for longer than `limit`.
+    pub(super) fn stuck(
         &self,
-        patience: Duration,
-        health: impl FnOnce() -> Option<Healthy>,
-    ) -> Option<Duration> {
+        limit: Duration,
+        reachable: impl FnOnce() -> Option<Reachable>,
+    ) -> Option<String> {
         let stall = self.stall.as_ref()?;
-        let (length, limit) = (stall.end - stall.start, patience + self.backoff);
-        if length + PATIENCE < limit + PROBE_AFTER {
+        let (length, limit) = (stall.end - stall.start, limit + self.backoff);
+        if length + STALL_LIMIT < limit + PROBE_AFTER {
             return None;
         }
-        let healthy = health().filter(|healthy| healthy.last_seen >= stall.start)?;
-        (length >= limit && stall.end >= healthy.since + RECOVERY).then_some(length)
+        let reachable = reachable().filter(|reachable| reachable.last_seen >= stall.start)?;
+        (length >= limit && stall.end >= reachable.since + RECOVERY).then(|| {
+            format!("it has made no progress for {} s, although Kafka answers", length.as_secs())
+        })
     }
 
     /// For a client that is known to be of no more use.
@@ -100,11 +102,6 @@ impl Watchdog {
     }
 }
 
-/// The cause to give for a stall.
-pub(super) fn no_progress(length: Duration) -> String {
-    format!("it has made no progress for {} s, although Kafka answers", length.as_secs())
-}
-
 #[cfg(test)]
 mod tests {
     use super::*;
@@ -113,13 +110,13 @@ mod tests {
 
     /// The seconds at which a client that never works is replaced, if Kafka answers from `back`.
     fn replacements(back: u32, until: u32) -> Vec<u32> {
-        let (start, mut watchdog) = (Instant::now(), Watchdog::new("test"));
+        let (start, mut stalls) = (Instant::now(), StallDetector::new("test"));
         let replaced = |&second: &u32| {
             let now = start + second * SECOND;
-            let healthy = Healthy { since: start + back * SECOND, last_seen: now };
-            watchdog.stalled(now - SECOND..now);
-            let stuck = watchdog.stuck_for(PATIENCE, || (second >= back).then_some(healthy));
-            stuck.inspect(|_| watchdog.replacing("test", now)).is_some()
+            let reachable = Reachable { since: start + back * SECOND, last_seen: now };
+            stalls.stalled(now - SECOND..now);
+            let stuck = stalls.stuck(STALL_LIMIT, || (second >= back).then_some(reachable));
+            stuck.inspect(|_| stalls.replacing("test", now)).is_some()
         };
         (1..until).filter(replaced).collect()
     }
@@ -136,19 +133,19 @@ mod tests {
 
     #[test]
     fn what_kafka_answered_before_the_stall_proves_nothing() {
-        let (start, mut watchdog) = (Instant::now(), Watchdog::new("test"));
-        watchdog.stalled(start + SECOND..start + 60 * SECOND);
-        let long_ago = Healthy { since: start, last_seen: start };
-        assert_eq!(watchdog.stuck_for(PATIENCE, || Some(long_ago)), None);
+        let (start, mut stalls) = (Instant::now(), StallDetector::new("test"));
+        stalls.stalled(start + SECOND..start + 60 * SECOND);
+        let long_ago = Reachable { since: start, last_seen: start };
+        assert_eq!(stalls.stuck(STALL_LIMIT, || Some(long_ago)), None);
     }
 
     #[test]
     fn only_progress_that_lasts_ends_the_back_off() {
-        let (start, mut watchdog) = (Instant::now(), Watchdog::new("test"));
-        watchdog.replacing("test", start);
-        watchdog.progress(start);
-        assert!(!watchdog.may_replace(start) && !watchdog.is_settled());
-        watchdog.progress(start + SETTLED);
-        assert!(watchdog.is_settled());
+        let (start, mut stalls) = (Instant::now(), StallDetector::new("test"));
+        stalls.replacing("test", start);
+        stalls.progress(start);
+        assert!(!stalls.may_replace(start) && !stalls.is_settled());
+        stalls.progress(start + SETTLED);
+        assert!(stalls.is_settled());
     }
 }

@@ -9,26 +9,27 @@ use std::time::Duration;
 
 use crossbeam_channel::{Receiver, Sender};
 
-use super::leftovers::Leftover;
-use super::{Error, GRACE, RDKafkaErrorCode, Result, log};
+use super::abandoned::AbandonedClient;
+use super::timeout::GRACE;
+use super::{Error, RDKafkaErrorCode, Result, log};
 
 type Call = Box<dyn FnOnce() -> Result<()> + Send>;
 
-pub(super) struct Caller {
+pub(super) struct CallThread {
     calls: Sender<Call>,
-    answers: Receiver<Result<()>>,
+    results: Receiver<Result<()>>,
     overrun: Option<&'static str>,
 }
 
-impl Caller {
+impl CallThread {
     pub(super) fn start() -> Result<Self> {
         let (calls, incoming) = crossbeam_channel::bounded::<Call>(2);
-        let (reply, answers) = crossbeam_channel::bounded(2);
+        let (reply, results) = crossbeam_channel::bounded(2);
         let run = move || incoming.into_iter().for_each(|call| drop(reply.send(call())));
         std::thread::Builder::new().name("kafka-calls".into()).spawn(run).map_err(|error| {
             Error::new(RDKafkaErrorCode::CriticalSystemResource, error.to_string())
         })?;
-        Ok(Self { calls, answers, overrun: None })
+        Ok(Self { calls, results, overrun: None })
     }
 
     /// `what` completes "no answer to".
@@ -42,13 +43,13 @@ impl Caller {
             let detail = format!("{earlier} went unanswered, so this producer must be replaced");
             return Err(Error::new(RDKafkaErrorCode::State, detail));
         }
-        self.calls.send(Box::new(call)).expect("the thread lives as long as its caller");
-        self.answers.recv_timeout(timeout + GRACE).unwrap_or_else(|_| {
+        self.calls.send(Box::new(call)).expect("the thread lives as long as this does");
+        self.results.recv_timeout(timeout + GRACE).unwrap_or_else(|_| {
             self.overrun = Some(what);
             // The call keeps its client open until it returns, and only then is this one reached.
-            let leftover = Leftover::new();
+            let abandoned = AbandonedClient::new();
             let _ = self.calls.try_send(Box::new(move || {
-                drop(leftover);
+                drop(abandoned);
                 Ok(())
             }));
             let detail = format!("no answer to {what} in {timeout:?}");
@@ -65,13 +66,13 @@ mod tests {
 
     #[test]
     fn a_call_that_never_returns_times_out_and_is_the_last() {
-        let mut caller = Caller::start().unwrap();
-        assert_eq!(caller.call("the first", Duration::from_secs(60), || Ok(())), Ok(()));
+        let mut thread = CallThread::start().unwrap();
+        assert_eq!(thread.call("the first", Duration::from_secs(60), || Ok(())), Ok(()));
 
         let (_release, held) = crossbeam_channel::bounded::<()>(0);
         let hang = move || held.recv().map_err(|_| RDKafkaErrorCode::Fail.into());
-        assert!(caller.call("the abort", Duration::ZERO, hang).unwrap_err().is_passing());
-        let refusal = caller.call("the next", Duration::ZERO, || Ok(())).unwrap_err();
+        assert!(thread.call("the abort", Duration::ZERO, hang).unwrap_err().is_retriable());
+        let refusal = thread.call("the next", Duration::ZERO, || Ok(())).unwrap_err();
         assert!(refusal.detail.starts_with("the abort went unanswered"), "{refusal}");
     }
 }

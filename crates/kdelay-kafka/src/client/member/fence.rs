@@ -8,19 +8,19 @@
 
 use std::time::{Duration, Instant};
 
-use crate::client::native::{Api, Traffic};
+use crate::client::traffic::{Api, Traffic};
 
 /// How long a request that was given up on may still arrive.
-const DOUBT: Duration = Duration::from_secs(60);
+const LATE_ARRIVAL: Duration = Duration::from_secs(60);
 const MOST_IN_A_ROW: u32 = 3;
 
 #[derive(Default)]
-pub(super) struct TwinCheck {
+pub(super) struct SelfFenceCheck {
     lost_touch_at: Option<Instant>,
-    excused: u32,
+    in_a_row: u32,
 }
 
-impl TwinCheck {
+impl SelfFenceCheck {
     pub(super) fn observe(&mut self, traffic: &Traffic) {
         let lost = [Api::JoinGroup, Api::SyncGroup, Api::Heartbeat].map(|api| traffic.lost(api));
         lost.into_iter().flatten().for_each(|at| self.lost_touch(at));
@@ -30,14 +30,16 @@ impl TwinCheck {
         self.lost_touch_at = self.lost_touch_at.max(Some(at));
     }
 
-    /// The member has kept its place for a while, which it could not beside a twin.
+    /// The member has kept its place for a while, which it could not if another process had its id.
     pub(super) fn settled(&mut self) {
-        self.excused = 0;
+        self.in_a_row = 0;
     }
 
-    pub(super) fn excuses_fence(&mut self, now: Instant) -> bool {
-        self.excused = self.excused.saturating_add(1);
-        self.excused <= MOST_IN_A_ROW && self.lost_touch_at.is_some_and(|at| now < at + DOUBT)
+    /// Counts a fence, and says whether the member's own request may have caused it.
+    pub(super) fn may_be_own(&mut self, now: Instant) -> bool {
+        self.in_a_row = self.in_a_row.saturating_add(1);
+        self.in_a_row <= MOST_IN_A_ROW
+            && self.lost_touch_at.is_some_and(|at| now < at + LATE_ARRIVAL)
     }
 }
 
@@ -46,13 +48,13 @@ mod tests {
     use super::*;
 
     #[test]
-    fn a_fence_is_excused_only_soon_after_a_lost_request_and_only_a_few_times() {
-        let (now, mut check) = (Instant::now(), TwinCheck::default());
-        assert!(!TwinCheck::default().excuses_fence(now));
+    fn a_fence_counts_as_its_own_only_soon_after_a_lost_request_and_only_a_few_times() {
+        let (now, mut check) = (Instant::now(), SelfFenceCheck::default());
+        assert!(!SelfFenceCheck::default().may_be_own(now));
         check.lost_touch(now);
-        assert_eq!([(); 4].map(|()| check.excuses_fence(now)), [true, true, true, false]);
+        assert_eq!([(); 4].map(|()| check.may_be_own(now)), [true, true, true, false]);
         check.settled();
-        assert!(check.excuses_fence(now + DOUBT / 2));
-        assert!(!check.excuses_fence(now + DOUBT));
+        assert!(check.may_be_own(now + LATE_ARRIVAL / 2));
+        assert!(!check.may_be_own(now + LATE_ARRIVAL));
     }
 }
