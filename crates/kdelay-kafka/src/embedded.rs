@@ -20,7 +20,7 @@ const MAX_PARTITIONS: u32 = 1024;
 pub struct Embedded {
     address: String,
     _forwarder: Forwarder,
-    cluster: MockCluster,
+    pub(crate) cluster: MockCluster,
 }
 
 impl Embedded {
@@ -98,7 +98,7 @@ async fn accept(listener: TcpListener, broker: String) -> io::Result<()> {
         match listener.accept().await {
             // A connection's failure is its client's to report.
             Ok((client, _)) => drop(tokio::spawn(forward(client, broker.clone()))),
-            // Out of descriptors, most likely, which passes.
+            // Out of descriptors, most likely, which is temporary.
             Err(_) => tokio::time::sleep(Duration::from_millis(100)).await,
         }
     }

@@ -1,5 +1,6 @@
 //! Development chores, run as `cargo xtask`.
 
+use std::path::{Path, PathBuf};
 use std::process::{Command, ExitCode};
 
 use clap::{Parser, value_parser};
@@ -23,6 +24,13 @@ enum Task {
         #[arg(long, default_value_t = 9092, value_parser = value_parser!(u16).range(1..=65_000))]
         port: u16,
     },
+    /// Test the unsafe code, and librdkafka under it, with AddressSanitizer and LeakSanitizer.
+    /// Needs Linux, rustup's nightly toolchain, libasan, OpenSSL's headers, Java 17 and Maven
+    Sanitize {
+        /// Where to build, since nothing is shared with other builds
+        #[arg(long, default_value = "target/sanitize")]
+        target_dir: PathBuf,
+    },
     /// Take kdelay through idle spells, bursts and broker freezes, on two brokers with shrunk
     /// timers and the topic rules of hosted clusters. Needs Java 17, Maven and openssl
     Soak {
@@ -38,8 +46,43 @@ enum Task {
 fn main() -> ExitCode {
     match Task::parse() {
         Task::Kafka { version, brokers, port } => kafka(&version, brokers, port),
+        Task::Sanitize { target_dir } => sanitize(&target_dir),
         Task::Soak { freezes, seed } => soak(freezes, seed),
     }
+}
+
+fn sanitize(target_dir: &Path) -> ExitCode {
+    let suites: [&[&str]; 3] = [
+        &["--lib", "client::"],
+        &["--test", "embedded", "--test", "client"],
+        &["--test", "calls", "librdkafka::"],
+    ];
+    for suite in suites {
+        let mut cargo = Command::new("rustup");
+        cargo.args(["run", "nightly", "cargo", "test", "-p", "kdelay-kafka", "--all-features"]);
+        // With a target named, build scripts and macros are left uninstrumented.
+        cargo.args(["--target", "host-tuple", "--target-dir"]).arg(target_dir);
+        // Unoptimised code builds sooner, and keeps every access.
+        cargo.args(["--config", "profile.dev.opt-level=0"]);
+        cargo.args(["--config", r#"profile.dev.package."*".opt-level=0"#]).args(suite);
+        cargo.envs([
+            ("RUSTFLAGS", "-Zsanitizer=address"),
+            ("CFLAGS", "-fsanitize=address -fno-omit-frame-pointer -O0"),
+            ("ASAN_OPTIONS", "detect_leaks=1:detect_stack_use_after_return=1"),
+            ("OPENSSL_NO_VENDOR", "1"),
+        ]);
+        match cargo.status() {
+            Ok(status) if status.success() => {}
+            Ok(_) => return ExitCode::FAILURE,
+            Err(error) => {
+                eprintln!(
+                    "error: cannot run rustup, which provides the nightly toolchain: {error}"
+                );
+                return ExitCode::FAILURE;
+            }
+        }
+    }
+    ExitCode::SUCCESS
 }
 
 fn soak(freezes: u32, seed: u64) -> ExitCode {

@@ -1,4 +1,4 @@
-//! Reads groups' committed offsets, each through a consumer that has the group's id and never joins.
+//! Reads groups' committed offsets, each through a consumer with the group's id that never joins.
 //!
 //! Invariant: there are only so many consumers, whichever groups are queried.
 

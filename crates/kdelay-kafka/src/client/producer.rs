@@ -74,8 +74,8 @@ impl TopicCache {
         Ok(result)
     }
 
-    /// Requests fresh metadata in the background: librdkafka remembers that a topic or partition was
-    /// missing until its next periodic refresh.
+    /// Requests fresh metadata in the background: librdkafka remembers that a topic or partition
+    /// was missing until its next periodic refresh.
     pub(super) fn refresh(&mut self, name: &str) {
         if let Some(cached) = self.cached.get_mut(name)
             && cached.refreshed.is_none_or(|at| at.elapsed() >= REFRESH_PAUSE)

@@ -29,7 +29,7 @@ const DEFAULTS: &[(&str, &str)] = &[
 ];
 
 /// An OpenSSL that was built in does not know where this system keeps its certificates, so
-/// librdkafka has to look for them, unless OpenSSL's own variables say. `ssl.ca.pem` wins over both.
+/// librdkafka has to look for them, unless OpenSSL's variables say. `ssl.ca.pem` wins over both.
 fn default_ca(variable: impl Fn(&'static str) -> Option<OsString>) -> Option<&'static str> {
     let is_set = |name| variable(name).is_some_and(|path| !path.is_empty());
     (!is_set("SSL_CERT_FILE") && !is_set("SSL_CERT_DIR")).then_some("probe")

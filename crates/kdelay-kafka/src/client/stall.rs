@@ -110,13 +110,13 @@ mod tests {
 
     /// The seconds at which a client that never works is replaced, if Kafka answers from `back`.
     fn replacements(back: u32, until: u32) -> Vec<u32> {
-        let (start, mut stalls) = (Instant::now(), StallDetector::new("test"));
+        let (start, mut detector) = (Instant::now(), StallDetector::new("test"));
         let replaced = |&second: &u32| {
             let now = start + second * SECOND;
             let reachable = Reachable { since: start + back * SECOND, last_seen: now };
-            stalls.stalled(now - SECOND..now);
-            let stuck = stalls.stuck(STALL_LIMIT, || (second >= back).then_some(reachable));
-            stuck.inspect(|_| stalls.replacing("test", now)).is_some()
+            detector.stalled(now - SECOND..now);
+            let stuck = detector.stuck(STALL_LIMIT, || (second >= back).then_some(reachable));
+            stuck.inspect(|_| detector.replacing("test", now)).is_some()
         };
         (1..until).filter(replaced).collect()
     }
@@ -133,19 +133,19 @@ mod tests {
 
     #[test]
     fn what_kafka_answered_before_the_stall_proves_nothing() {
-        let (start, mut stalls) = (Instant::now(), StallDetector::new("test"));
-        stalls.stalled(start + SECOND..start + 60 * SECOND);
+        let (start, mut detector) = (Instant::now(), StallDetector::new("test"));
+        detector.stalled(start + SECOND..start + 60 * SECOND);
         let long_ago = Reachable { since: start, last_seen: start };
-        assert_eq!(stalls.stuck(STALL_LIMIT, || Some(long_ago)), None);
+        assert_eq!(detector.stuck(STALL_LIMIT, || Some(long_ago)), None);
     }
 
     #[test]
     fn only_progress_that_lasts_ends_the_back_off() {
-        let (start, mut stalls) = (Instant::now(), StallDetector::new("test"));
-        stalls.replacing("test", start);
-        stalls.progress(start);
-        assert!(!stalls.may_replace(start) && !stalls.is_settled());
-        stalls.progress(start + SETTLED);
-        assert!(stalls.is_settled());
+        let (start, mut detector) = (Instant::now(), StallDetector::new("test"));
+        detector.replacing("test", start);
+        detector.progress(start);
+        assert!(!detector.may_replace(start) && !detector.is_settled());
+        detector.progress(start + SETTLED);
+        assert!(detector.is_settled());
     }
 }

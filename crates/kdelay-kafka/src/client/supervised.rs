@@ -38,7 +38,7 @@ pub(super) struct Supervised<T> {
 
 struct State<T> {
     current: Arc<T>,
-    stalls: StallDetector,
+    detector: StallDetector,
 }
 
 impl<T: Replaceable> Supervised<T> {
@@ -48,7 +48,7 @@ impl<T: Replaceable> Supervised<T> {
         make: impl Fn(&ClientSettings) -> Result<T> + Send + Sync + 'static,
     ) -> Result<Self> {
         let current = Arc::new(make(&connection.settings)?);
-        let state = Mutex::new(State { current, stalls: StallDetector::new(name) });
+        let state = Mutex::new(State { current, detector: StallDetector::new(name) });
         Ok(Self { connection: connection.clone(), make: Box::new(make), state })
     }
 
@@ -56,7 +56,7 @@ impl<T: Replaceable> Supervised<T> {
     pub(super) fn current(&self) -> Arc<T> {
         let (mut state, now) = (self.state.lock(), Instant::now());
         let Some(cause) = self.cause_to_replace(&state, now) else { return state.current.clone() };
-        state.stalls.replacing(cause, now);
+        state.detector.replacing(cause, now);
         let old = (self.make)(&self.connection.settings)
             .map(|new| std::mem::replace(&mut state.current, Arc::new(new)));
         let current = state.current.clone();
@@ -67,22 +67,22 @@ impl<T: Replaceable> Supervised<T> {
     }
 
     fn cause_to_replace(&self, state: &State<T>, now: Instant) -> Option<String> {
-        let State { current, stalls } = state;
+        let State { current, detector } = state;
         // So the first call after a quiet spell need not fail for it to be noticed.
         let died_idle = || {
             let silence = now - current.client().traffic().silent_since();
-            (silence >= DEAD_AFTER && !stalls.is_stalled())
+            (silence >= DEAD_AFTER && !detector.is_stalled())
                 .then(|| format!("it has heard from no broker for {} s", silence.as_secs()))
         };
-        let known = current.failure().or_else(died_idle).filter(|_| stalls.may_replace(now));
-        known.or_else(|| stalls.stuck(STALL_LIMIT, || self.connection.reachable()))
+        let known = current.failure().or_else(died_idle).filter(|_| detector.may_replace(now));
+        known.or_else(|| detector.stuck(STALL_LIMIT, || self.connection.reachable()))
     }
 
     /// As `current`, for a client that can tell since when it has made no progress.
     pub(super) fn checked(&self, stalled_since: impl FnOnce(&T) -> Option<Instant>) -> Arc<T> {
         let mut state = self.state.lock();
         let since = stalled_since(&state.current);
-        state.stalls.set_stall(since, Instant::now());
+        state.detector.set_stall(since, Instant::now());
         drop(state);
         self.current()
     }
@@ -96,8 +96,8 @@ impl<T: Replaceable> Supervised<T> {
         });
         let (mut state, now) = (self.state.lock(), Instant::now());
         match Arc::ptr_eq(&state.current, &current) {
-            true if stalled => state.stalls.stalled(began..now),
-            true => state.stalls.progress(now),
+            true if stalled => state.detector.stalled(began..now),
+            true => state.detector.progress(now),
             false => {}
         }
         result

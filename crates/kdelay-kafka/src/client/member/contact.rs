@@ -51,8 +51,8 @@ impl Contact {
         if is_held(Api::JoinGroup) || is_held(Api::SyncGroup) {
             return None;
         }
-        let has_stake = owns_partitions || options.protocol == GroupProtocol::Consumer;
-        Some(if self.joined && has_stake { longest_silence(options) } else { STALL_LIMIT })
+        let keeps_session = owns_partitions || options.protocol == GroupProtocol::Consumer;
+        Some(if self.joined && keeps_session { longest_silence(options) } else { STALL_LIMIT })
     }
 
     pub(super) fn trouble(&self, options: &MemberOptions) -> Option<String> {

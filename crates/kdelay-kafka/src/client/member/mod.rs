@@ -43,7 +43,7 @@ pub struct Member {
     state: State,
     /// As the caller has been told.
     owned: BTreeSet<i32>,
-    stalls: StallDetector,
+    detector: StallDetector,
     self_fence: SelfFenceCheck,
     check_at: Instant,
 }
@@ -57,7 +57,7 @@ impl Member {
             wake,
             state: State::Live(session, Contact::new()),
             owned: BTreeSet::new(),
-            stalls: StallDetector::new("member"),
+            detector: StallDetector::new("member"),
             self_fence: SelfFenceCheck::default(),
             check_at: Instant::now(),
         })
@@ -127,8 +127,8 @@ impl Member {
         self.check_at = now + CHECK_EVERY;
         let was_joined = contact.joined;
         if contact.update(session.traffic(), session.is_member(), now) {
-            self.stalls.progress(now);
-            if self.stalls.is_settled() {
+            self.detector.progress(now);
+            if self.detector.is_settled() {
                 self.self_fence.settled();
             }
             return None;
@@ -136,10 +136,10 @@ impl Member {
         if was_joined && !contact.joined {
             self.self_fence.lost_touch(now);
         }
-        self.stalls.stalled(now..now);
+        self.detector.stalled(now..now);
         let limit =
             contact.stall_limit(session.traffic(), &self.options, !self.owned.is_empty())?;
-        let cause = self.stalls.stuck(limit, || self.connection.reachable());
+        let cause = self.detector.stuck(limit, || self.connection.reachable());
         cause.inspect(|_| self.self_fence.lost_touch(now))
     }
 
@@ -172,8 +172,8 @@ impl Member {
 
     fn rejoin(&mut self) {
         match &mut self.state {
-            State::Ended { old, cause } if self.stalls.may_replace(Instant::now()) => {
-                self.stalls.replacing(&cause, Instant::now());
+            State::Ended { old, cause } if self.detector.may_replace(Instant::now()) => {
+                self.detector.replacing(&cause, Instant::now());
                 let (old, cause) = (old.take(), std::mem::take(cause));
                 let (settings, options) = (self.connection.settings.clone(), self.options.clone());
                 let wake = self.wake.clone();

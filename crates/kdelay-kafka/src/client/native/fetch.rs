@@ -1,7 +1,7 @@
 //! Fetches one partition into a queue of its own, with librdkafka's simple consumer, which needs no
 //! group and no coordinator.
 //!
-//! Invariant: no message leaves this module, and records are only lent, so none outlives its client.
+//! Invariant: a message is only lent out, and is freed before the fetch lets go of its client.
 
 use std::collections::VecDeque;
 use std::ffi::CStr;

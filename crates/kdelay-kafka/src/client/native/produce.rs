@@ -69,8 +69,8 @@ impl Topic {
             field(RD_KAFKA_VTYPE_OPAQUE, Value { ptr: ptr::without_provenance_mut(token) }),
             field(RD_KAFKA_VTYPE_HEADERS, Value { headers }),
         ];
-        // SAFETY: each value has the type that its tag names. Key and value are copied, the token is
-        // never followed, and the headers change hands only on success.
+        // SAFETY: each value has the type that its tag names. Key and value are copied, the token
+        // is never followed, and the headers change hands only on success.
         unsafe { take_error(rd_kafka_produceva(client, fields.as_ptr(), fields.len())) }?;
         std::mem::forget(list);
         Ok(())

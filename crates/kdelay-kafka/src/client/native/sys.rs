@@ -14,8 +14,12 @@ pub(super) struct Code(c_int);
 
 impl Code {
     pub(super) fn check(self) -> Result<(), RDKafkaErrorCode> {
-        let known = |code| RDKafkaRespErr::try_from(code).ok().map(Into::into);
-        if self.0 == 0 { Ok(()) } else { Err(known(self.0).unwrap_or(RDKafkaErrorCode::Unknown)) }
+        match self.0 {
+            0 => Ok(()),
+            code => {
+                Err(RDKafkaRespErr::try_from(code).map_or(RDKafkaErrorCode::Unknown, Into::into))
+            }
+        }
     }
 
     /// # Safety
@@ -62,7 +66,8 @@ returning_codes! {
     rd_kafka_offsets_for_times(*mut RDKafka, *mut RDKafkaTopicPartitionList, c_int);
     rd_kafka_position(*mut RDKafka, *mut RDKafkaTopicPartitionList);
     rd_kafka_subscribe(*mut RDKafka, *const RDKafkaTopicPartitionList);
-    rd_kafka_topic_conf_set(*mut RDKafkaTopicConf, *const c_char, *const c_char, *mut c_char, usize);
+    rd_kafka_topic_conf_set(
+        *mut RDKafkaTopicConf, *const c_char, *const c_char, *mut c_char, usize);
     rd_kafka_topic_result_error(*const RDKafkaTopicResult);
     rd_kafka_unsubscribe(*mut RDKafka);
 }

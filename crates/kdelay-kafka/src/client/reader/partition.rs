@@ -25,7 +25,8 @@ pub(super) struct Partition {
     /// librdkafka has stopped fetching, so this stays the result until the next `start`.
     out_of_range: Option<Error>,
     /// When it was last known not to be stuck, and its position then.
-    pub(super) alive: (Instant, u64),
+    pub(super) alive_at: Instant,
+    alive_position: u64,
     pub(super) stalled_since: Option<Instant>,
 }
 
@@ -43,9 +44,16 @@ impl Partition {
             flag.store(true, Ordering::SeqCst);
             wake();
         });
-        let fetch = Fetch::start(client, topic, partition, position, announce)?;
-        let (alive, deferred, out_of_range) = ((Instant::now(), position), None, None);
-        Ok(Self { fetch, has_news, position, deferred, out_of_range, alive, stalled_since: None })
+        Ok(Self {
+            fetch: Fetch::start(client, topic, partition, position, announce)?,
+            has_news,
+            position,
+            deferred: None,
+            out_of_range: None,
+            alive_at: Instant::now(),
+            alive_position: position,
+            stalled_since: None,
+        })
     }
 
     pub(super) fn has_news(&self) -> bool {
@@ -56,8 +64,9 @@ impl Partition {
     pub(super) fn check_alive(&mut self, end: Option<u64>) {
         let awaits_owner = self.has_news() || self.out_of_range.is_some();
         let at_end = end.is_some_and(|end| self.position >= end);
-        if awaits_owner || at_end || self.position != self.alive.1 {
-            (self.alive, self.stalled_since) = ((Instant::now(), self.position), None);
+        if awaits_owner || at_end || self.position != self.alive_position {
+            (self.alive_at, self.alive_position) = (Instant::now(), self.position);
+            self.stalled_since = None;
         }
     }
 
@@ -91,7 +100,7 @@ impl Partition {
                     // Cleared first, so that whatever arrives after the last look sets it again.
                     self.set_news(false);
                     if !self.fetch.refill() {
-                        // librdkafka's position counts markers. Only with nothing in hand is it ours.
+                        // librdkafka's position counts markers, and is ours with the batch empty.
                         self.position = self.position.max(self.fetch.position().unwrap_or(0));
                         return Ok(Drained { position: self.position, more: false });
                     }

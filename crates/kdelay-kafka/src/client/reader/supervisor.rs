@@ -30,7 +30,7 @@ type Ends = HashMap<String, HashMap<i32, u64>>;
 pub(super) struct Supervisor {
     connection: Connection,
     options: ReaderOptions,
-    stalls: StallDetector,
+    detector: StallDetector,
     check_at: Instant,
     request: Option<Task<Ends>>,
     successor: Option<Task<Client>>,
@@ -41,7 +41,7 @@ impl Supervisor {
         Self {
             connection: connection.clone(),
             options,
-            stalls: StallDetector::new("reader"),
+            detector: StallDetector::new("reader"),
             check_at: Instant::now() + QUIET_AFTER,
             request: None,
             successor: None,
@@ -74,14 +74,15 @@ impl Supervisor {
         }
         let (traffic, all) = (client.traffic(), topics.values().flat_map(HashMap::values));
         let stalled_since = all.clone().filter_map(|partition| partition.stalled_since).min();
-        self.stalls.set_stall(stalled_since.and(stalled_since.max(traffic.throttled_until())), now);
+        self.detector
+            .set_stall(stalled_since.and(stalled_since.max(traffic.throttled_until())), now);
         let limit = if traffic.awaits(Api::Fetch) { FETCH_STALL_LIMIT } else { STALL_LIMIT };
-        if let Some(cause) = self.stalls.stuck(limit, || self.connection.reachable()) {
-            self.stalls.replacing(cause, now);
+        if let Some(cause) = self.detector.stuck(limit, || self.connection.reachable()) {
+            self.detector.replacing(cause, now);
             let (settings, options) = (self.connection.settings.clone(), self.options.clone());
             let make = move || Client::consumer(settings.reader(&options)?);
             self.successor = Some(Task::spawn("kafka-reader", make));
-        } else if all.clone().any(|partition| now >= partition.alive.0 + QUIET_AFTER) {
+        } else if all.clone().any(|partition| now >= partition.alive_at + QUIET_AFTER) {
             self.request_ends(client.clone(), topics, now);
         }
         None
@@ -92,7 +93,7 @@ impl Supervisor {
         let mut quiet = HashMap::<_, Vec<_>>::new();
         for (topic, partitions) in topics {
             for (&number, partition) in partitions {
-                if now >= partition.alive.0 + CHECK_EVERY {
+                if now >= partition.alive_at + CHECK_EVERY {
                     partition.stalled_since.get_or_insert(now);
                     quiet.entry(topic.clone()).or_default().push(number);
                 }
