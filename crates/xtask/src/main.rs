@@ -52,6 +52,7 @@ fn main() -> ExitCode {
 }
 
 fn sanitize(target_dir: &Path) -> ExitCode {
+    const KNOWN_LEAKS: &str = concat!(env!("CARGO_MANIFEST_DIR"), "/known-leaks.txt");
     let suites: [&[&str]; 3] = [
         &["--lib", "client::"],
         &["--test", "embedded", "--test", "client"],
@@ -68,7 +69,11 @@ fn sanitize(target_dir: &Path) -> ExitCode {
         cargo.envs([
             ("RUSTFLAGS", "-Zsanitizer=address"),
             ("CFLAGS", "-fsanitize=address -fno-omit-frame-pointer -O0"),
+            // The sanitizers do not see threads that glibc's `thrd_create` starts. With that name
+            // gone, librdkafka's `configure` falls back on pthreads.
+            ("CPPFLAGS", "-Dthrd_create=pthread_based_thrd_create"),
             ("ASAN_OPTIONS", "detect_leaks=1:detect_stack_use_after_return=1"),
+            ("LSAN_OPTIONS", &format!("suppressions='{KNOWN_LEAKS}'")),
             ("OPENSSL_NO_VENDOR", "1"),
         ]);
         match cargo.status() {

@@ -29,16 +29,16 @@ fn a_member_that_is_fenced_by_its_own_late_join_gives_up_its_partitions_and_join
 }
 
 #[test]
-fn of_two_twins_that_have_both_lost_a_join_one_is_reported() {
+fn of_two_members_with_one_id_that_have_both_lost_a_join_one_is_reported() {
     let topic = new_topic(1);
-    let mut twins = [Link::new(), Link::new()].map(|link| {
+    let mut members = [Link::new(), Link::new()].map(|link| {
         let lost = link.inject(ApiKey::JoinGroup, Fault::DropRequest, 1);
         let member = classic(&link, &topic);
         eventually(PATIENCE, "the first join", || lost.strikes() == 1);
         member
     });
     let error = eventually_some(2 * PATIENCE, "the report", || {
-        twins.iter_mut().find_map(|twin| twin.poll().err())
+        members.iter_mut().find_map(|twin| twin.poll().err())
     });
     assert_eq!(error.code, RDKafkaErrorCode::FencedInstanceId);
 }
