@@ -38,7 +38,7 @@ fn of_two_members_with_one_id_that_have_both_lost_a_join_one_is_reported() {
         member
     });
     let error = eventually_some(2 * PATIENCE, "the report", || {
-        members.iter_mut().find_map(|twin| twin.poll().err())
+        members.iter_mut().find_map(|member| member.poll().err())
     });
     assert_eq!(error.code, RDKafkaErrorCode::FencedInstanceId);
 }

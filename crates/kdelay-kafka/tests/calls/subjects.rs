@@ -330,7 +330,7 @@ impl<'a> Joining<'a> {
 
 impl Subject for Joining<'_> {
     fn attempt(&mut self, timeout: Duration) -> Result<()> {
-        /// A twin, a right or a setting: what joining again cannot cure.
+        /// A duplicate instance id, a right or a setting: what joining again cannot cure.
         const FINAL: [i32; 5] = [30, 35, 82, 111, 112];
         let link = self.link;
         if self.member.is_none() {

@@ -1,5 +1,7 @@
 //! What the tests on the embedded broker and on real Kafka share.
 
+mod openssl;
+
 use std::ops::ControlFlow;
 use std::sync::Arc;
 use std::time::Duration;

@@ -1,6 +1,9 @@
 //! Drops things in awkward orders and feeds in unknown error codes. The assertions hold in any
 //! build; `cargo xtask sanitize` also finds any use after free or leak on the way.
 
+#[path = "../../../tests/common/openssl.rs"]
+mod openssl;
+
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
