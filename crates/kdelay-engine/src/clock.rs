@@ -9,7 +9,13 @@ use kdelay_protocol::UnixMillis;
 pub(crate) struct Steady(u64);
 
 impl Steady {
+    pub(crate) const AT_ONCE: Self = Self(0);
     pub(crate) const NEVER: Self = Self(u64::MAX);
+
+    /// This deadline if it `applies`, and otherwise none.
+    pub(crate) fn only_if(self, applies: bool) -> Self {
+        if applies { self } else { Self::NEVER }
+    }
 
     pub(crate) fn since(self, earlier: Self) -> u64 {
         self.0.saturating_sub(earlier.0)
@@ -31,9 +37,8 @@ pub(crate) struct Now {
 }
 
 impl Now {
-    pub(crate) fn advance(&mut self, wall: UnixMillis) -> Self {
+    pub(crate) fn advance(&mut self, wall: UnixMillis) {
         *self = Self { wall, steady: self.when(wall) };
-        *self
     }
 
     /// When the wall clock will show `wall`, if it does not step.

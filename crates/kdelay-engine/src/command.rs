@@ -6,11 +6,11 @@ use kdelay_slotlog::{Extent, IdsOffset, IntakeOffset, LogOffset, ShardImage, Slo
 
 use crate::query::Reply;
 
-/// One spell of owning a partition. Results addressed to an earlier spell are ignored.
+/// One assignment of a partition to an engine. Answers for an earlier one are ignored.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
 pub struct ShardId {
     pub partition: i32,
-    pub(crate) tenure: u64,
+    pub(crate) assignment: u64,
 }
 
 /// Must be carried out in order, for each shard.

@@ -69,7 +69,7 @@ pub struct Tuning {
     pub wheel_lead_ms: u64,
     /// How long before its due time a payload is read.
     pub read_ahead_ms: u64,
-    /// Messages handled in one step of arming or expiry.
+    /// Messages handled in one step of filling or turning the wheel.
     pub step_budget: usize,
     /// Payloads held ready for delivery, over all shards.
     pub staged_bytes: usize,
@@ -82,7 +82,7 @@ pub struct Tuning {
     pub checkpoint_ms: u64,
     /// While a target is paused, `T.ids` is kept trimmable to within this many offsets.
     pub pause_repeat_offsets: u64,
-    /// A shard with this many announcements to apply takes no more, and hears them again later.
+    /// A shard with this many announcements to apply takes no more, and reads them again later.
     pub queued_announcements: usize,
 }
 

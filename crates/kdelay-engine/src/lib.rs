@@ -10,13 +10,30 @@
 //! Invariant: nothing durable changes until a batch has committed, so an aborted batch is simply
 //! made again.
 
+mod announcements;
+mod barrier;
 mod batch;
+mod batch_builder;
 mod clock;
 mod command;
 mod config;
+mod context;
+mod deadlines;
+mod dispatch;
 mod engine;
+mod id_ops;
+mod ingest;
+mod log_writer;
+mod maintenance;
+mod message;
+mod pauses;
+mod pending_frame;
+mod prefetch;
+mod queries;
 mod query;
 mod replay;
+mod scan;
+mod series;
 mod shard;
 mod status;
 mod store;
@@ -27,9 +44,9 @@ pub use batch::{Batch, BatchCounts, Destination, Outgoing};
 pub use command::{Command, DiskOp, GroupBarrierResult, ShardId};
 pub use config::{Config, Events, Partitioner, Tuning};
 pub use engine::{Engine, IdsPositions};
+pub use ingest::DiskState;
 pub use query::{CountQuery, Counts, Cursor, ListQuery, Pending, Query, Reply};
 pub use replay::{CommittedFrame, Halt, PartitionBounds, Replay, Restored};
-pub use shard::DiskState;
 pub use status::{MaintenanceCounts, ShardStatus, TargetStatus};
 pub use targets::{Abort, Blame, TopicMetadata};
 pub use throttle::Throttle;

@@ -15,14 +15,20 @@ use kdelay_slotlog::{
 
 pub use self::bounds::{CommittedFrame, Halt, PartitionBounds};
 use crate::config::Tuning;
-use crate::store::{Handle, Logged, Place, Store};
+use crate::store::{ArenaHandle, Logged, Place, Store};
+
+const REPEATS: &str = "going on from the cache, so what was delivered or cancelled after its last \
+    checkpoint may be delivered again";
+const LACKS_LAST_FRAME: &str = "the state log lacks the last frame that the group's offset vouches \
+    for: it was truncated, or a transaction was torn. Nothing is lost, but that frame's deliveries \
+    may be repeated";
 
 /// A shard that is ready for [`Engine::adopt`](crate::Engine::adopt).
 pub struct Restored {
     pub(crate) store: Store,
     pub(crate) bounds: PartitionBounds,
     /// The log below this offset is missing or unsound, so its messages must be copied forward.
-    pub(crate) rescue_below: LogOffset,
+    pub(crate) rewrite_below: LogOffset,
     /// The log was whole, and had at least one frame.
     log_is_sound: bool,
     /// For the operator.
@@ -41,7 +47,7 @@ pub struct Replay {
     last_frame: Option<LogOffset>,
     assembler: Assembler,
     /// Frames name messages by serial. Built when the first one does so, and dropped at the end.
-    locator: Option<HashTable<Handle>>,
+    locator: Option<HashTable<ArenaHandle>>,
     hasher: DefaultHashBuilder,
     /// Damage that was passed over because the loss was accepted.
     accepted: Option<Halt>,
@@ -75,7 +81,7 @@ impl Replay {
         })
     }
 
-    /// Begins at a checkpoint that the survey [admits](PartitionBounds::admits).
+    /// Begins at a checkpoint that the bounds [admit](PartitionBounds::admits).
     pub fn resume(
         tuning: Tuning,
         bounds: PartitionBounds,
@@ -101,18 +107,18 @@ impl Replay {
         })
     }
 
-    /// Where to begin reading `T.state`. Read its committed records up to the surveyed end.
+    /// Where to begin reading `T.state`. Read its committed records up to the end in the bounds.
     pub fn start(&self) -> LogOffset {
         self.start
     }
 
-    /// Whether it began with a cache or at the floor.
+    /// Whether it began with a cache or at the trim offset.
     fn takes_a_shortcut(&self) -> bool {
         self.from_cache || self.start > self.bounds.log_start
     }
 
     /// After a halt [in the log](Halt::is_in_the_log), a replay that began with a cache or at the
-    /// floor should be tried again without: that may be to blame.
+    /// trim offset should be tried again without: that may be to blame.
     pub fn record(
         &mut self,
         offset: LogOffset,
@@ -158,7 +164,7 @@ impl Replay {
         Ok(())
     }
 
-    /// `None` if the message was filed in a part of the log that has been trimmed.
+    /// `None` if the message was inserted in a part of the log that has been trimmed.
     fn unlocate(&mut self, serial: Serial) -> Option<Place> {
         let Self { store, hasher, .. } = self;
         let locator = self.locator.get_or_insert_with(|| {
@@ -190,31 +196,23 @@ impl Replay {
         if self.log_is_incomplete() {
             self.damage(Halt::LogLost)?;
         }
-        if self.floor_is_unproven() {
+        if self.trim_offset_is_unproven() {
             let store = &mut self.store;
             store.header.trim_offset = store.header.trim_offset.min(store.segments.trim_offset());
         }
         let Self { store, bounds, accepted, from_cache, .. } = self;
         let log_is_sound = accepted.is_none() && store.header.sequence > 0;
-        let rescue_below = if accepted.is_some() { bounds.log_end } else { bounds.log_start };
-        let repeats = "going on from the cache, so what was delivered or cancelled after its last checkpoint may be delivered again".to_owned();
-        let warnings = accepted.iter().map(|halt| format!("loss accepted: {halt}"));
-        let warnings =
-            warnings.chain(accepted.as_ref().filter(|_| from_cache).map(|_| repeats)).collect();
-        let mut restored =
-            Restored { store, bounds, rescue_below, log_is_sound, warnings, requests_lost: 0 };
-        if restored
-            .bounds
-            .last_committed
-            .is_some_and(|it| it.sequence == restored.store.header.sequence + 1)
-        {
-            restored.warnings.push(
-                "the state log lacks the last frame that the group's offset vouches for: it was \
-                 truncated, or a transaction was torn. Nothing is lost, but that frame's \
-                 deliveries may be repeated"
-                    .into(),
-            );
+        let rewrite_below = if accepted.is_some() { bounds.log_end } else { bounds.log_start };
+        let mut warnings: Vec<_> =
+            accepted.iter().map(|it| format!("loss accepted: {it}")).collect();
+        if accepted.is_some() && from_cache {
+            warnings.push(REPEATS.into());
         }
+        if bounds.last_committed.is_some_and(|it| it.sequence == store.header.sequence + 1) {
+            warnings.push(LACKS_LAST_FRAME.into());
+        }
+        let mut restored =
+            Restored { store, bounds, rewrite_below, log_is_sound, warnings, requests_lost: 0 };
         if restored.store.header.sequence == 0 {
             restored.begin_log(fresh_log_id);
         }
@@ -227,47 +225,50 @@ impl Replay {
     fn log_is_incomplete(&self) -> bool {
         let (header, bounds) = (self.store.header, &self.bounds);
         // A torn transaction can commit the group's offset without its frame, which loses nothing.
-        let behind_witness = bounds.last_committed.is_some_and(|last_committed| {
-            header.sequence + 1 < last_committed.sequence
-                || (header.sequence > 0 && header.log_id != last_committed.log_id)
+        let behind_group = bounds.last_committed.is_some_and(|it| {
+            header.sequence + 1 < it.sequence || (header.sequence > 0 && header.log_id != it.log_id)
         });
-        let last_witnessed = bounds.last_committed.filter(|it| it.sequence == header.sequence);
+        let last_committed = bounds.last_committed.filter(|it| it.sequence == header.sequence);
         let miscounted =
-            last_witnessed.and_then(|it| it.pending).is_some_and(|it| it != self.store.pending());
+            last_committed.and_then(|it| it.pending).is_some_and(|it| it != self.store.pending());
         let lacks_head = if self.from_cache {
             // One offset is only the marker that follows the checkpoint's last frame.
             let skipped = self.start.0.saturating_sub(self.store.log_end.0);
-            skipped > 1 && last_witnessed.is_none()
+            skipped > 1 && last_committed.is_none()
         } else {
             self.start > header.trim_offset
         };
-        behind_witness || miscounted || lacks_head
+        behind_group || miscounted || lacks_head
     }
 
-    /// A log that was copied has other offsets than those that its frames speak of. Its floor then
-    /// has to be worked out again from where the pending messages were really found.
-    fn floor_is_unproven(&self) -> bool {
+    /// A log that was copied has other offsets than those that its frames speak of. Its trim
+    /// offset then has to be worked out again from where the pending messages were really found.
+    fn trim_offset_is_unproven(&self) -> bool {
         let (header, bounds) = (self.store.header, &self.bounds);
         let Some(last_frame) = self.last_frame.filter(|_| !self.takes_a_shortcut()) else {
             return header.trim_offset > self.store.log_end;
         };
         // Otherwise it is left alone, since the last owner's trim may still be on its way.
-        bounds.last_committed.is_none_or(|last_committed| last_committed.trim_offset.is_some())
+        bounds.last_committed.is_none_or(|it| it.trim_offset.is_some())
             || header.trim_offset > last_frame
             || header.intake_id != bounds.intake_id
     }
 }
 
-fn locate(table: &mut HashTable<Handle>, hasher: &DefaultHashBuilder, store: &Store, new: Handle) {
-    let hash = |&handle: &Handle| hasher.hash_one(store.serial(handle));
+fn locate(
+    table: &mut HashTable<ArenaHandle>,
+    hasher: &DefaultHashBuilder,
+    store: &Store,
+    new: ArenaHandle,
+) {
+    let hash = |&handle: &ArenaHandle| hasher.hash_one(store.serial(handle));
     table.insert_unique(hash(&new), new, hash);
 }
 
 impl Restored {
     fn begin_log(&mut self, log_id: u64) {
         let (header, bounds) = (&mut self.store.header, &self.bounds);
-        let torn_first_frame =
-            bounds.last_committed.is_some_and(|last_committed| last_committed.sequence == 1);
+        let torn_first_frame = bounds.last_committed.is_some_and(|it| it.sequence == 1);
         let group_offset = bounds.group_offset.filter(|_| !torn_first_frame);
         header.log_id = log_id;
         header.trim_offset = bounds.log_start;

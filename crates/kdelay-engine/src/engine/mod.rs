@@ -1,138 +1,92 @@
-//! The shards of one worker: what the driver tells them, and what they ask of it.
+//! The shards of one worker: what the driver tells them, and what they need from it.
 //!
-//! Invariant: an answer for a spell of ownership that is over changes nothing.
+//! Invariant: an answer for a shard that has been released changes nothing.
+
+mod batcher;
+mod fetches;
+mod ids_readers;
+mod shard_set;
 
 use std::collections::BTreeMap;
+use std::ops::Range;
 use std::sync::Arc;
+use std::time::Duration;
 
 use bytes::Bytes;
 use kdelay_protocol::{Record, Source, UnixMillis};
-use kdelay_slotlog::{IntakeOffset, LogOffset};
+use kdelay_slotlog::{IdsOffset, IntakeOffset, LogOffset};
 
-use self::batches::InFlight;
-pub use self::notices::IdsPositions;
-use self::probes::Probing;
-use crate::batch::Sizes;
-use crate::clock::{Now, Steady};
-use crate::command::{Command, ShardId};
+use self::batcher::{Batcher, widened};
+use self::fetches::Fetches;
+pub use self::ids_readers::IdsPositions;
+use self::ids_readers::{IdsReaders, place_readers};
+use self::shard_set::ShardSet;
+use crate::batch::{Batch, BatchCounts};
+use crate::clock::Steady;
+use crate::command::{Command, GroupBarrierResult, ShardId};
 use crate::config::Config;
+use crate::context::Context;
+use crate::ingest::DiskState;
 use crate::query::Query;
 use crate::replay::Restored;
-use crate::shard::{Context, DiskState, Shard};
+use crate::shard::Shard;
 use crate::status::{MaintenanceCounts, ShardStatus, TargetStatus};
-use crate::targets::{Targets, TopicMetadata};
+use crate::targets::{Abort, TopicMetadata};
 use crate::throttle::Throttle;
 
 /// The most that the driver is asked to sleep, so that it notices a step of the clock.
 const LONGEST_SLEEP_MS: u64 = 1_000;
 
 pub struct Engine {
-    config: Config,
-    throttle: Arc<Throttle>,
-    now: Now,
-    shards: BTreeMap<i32, Shard>,
-    tenures: u64,
+    cx: Context,
+    shards: ShardSet,
+    batcher: Batcher,
+    fetches: Fetches,
+    ids_readers: IdsReaders,
     partitions: u32,
-    targets: Targets,
-    commands: Vec<Command>,
-    chores: MaintenanceCounts,
-    in_flight: Option<InFlight>,
-    last_was_trial: bool,
-    last_sizes: Sizes,
-    /// Counts batches, so that shards and lanes can take turns at being first.
-    turn: usize,
-    /// Halved for each batch in a row that aborted: it may have been too large for a slow cluster.
-    batch_bytes: usize,
-    sampling: Probing,
-    catching_up: Probing,
-    warned_of_notices: bool,
-}
-
-/// Borrows what a shard needs, and leaves `shards` and `targets` free.
-macro_rules! context {
-    ($engine:ident) => {
-        &mut Context {
-            config: &$engine.config,
-            throttle: &$engine.throttle,
-            now: $engine.now,
-            commands: &mut $engine.commands,
-            chores: &mut $engine.chores,
-        }
-    };
-}
-
-// After the macro, which they use.
-mod batches;
-mod notices;
-mod probes;
-mod progress;
-
-fn find(shards: &mut BTreeMap<i32, Shard>, id: ShardId) -> Option<&mut Shard> {
-    shards.get_mut(&id.partition).filter(|shard| shard.id == id)
-}
-
-/// Each shard adds a frame to a transaction, so many shards need a larger one to pay for theirs.
-fn widened(bytes: usize, shards: usize) -> usize {
-    bytes * shards.clamp(32, 96) / 32
+    assignments: u64,
 }
 
 impl Engine {
     /// `partitions` is how many the intake has.
     pub fn new(config: Config, throttle: Arc<Throttle>, partitions: u32) -> Self {
-        Self {
-            batch_bytes: config.tuning.batch_bytes,
-            config,
-            throttle,
-            now: Now::default(),
-            shards: BTreeMap::new(),
-            tenures: 0,
-            partitions,
-            targets: Targets::default(),
-            commands: Vec::new(),
-            chores: MaintenanceCounts::default(),
-            in_flight: None,
-            last_was_trial: false,
-            last_sizes: Sizes::default(),
-            turn: 0,
-            sampling: Probing::default(),
-            catching_up: Probing::default(),
-            warned_of_notices: false,
-        }
+        let (batcher, cx) = (Batcher::new(&config.tuning), Context::new(config, throttle));
+        let (shards, fetches, ids_readers) = Default::default();
+        Self { cx, shards, batcher, fetches, ids_readers, partitions, assignments: 0 }
     }
 
     /// Sets the time for the calls that follow. It may step either way.
     pub fn set_time(&mut self, now: UnixMillis) {
-        self.now.advance(now);
+        self.cx.now.advance(now);
     }
 
     pub fn set_partitions(&mut self, partitions: u32) {
         self.partitions = partitions;
         let share = |most: u64| most.div_ceil(partitions.max(1).into());
-        let most_pending = self.config.max_pending.map_or(u64::MAX, share);
-        for shard in self.shards.values_mut().filter(|it| it.most_pending != most_pending) {
-            shard.most_pending = most_pending;
-            shard.rouse();
+        let cap = self.cx.config.max_pending.map_or(u64::MAX, share);
+        for shard in self.shards.iter_mut_if(|it| it.ingest.limits.max_pending != cap) {
+            shard.ingest.limits.max_pending = cap;
         }
     }
 
     /// The dead-letter topic's limit may change while the service runs.
     pub fn set_max_request_bytes(&mut self, bytes: usize) {
-        self.config.max_request_bytes = bytes;
+        self.cx.config.max_request_bytes = bytes;
     }
 
     /// Begins to serve a partition. Its slot files must hold all the replay's changes.
     pub fn adopt(&mut self, partition: i32, restored: Restored) -> ShardId {
-        self.tenures += 1;
-        let id = ShardId { partition, tenure: self.tenures };
-        self.shards.insert(partition, Shard::new(id, restored, &self.config, self.now));
+        self.assignments += 1;
+        let id = ShardId { partition, assignment: self.assignments };
+        self.shards.insert(Shard::new(id, restored, &self.cx));
         self.set_partitions(self.partitions);
         id
     }
 
     /// Forgets a shard, whatever becomes of the batch in flight, after a last checkpoint.
     pub fn release(&mut self, partition: i32) {
-        if let Some(mut shard) = self.shards.remove(&partition) {
-            shard.checkpoint(&mut self.commands);
+        if let Some(mut shard) = self.shards.remove(partition) {
+            shard.log.checkpoint(&shard.store, &mut self.cx.commands);
         }
     }
 
@@ -140,16 +94,16 @@ impl Engine {
     ///
     /// It may jump either way when intake pauses or resumes. `None` if the shard is not here.
     pub fn intake_wanted(&self, partition: i32) -> Option<IntakeOffset> {
-        self.shards.get(&partition).map(Shard::intake_wanted)
+        self.shards.get(partition).map(|shard| shard.ingest.next())
     }
 
     /// How many bytes of the partition's requests are welcome now.
     pub fn intake_room(&self, partition: i32) -> usize {
         // Requests are judged by the clock, which the first frame's acknowledgement checks.
-        let shard = self.shards.get(&partition).filter(|shard| shard.has_committed());
-        let Some(own) = shard.map(Shard::inbox_bytes) else { return 0 };
-        let batch = self.config.tuning.batch_bytes;
-        let all: usize = self.shards.values().map(Shard::inbox_bytes).sum();
+        let shard = self.shards.get(partition).filter(|shard| shard.log.has_committed());
+        let Some(own) = shard.map(|shard| shard.ingest.bytes()) else { return 0 };
+        let batch = self.cx.config.tuning.batch_bytes;
+        let all: usize = self.shards.iter().map(|shard| shard.ingest.bytes()).sum();
         // One batch in flight and one gathering; and a little for each, so that none is starved.
         let room = (2 * batch).saturating_sub(all).max((batch / 64).saturating_sub(own));
         room.max(usize::from(own == 0))
@@ -163,117 +117,179 @@ impl Engine {
         timestamp: Option<UnixMillis>,
         record: Record<'_>,
     ) -> usize {
-        let Some(shard) = self.shards.get_mut(&partition) else { return 0 };
-        let (topic, timestamp) = (&self.config.intake, timestamp.unwrap_or(self.now.wall));
+        let Context { config, now, .. } = &self.cx;
+        let (topic, timestamp) = (&config.intake, timestamp.unwrap_or(now.wall));
         let source = Source { topic, partition, offset: offset.0, timestamp, occurrence: None };
-        let before = shard.inbox_bytes();
-        shard.accept(&self.config, source, record, self.now);
-        shard.inbox_bytes() - before
+        self.shards.get_mut_if(partition, |it| offset >= it.ingest.next()).map_or(0, |shard| {
+            shard.ingest.accept(config, source, record, shard.store.pending(), *now)
+        })
     }
 
     /// Every committed record below `position` has been accepted.
     pub fn advance_intake(&mut self, partition: i32, position: IntakeOffset) {
-        if let Some(shard) = self.shards.get_mut(&partition) {
-            shard.advance_intake(&self.config, position, self.now);
+        if let Some(shard) = self.shards.get_mut_if(partition, |it| position > it.ingest.next()) {
+            shard.ingest.advance(&self.cx.config, position, self.cx.now);
         }
+    }
+
+    /// Where the two readers of `T.ids` should be, given where they are.
+    pub fn ids_wanted(&self, positions: IdsPositions) -> IdsPositions {
+        place_readers(self.shards.iter().flat_map(Shard::ids_wanted), positions)
+    }
+
+    /// `covered` holds no record of `T.ids` but `value`, which lies at its last offset.
+    pub fn accept_notice(&mut self, covered: Range<IdsOffset>, value: Option<&[u8]>) {
+        self.ids_readers.accept(&covered, value, &mut self.shards, &mut self.cx);
+    }
+
+    /// The high watermarks, in the order of the command; `None` where one could not be had.
+    pub fn end_offsets_fetched(&mut self, ends: Vec<Option<IntakeOffset>>) {
+        self.fetches.end_offsets_fetched(&ends, &mut self.shards, self.cx.now);
+    }
+
+    pub fn group_barrier_ended(&mut self, result: GroupBarrierResult) {
+        self.fetches.group_barrier_ended(result, &mut self.shards, &mut self.cx);
     }
 
     /// The answer to the shard's oldest outstanding read.
     pub fn payloads_read(&mut self, id: ShardId, payloads: Vec<Bytes>) {
-        if let Some(shard) = find(&mut self.shards, id) {
-            shard.payloads_read(payloads, context!(self));
+        if let Some(shard) = self.shards.get_mut(id) {
+            shard.payloads_read(payloads, &mut self.cx);
         }
     }
 
     pub fn checkpointed(&mut self, id: ShardId, succeeded: bool) {
-        if let Some(shard) = find(&mut self.shards, id) {
-            shard.checkpointed(succeeded, self.now);
+        if let Some(shard) = self.shards.get_mut(id) {
+            shard
+                .log
+                .checkpointed(succeeded, self.cx.now.steady + shard.store.tuning.checkpoint_ms);
         }
     }
 
     pub fn set_disk_state(&mut self, id: ShardId, state: DiskState) {
-        if let Some(shard) = find(&mut self.shards, id) {
-            shard.disk = state;
-            shard.rouse();
+        if let Some(shard) = self.shards.get_mut(id) {
+            shard.ingest.limits.disk = state;
         }
     }
 
-    /// The facts, in the order of the command; `None` where the cluster gave no answer.
-    pub fn targets_described(&mut self, facts: Vec<Option<TopicMetadata>>) {
-        self.commands.extend(self.targets.targets_described(facts, self.now).map(Command::Warn));
-        self.shards.values_mut().filter(|shard| shard.lanes() > 0).for_each(Shard::rouse);
+    /// In the order of the command; `None` where the cluster gave no answer.
+    pub fn targets_described(&mut self, metadata: Vec<Option<TopicMetadata>>) {
+        let warning = self.cx.targets.described(metadata, self.cx.now);
+        self.cx.commands.extend(warning.map(Command::Warn));
+        // The targets' metadata is an input to every target queue.
+        self.shards.iter_mut_if(|shard| shard.dispatcher.queues() > 0).for_each(drop);
     }
 
     /// Reports where a partition of `T.state` now starts, in case someone else has trimmed it.
     pub fn log_starts_at(&mut self, partition: i32, start: LogOffset) {
-        if self.shards.get_mut(&partition).is_some_and(|shard| shard.log_starts_at(start)) {
-            self.commands.push(Command::Warn(format!(
+        let shard = self.shards.get_mut_if(partition, |_| true);
+        if shard.is_some_and(|shard| shard.log.starts_at(start, &shard.store)) {
+            self.cx.commands.push(Command::Warn(format!(
                 "partition {partition} of {}.state was truncated by someone else; writing its \
                  pending messages again from the data directory",
-                self.config.intake
+                self.cx.config.intake
             )));
         }
     }
 
     /// Just past the shard's latest frame. A frame that lands below it shows a recreated topic.
     pub fn log_end(&self, partition: i32) -> Option<LogOffset> {
-        self.shards.get(&partition).map(Shard::log_end)
+        self.shards.get(partition).map(|shard| shard.store.log_end)
+    }
+
+    /// Has a frame written soon, even if nothing changes.
+    pub fn request_frame(&mut self) {
+        if let Some(shard) = self.shards.iter_mut_if(|_| true).next() {
+            shard.log.request_frame();
+        }
     }
 
     /// Puts a query to every shard, and returns the partitions that will reply.
     pub fn query(&mut self, token: u64, query: &Query) -> Vec<i32> {
-        for shard in self.shards.values_mut() {
-            shard.ask(token, query.clone(), context!(self));
+        for shard in self.shards.iter_mut_if(|_| true) {
+            shard.query(token, query.clone(), &mut self.cx);
         }
-        self.shards.keys().copied().collect()
+        self.shards.iter().map(|shard| shard.id.partition).collect()
     }
 
     /// Does a bounded amount of the work that is due.
     pub fn step(&mut self) {
-        let now = self.now;
-        let staging_bytes = self.staging_bytes();
-        for shard in self.shards.values_mut().filter(|shard| shard.wake <= now.steady) {
-            shard.step(staging_bytes, &mut self.targets, context!(self));
+        let staged_bytes = self.cx.config.tuning.staged_bytes;
+        let share = |shards: &ShardSet| {
+            let busy = shards.iter().filter(|shard| shard.dispatcher.queues() > 0).count();
+            widened(staged_bytes, busy) / busy.max(1)
+        };
+        self.shards.step(share, &mut self.cx);
+        if let Some(shard) = self.shards.iter_mut_if(|it| it.queries.is_scanning()).next() {
+            shard.scan(&mut self.cx);
         }
-        if let Some(shard) = self.shards.values_mut().find(|shard| shard.is_scanning()) {
-            shard.scan(context!(self));
-        }
-        self.targets.step(now, &mut self.commands);
-        self.begin_probes();
+        self.cx.targets.step(self.cx.now, &mut self.cx.commands);
+        self.fetches.step(&mut self.shards, &mut self.cx);
+    }
+
+    /// The next batch, if none is in flight and there is something to commit. Step first.
+    pub fn seal(&mut self) -> Option<Batch> {
+        self.batcher.seal(&mut self.shards, &mut self.cx)
+    }
+
+    /// The batch has committed. `logged` gives each frame's offsets in `T.state`, and its size.
+    pub fn committed(
+        &mut self,
+        batch: Batch,
+        logged: Vec<(Range<LogOffset>, usize)>,
+    ) -> BatchCounts {
+        self.batcher.committed(batch, logged, &mut self.shards, &mut self.cx)
+    }
+
+    /// The batch has certainly not committed. If that is not known, release its shards first.
+    pub fn aborted(&mut self, abort: &Abort) {
+        self.batcher.aborted(abort, &mut self.shards, &mut self.cx);
+    }
+
+    /// Keeps the next batch small, as under a broker's quota. Each commit doubles it again.
+    pub fn slow_down(&mut self) {
+        self.batcher.slow_down(&self.cx.config.tuning);
     }
 
     /// What the driver should do, in order.
     pub fn take_commands(&mut self) -> Vec<Command> {
-        std::mem::take(&mut self.commands)
+        std::mem::take(&mut self.cx.commands)
     }
 
     /// When to step again if nothing else happens. `sealing` is whether a batch would be taken.
     pub fn poll_timeout(&self, sealing: bool) -> UnixMillis {
-        let scanning = self.shards.values().any(Shard::is_scanning);
-        let steps = self.shards.values().map(|shard| shard.wake);
-        let probes = [self.next_sample(), self.next_catch_up(), self.targets.poll_timeout()];
-        let draft = sealing.then(|| self.next_draft());
-        let wake = steps.chain(probes).chain(draft).min().unwrap_or(Steady::NEVER);
-        let sleep_ms = if scanning { 0 } else { wake.since(self.now.steady) };
-        UnixMillis(self.now.wall.0 + sleep_ms.min(LONGEST_SLEEP_MS))
+        let (now, shards) = (self.cx.now, self.shards.poll_timeout());
+        let fetch = self.fetches.poll_timeout(&self.shards, shards.end_offset_fetch);
+        let seal = shards.seal.only_if(sealing && self.batcher.is_idle());
+        let scan = Steady::AT_ONCE.only_if(self.shards.iter().any(|it| it.queries.is_scanning()));
+        let wake = shards.step.min(seal).min(scan).min(fetch).min(self.cx.targets.poll_timeout());
+        UnixMillis(now.wall.0 + wake.since(now.steady).min(LONGEST_SLEEP_MS))
     }
 
     /// Those since the last call.
     pub fn take_maintenance_counts(&mut self) -> MaintenanceCounts {
-        std::mem::take(&mut self.chores)
+        std::mem::take(&mut self.cx.maintenance)
     }
 
     pub fn shard_status(&self) -> Vec<ShardStatus> {
-        self.shards.values().map(Shard::status).collect()
+        self.shards.iter().map(Shard::status).collect()
     }
 
     /// Every target that has pending messages or is paused.
     pub fn target_status(&self) -> BTreeMap<Arc<str>, TargetStatus> {
         let mut all = BTreeMap::new();
-        self.shards.values().for_each(|shard| shard.add_target_status(&mut all, self.now));
-        for (topic, status) in &mut all {
-            status.fault = self.targets.get(topic).and_then(|target| target.fault());
-        }
+        self.shards.iter().for_each(|shard| shard.add_target_status(&mut all, self.cx.now));
+        all.iter_mut().for_each(|(topic, status)| status.fault = self.cx.targets.fault(topic));
         all
+    }
+
+    /// The partition and target whose due message has waited longest without a reason, such as a
+    /// pause, a rate limit, a faulty target or a possible cancel; and for how long.
+    pub fn longest_stalled(&self) -> Option<(i32, Arc<str>, Duration)> {
+        let shards = self.shards.iter();
+        let stalled = shards.filter_map(|it| Some((it.dispatcher.longest_stalled(&it.store)?, it)));
+        let ((since, target), shard) = stalled.min_by_key(|&(stalled, _)| stalled)?;
+        let waited = Duration::from_millis(self.cx.now.steady.since(since));
+        Some((shard.id.partition, Arc::clone(target), waited))
     }
 }

@@ -29,8 +29,8 @@ pub struct PartitionBounds {
 pub struct CommittedFrame {
     pub log_id: u64,
     pub sequence: u64,
-    /// How many messages the shard held after that frame, and the frame's floor. The first release
-    /// gives neither.
+    /// How many messages the shard held after that frame, and the frame's trim offset. The first
+    /// release gives neither.
     pub pending: Option<u64>,
     pub trim_offset: Option<LogOffset>,
 }
@@ -82,7 +82,7 @@ impl PartitionBounds {
 
     /// Whether the log has lost its head, and this checkpoint has nearly all of that.
     pub(super) fn is_best_mended_from(&self, image: &ShardImage) -> bool {
-        let trim_offset = self.last_committed.and_then(|last_committed| last_committed.trim_offset);
+        let trim_offset = self.last_committed.and_then(|it| it.trim_offset);
         let missed = self.log_start.0.saturating_sub(image.log_end.0);
         trim_offset.is_some_and(|trim_offset| trim_offset < self.log_start)
             && (1..=MOST_MISSED_OFFSETS).contains(&missed)
@@ -90,13 +90,11 @@ impl PartitionBounds {
 
     /// Whether the log is whole, and has everything that this checkpoint has.
     pub fn makes_redundant(&self, image: &ShardImage) -> bool {
-        let vouched = self.last_committed.is_some_and(|last_committed| {
-            last_committed.log_id == image.header.log_id
-                && last_committed.sequence >= image.header.sequence
-                && last_committed
-                    .trim_offset
-                    .is_some_and(|trim_offset| trim_offset >= self.log_start)
+        let is_whole = self.last_committed.is_some_and(|last| {
+            last.log_id == image.header.log_id
+                && last.sequence >= image.header.sequence
+                && last.trim_offset >= Some(self.log_start)
         });
-        vouched && image.cluster == self.cluster && image.log_end <= self.log_end
+        is_whole && image.cluster == self.cluster && image.log_end <= self.log_end
     }
 }

@@ -1,6 +1,6 @@
 //! The memory that pending messages take: 32 bytes each, and 24 more for a name.
 //!
-//! Invariant: a [`Place`] names one filing of one message for ever. Once that is gone, it finds
+//! Invariant: a [`Place`] names one insertion of one message for ever. Once that is removed, it finds
 //! nothing, even if its memory is used again.
 
 use kdelay_protocol::UnixMillis;
@@ -8,14 +8,14 @@ use kdelay_slotlog::{Extent, IndexEntry, Message, Name, PAYLOAD_OVERHEAD, Serial
 
 const CHUNK_BITS: u32 = 10;
 pub(crate) const CHUNK_LEN: u32 = 1 << CHUNK_BITS;
-const GONE: UnixMillis = UnixMillis(u64::MAX);
+const REMOVED: UnixMillis = UnixMillis(u64::MAX);
 const UNNAMED: u16 = u16::MAX;
 
 /// A chunk and an index in it. Valid only while its message is pending.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
-pub(crate) struct Handle(u32);
+pub(crate) struct ArenaHandle(u32);
 
-impl Handle {
+impl ArenaHandle {
     fn chunk(self) -> usize {
         (self.0 >> CHUNK_BITS) as usize
     }
@@ -29,7 +29,7 @@ impl Handle {
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
 pub(crate) struct Place {
     pub slot: SlotId,
-    pub handle: Handle,
+    pub handle: ArenaHandle,
 }
 
 #[derive(Clone, Copy, Debug)]
@@ -40,7 +40,7 @@ struct Entry {
     /// In the slot's payload file. The next entry's gives the length.
     position: u32,
     target: u32,
-    era: u32,
+    segment: u32,
     name: u16,
     traits: Traits,
 }
@@ -65,8 +65,8 @@ impl Chunk {
     pub(crate) fn pending(&self, from: usize) -> impl Iterator<Item = (UnixMillis, Place)> {
         let first = (self.id.0 << CHUNK_BITS) + from as u32;
         let all = self.dues[from..].iter().zip(first..);
-        all.filter(|(due, _)| **due != GONE)
-            .map(|(due, handle)| (*due, Place { slot: self.slot, handle: Handle(handle) }))
+        all.filter(|(due, _)| **due != REMOVED)
+            .map(|(due, handle)| (*due, Place { slot: self.slot, handle: ArenaHandle(handle) }))
     }
 }
 
@@ -93,7 +93,7 @@ impl Arena {
             dues: Vec::with_capacity(capacity),
             entries: Vec::with_capacity(capacity),
             names: Vec::new(),
-            earliest: GONE,
+            earliest: REMOVED,
             latest: UnixMillis(0),
         });
         id
@@ -108,7 +108,7 @@ impl Arena {
         self.chunks[id.0 as usize].as_ref().expect("a slot's chunks exist")
     }
 
-    fn chunk_of(&self, handle: Handle) -> &Chunk {
+    fn chunk_of(&self, handle: ArenaHandle) -> &Chunk {
         self.chunk(ChunkId(handle.chunk() as u32))
     }
 
@@ -116,10 +116,10 @@ impl Arena {
         self.chunks[index].as_mut().expect("a slot's chunks exist")
     }
 
-    pub(crate) fn push(&mut self, id: ChunkId, entry: &IndexEntry, pending: bool) -> Handle {
-        let IndexEntry { message, era, payload_bytes } = *entry;
+    pub(crate) fn push(&mut self, id: ChunkId, entry: &IndexEntry, pending: bool) -> ArenaHandle {
+        let IndexEntry { message, era: segment, payload_bytes } = *entry;
         let chunk = self.chunk_mut(id.0 as usize);
-        let handle = Handle((id.0 << CHUNK_BITS) + chunk.entries.len() as u32);
+        let handle = ArenaHandle((id.0 << CHUNK_BITS) + chunk.entries.len() as u32);
         let name = message.name.filter(|_| pending).map_or(UNNAMED, |name| {
             // Growing by halves would leave as much again behind, in pieces.
             if chunk.names.is_empty() {
@@ -130,8 +130,8 @@ impl Arena {
         });
         let Message { serial, due, target, traits, .. } = message;
         let position = chunk.end_position;
-        chunk.entries.push(Entry { serial, position, target, era, name, traits });
-        chunk.dues.push(if pending { due } else { GONE });
+        chunk.entries.push(Entry { serial, position, target, segment, name, traits });
+        chunk.dues.push(if pending { due } else { REMOVED });
         chunk.end_position += payload_bytes + PAYLOAD_OVERHEAD;
         (chunk.earliest, chunk.latest) = (chunk.earliest.min(due), chunk.latest.max(due));
         if chunk.entries.len() == CHUNK_LEN as usize {
@@ -140,10 +140,10 @@ impl Arena {
         handle
     }
 
-    /// Marks it gone, and returns its place among its slot's messages.
-    pub(crate) fn remove(&mut self, handle: Handle) -> u32 {
+    /// Marks it removed, and returns its place among its slot's messages.
+    pub(crate) fn remove(&mut self, handle: ArenaHandle) -> u32 {
         let chunk = self.chunk_mut(handle.chunk());
-        chunk.dues[handle.index()] = GONE;
+        chunk.dues[handle.index()] = REMOVED;
         chunk.first_ordinal + handle.index() as u32
     }
 
@@ -151,37 +151,37 @@ impl Arena {
         let chunk = self.chunks[place.handle.chunk()].as_ref();
         chunk.is_some_and(|it| {
             it.slot == place.slot
-                && it.dues.get(place.handle.index()).is_some_and(|&due| due != GONE)
+                && it.dues.get(place.handle.index()).is_some_and(|&due| due != REMOVED)
         })
     }
 
-    pub(crate) fn place(&self, handle: Handle) -> Place {
+    pub(crate) fn place(&self, handle: ArenaHandle) -> Place {
         Place { slot: self.chunk_of(handle).slot, handle }
     }
 
-    pub(crate) fn serial(&self, handle: Handle) -> Serial {
+    pub(crate) fn serial(&self, handle: ArenaHandle) -> Serial {
         self.chunk_of(handle).entries[handle.index()].serial
     }
 
-    pub(crate) fn name(&self, handle: Handle) -> Option<&Name> {
+    pub(crate) fn name(&self, handle: ArenaHandle) -> Option<&Name> {
         let chunk = self.chunk_of(handle);
         chunk.names.get(usize::from(chunk.entries[handle.index()].name))
     }
 
     #[inline]
-    pub(crate) fn entry(&self, handle: Handle) -> IndexEntry {
+    pub(crate) fn entry(&self, handle: ArenaHandle) -> IndexEntry {
         let (chunk, index) = (self.chunk_of(handle), handle.index());
-        let Entry { serial, position, target, era, name, traits } = chunk.entries[index];
+        let Entry { serial, position, target, segment, name, traits } = chunk.entries[index];
         let end = chunk.entries.get(index + 1).map_or(chunk.end_position, |next| next.position);
         let name = chunk.names.get(usize::from(name)).copied();
         IndexEntry {
             message: Message { serial, due: chunk.dues[index], target, traits, name },
-            era,
+            era: segment,
             payload_bytes: end - position - PAYLOAD_OVERHEAD,
         }
     }
 
-    pub(crate) fn extent(&self, handle: Handle) -> Extent {
+    pub(crate) fn extent(&self, handle: ArenaHandle) -> Extent {
         let chunk = self.chunk_of(handle);
         let Entry { serial, position, .. } = chunk.entries[handle.index()];
         let payload_bytes = self.entry(handle).payload_bytes;

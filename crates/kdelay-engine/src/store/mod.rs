@@ -1,4 +1,4 @@
-//! A shard's committed state: the pending messages, filed by due time into log slots.
+//! A shard's committed state: the pending messages, sorted by due time into log slots.
 //!
 //! Invariant: it is the replay of the shard's committed frames. The live path and recovery both
 //! change it through [`Store::apply`], and every change is queued for the slot files.
@@ -7,23 +7,26 @@ mod arena;
 mod names;
 mod segments;
 mod slot;
+mod superseded;
 mod target_table;
 
 use std::collections::BTreeMap;
 use std::ops::Range;
+use std::sync::Arc;
 
 use bytes::Bytes;
 use kdelay_protocol::UnixMillis;
 use kdelay_slotlog::{
-    Extent, Frame, FrameHeader, IndexEntry, LogOffset, Message, NameHash, PAYLOAD_OVERHEAD, Pauses,
-    Serial, ShardImage, SlotChange, SlotId, Window,
+    Extent, Frame, FrameHeader, IndexEntry, IntakeOffset, LogOffset, Message, NameHash,
+    PAYLOAD_OVERHEAD, Pauses, Serial, ShardImage, SlotChange, SlotId, Window,
 };
 
 use self::arena::Arena;
-pub(crate) use self::arena::{CHUNK_LEN, Chunk, Handle, Place};
+pub(crate) use self::arena::{ArenaHandle, CHUNK_LEN, Chunk, Place};
 use self::names::NameIndex;
-use self::segments::Eras;
-pub(crate) use self::slot::{LONG_AGO, NO_DUE, Slot, is_long_ago};
+use self::segments::Segments;
+pub(crate) use self::slot::{LONG_AGO, LogSlot, NO_DUE, is_long_ago};
+pub(crate) use self::superseded::SupersededIndex;
 use self::target_table::TargetTable;
 use crate::config::Tuning;
 
@@ -38,46 +41,32 @@ pub(crate) struct Logged {
     pub bytes: usize,
 }
 
+#[derive(Default)]
 pub(crate) struct Store {
     pub tuning: Tuning,
     pub header: FrameHeader,
     pub pauses: Pauses,
     /// Just past the latest frame.
     pub log_end: LogOffset,
-    pub segments: Eras,
+    pub segments: Segments,
     pub targets: TargetTable,
     arena: Arena,
     names: NameIndex,
-    slots: BTreeMap<SlotId, Slot>,
+    superseded: SupersededIndex,
+    slots: BTreeMap<SlotId, LogSlot>,
     /// The slot that takes new messages, for each window.
     open: hashbrown::HashMap<Window, SlotId>,
     next_slot: u32,
     pending: u64,
     payload_bytes: u64,
-    /// No message that is due before this is still unarmed.
-    earliest_unarmed: UnixMillis,
+    /// No message that is due before this has yet to be fed to the wheel.
+    earliest_unfed: UnixMillis,
     changes: Vec<SlotChange>,
 }
 
 impl Store {
     pub(crate) fn new(tuning: Tuning) -> Self {
-        Self {
-            tuning,
-            header: FrameHeader::default(),
-            pauses: Pauses::default(),
-            log_end: LogOffset(0),
-            segments: Eras::default(),
-            targets: TargetTable::default(),
-            arena: Arena::default(),
-            names: NameIndex::new(),
-            slots: BTreeMap::new(),
-            open: hashbrown::HashMap::new(),
-            next_slot: 0,
-            pending: 0,
-            payload_bytes: 0,
-            earliest_unarmed: NO_DUE,
-            changes: Vec::new(),
-        }
+        Self { tuning, earliest_unfed: NO_DUE, ..Self::default() }
     }
 
     /// The state of a checkpoint, still without its messages: see [`Self::load_slot`].
@@ -86,20 +75,20 @@ impl Store {
             header: image.header,
             pauses: image.pauses.clone(),
             log_end: image.log_end,
-            segments: Eras::from_checkpoint(&image.segments),
+            segments: Segments::from_checkpoint(&image.segments),
             targets: TargetTable::from_checkpoint(&image.targets),
             ..Self::new(tuning)
         }
     }
 
-    /// `None` if an entry names an era or a target that the checkpoint lacks.
+    /// `None` if an entry names a log segment or a target that the checkpoint lacks.
     pub(crate) fn load_slot(
         &mut self,
         id: SlotId,
         window: Window,
         entries: &[(IndexEntry, bool)],
     ) -> Option<()> {
-        self.slots.insert(id, Slot::new(window));
+        self.slots.insert(id, LogSlot::new(window));
         self.open.insert(window, id);
         self.next_slot = id.0.wrapping_add(1);
         entries.iter().try_for_each(|(entry, pending)| self.push(id, entry, *pending).map(drop))
@@ -135,29 +124,29 @@ impl Store {
         logged: Logged,
         outdated: &[Place],
         now: UnixMillis,
-        mut on_filed: impl FnMut(&Self, Handle),
+        mut on_insert: impl FnMut(&Self, ArenaHandle),
     ) {
         let bytes = logged.bytes as u64 + FRAME_LOG_OVERHEAD;
-        let era = self.segments.append(logged.offsets.start, bytes, self.tuning.segment_bytes);
+        let segment = self.segments.append(logged.offsets.start, bytes, self.tuning.segment_bytes);
         outdated.iter().for_each(|&place| self.remove(place));
         let numbers: Vec<u32> = frame.targets.iter().map(|it| self.targets.intern(it)).collect();
         self.changes.reserve(frame.inserted.len());
         for inserted in frame.inserted {
             let target = numbers[inserted.message.target as usize];
             let handle =
-                self.file(Message { target, ..inserted.message }, era, inserted.payload, now);
-            on_filed(self, handle);
+                self.insert(Message { target, ..inserted.message }, segment, inserted.payload, now);
+            on_insert(self, handle);
         }
         (self.header, self.pauses, self.log_end) = (frame.header, frame.pauses, logged.offsets.end);
         self.segments.release();
         self.targets.sweep();
     }
 
-    /// Files a message again in the slot that suits it now. The log does not change.
+    /// Moves a message to the slot that suits it now. The log does not change.
     pub(crate) fn relocate(&mut self, place: Place, payload: Bytes, now: UnixMillis) {
         if let Some(IndexEntry { message, era, .. }) = self.get(place) {
             self.remove(place);
-            self.file(message, era, payload, now);
+            self.insert(message, era, payload, now);
         }
     }
 
@@ -169,7 +158,13 @@ impl Store {
         }
     }
 
-    fn file(&mut self, message: Message, era: u32, payload: Bytes, now: UnixMillis) -> Handle {
+    fn insert(
+        &mut self,
+        message: Message,
+        segment: u32,
+        payload: Bytes,
+        now: UnixMillis,
+    ) -> ArenaHandle {
         let window = slot::window_for(message.due, now, self.tuning.narrow_slot_bits);
         let slot = *self.open.entry(window).or_insert_with(|| {
             while self.slots.contains_key(&SlotId(self.next_slot)) {
@@ -177,11 +172,11 @@ impl Store {
             }
             let id = SlotId(self.next_slot);
             self.next_slot = self.next_slot.wrapping_add(1);
-            self.slots.insert(id, Slot::new(window));
+            self.slots.insert(id, LogSlot::new(window));
             id
         });
-        let entry = IndexEntry { message, era, payload_bytes: payload.len() as u32 };
-        let handle = self.push(slot, &entry, true).expect("its era and target are known");
+        let entry = IndexEntry { message, era: segment, payload_bytes: payload.len() as u32 };
+        let handle = self.push(slot, &entry, true).expect("its segment and target are known");
         if let Some(name) = message.name {
             self.names.insert(&self.arena, name.hash, handle);
         }
@@ -189,7 +184,7 @@ impl Store {
         handle
     }
 
-    fn push(&mut self, id: SlotId, entry: &IndexEntry, pending: bool) -> Option<Handle> {
+    fn push(&mut self, id: SlotId, entry: &IndexEntry, pending: bool) -> Option<ArenaHandle> {
         let slot = self.slots.get_mut(&id)?;
         if slot.inserted.is_multiple_of(CHUNK_LEN) {
             slot.chunks.push(self.arena.allocate(id, slot.inserted, slot.bytes));
@@ -205,8 +200,9 @@ impl Store {
             slot.pending += 1;
             slot.live_bytes += bytes;
             (slot.earliest, slot.latest) = (slot.earliest.min(due), slot.latest.max(due));
-            slot.earliest_unarmed = slot.earliest_unarmed.min(due);
-            self.earliest_unarmed = self.earliest_unarmed.min(due);
+            slot.earliest_unfed = slot.earliest_unfed.min(due);
+            self.earliest_unfed = self.earliest_unfed.min(due);
+            self.superseded.insert(&entry.message);
             self.pending += 1;
             self.payload_bytes += u64::from(entry.payload_bytes);
             *self.segments.live_bytes_mut(entry.era)? += log_bytes(entry);
@@ -219,11 +215,12 @@ impl Store {
         let entry = self.get(place).expect("only a pending message is removed");
         if let Some(name) = entry.message.name {
             self.names.remove(&self.arena, name.hash, place.handle);
+            self.superseded.remove(&entry.message);
         }
         let ordinal = self.arena.remove(place.handle);
         self.pending -= 1;
         self.payload_bytes -= u64::from(entry.payload_bytes);
-        *self.segments.live_bytes_mut(entry.era).expect("its era is kept") -= log_bytes(&entry);
+        *self.segments.live_bytes_mut(entry.era).expect("its segment is kept") -= log_bytes(&entry);
         self.targets.release(entry.message.target);
 
         let slot = self.slots.get_mut(&place.slot).expect("its slot is kept");
@@ -240,34 +237,34 @@ impl Store {
     }
 
     /// Hands over about `budget` messages of the slots that have something due by `until`.
-    pub(crate) fn arm(
+    pub(crate) fn feed_wheel(
         &mut self,
         until: UnixMillis,
         mut budget: usize,
         mut each: impl FnMut(UnixMillis, Place),
     ) {
-        while self.earliest_unarmed <= until && budget > 0 {
-            let first = self.slots.values_mut().min_by_key(|slot| slot.earliest_unarmed);
-            if let Some(slot) = first.filter(|slot| slot.earliest_unarmed <= until) {
-                while slot.armed < slot.inserted && budget > 0 {
-                    let chunk = self.arena.chunk(slot.chunks[(slot.armed / CHUNK_LEN) as usize]);
-                    let from = slot.armed % CHUNK_LEN;
+        while self.earliest_unfed <= until && budget > 0 {
+            let first = self.slots.values_mut().min_by_key(|slot| slot.earliest_unfed);
+            if let Some(slot) = first.filter(|slot| slot.earliest_unfed <= until) {
+                while slot.fed < slot.inserted && budget > 0 {
+                    let chunk = self.arena.chunk(slot.chunks[(slot.fed / CHUNK_LEN) as usize]);
+                    let from = slot.fed % CHUNK_LEN;
                     chunk.pending(from as usize).for_each(|(due, place)| each(due, place));
-                    let end = slot.inserted.min(slot.armed - from + CHUNK_LEN);
-                    budget = budget.saturating_sub((end - slot.armed) as usize);
-                    slot.armed = end;
+                    let end = slot.inserted.min(slot.fed - from + CHUNK_LEN);
+                    budget = budget.saturating_sub((end - slot.fed) as usize);
+                    slot.fed = end;
                 }
-                if slot.armed == slot.inserted {
-                    slot.earliest_unarmed = NO_DUE;
+                if slot.fed == slot.inserted {
+                    slot.earliest_unfed = NO_DUE;
                 }
             }
-            let unarmed = self.slots.values().map(|slot| slot.earliest_unarmed);
-            self.earliest_unarmed = unarmed.min().unwrap_or(NO_DUE);
+            let unfed = self.slots.values().map(|slot| slot.earliest_unfed);
+            self.earliest_unfed = unfed.min().unwrap_or(NO_DUE);
         }
     }
 
-    pub(crate) fn earliest_unarmed(&self) -> UnixMillis {
-        self.earliest_unarmed
+    pub(crate) fn earliest_unfed(&self) -> UnixMillis {
+        self.earliest_unfed
     }
 
     pub(crate) fn holds(&self, place: Place) -> bool {
@@ -289,11 +286,20 @@ impl Store {
         self.arena.extent(place.handle)
     }
 
-    pub(crate) fn serial(&self, handle: Handle) -> Serial {
+    pub(crate) fn target_of(&self, place: Place) -> &Arc<str> {
+        self.targets.name(self.entry(place).message.target)
+    }
+
+    /// That of the request at this offset.
+    pub(crate) fn serial_at(&self, offset: IntakeOffset) -> Serial {
+        Serial(self.header.serial_base + offset.0)
+    }
+
+    pub(crate) fn serial(&self, handle: ArenaHandle) -> Serial {
         self.arena.serial(handle)
     }
 
-    pub(crate) fn place(&self, handle: Handle) -> Place {
+    pub(crate) fn place(&self, handle: ArenaHandle) -> Place {
         self.arena.place(handle)
     }
 
@@ -301,11 +307,16 @@ impl Store {
         self.names.find(&self.arena, hash).map(|handle| self.place(handle))
     }
 
+    /// The hashes under which the name's superseded occurrences are found.
+    pub(crate) fn superseded(&self, name: NameHash) -> impl Iterator<Item = NameHash> {
+        self.superseded.of(name)
+    }
+
     pub(crate) fn has_names(&self) -> bool {
         !self.names.is_empty()
     }
 
-    pub(crate) fn slots(&self) -> &BTreeMap<SlotId, Slot> {
+    pub(crate) fn slots(&self) -> &BTreeMap<SlotId, LogSlot> {
         &self.slots
     }
 

@@ -1,52 +1,52 @@
 //! Decides how far the state log may be trimmed.
 //!
-//! Invariant: every pending message has a committed copy at or above the floor.
+//! Invariant: every pending message has a committed copy at or above the trim offset.
 
 use std::collections::VecDeque;
 
 use kdelay_slotlog::{LogOffset, LogSegment};
 
-/// Eras grow with the log, so that there are about this many at most.
-const MOST_ERAS: u64 = 256;
+/// Segments grow with the log, so that there are about this many at most.
+const MOST_SEGMENTS: u64 = 256;
 
-/// The log from its floor up, and how many of each era's bytes are still pending.
+/// The log from its trim offset up, and how many of each segment's bytes are still pending.
 #[derive(Default)]
-pub(crate) struct Eras {
+pub(crate) struct Segments {
     segments: VecDeque<(LogSegment, u64)>,
     log_bytes: u64,
     newest_is_closed: bool,
 }
 
-impl Eras {
+impl Segments {
     pub(crate) fn from_checkpoint(segments: &[LogSegment]) -> Self {
-        let log_bytes = segments.iter().map(|era| era.bytes).sum();
-        let segments = segments.iter().map(|&era| (era, 0)).collect();
+        let log_bytes = segments.iter().map(|segment| segment.bytes).sum();
+        let segments = segments.iter().map(|&segment| (segment, 0)).collect();
         Self { segments, log_bytes, newest_is_closed: false }
     }
 
     pub(crate) fn to_checkpoint(&self) -> Vec<LogSegment> {
-        self.segments.iter().map(|&(era, _)| era).collect()
+        self.segments.iter().map(|&(segment, _)| segment).collect()
     }
 
-    /// Counts a frame, and returns the era that it falls in.
+    /// Counts a frame, and returns the segment that it falls in.
     pub(crate) fn append(&mut self, start: LogOffset, bytes: u64, least_bytes: u64) -> u32 {
-        let full = least_bytes.max(self.log_bytes / MOST_ERAS);
+        let full = least_bytes.max(self.log_bytes / MOST_SEGMENTS);
         self.log_bytes += bytes;
         let closed = std::mem::take(&mut self.newest_is_closed);
         match self.segments.back_mut() {
-            Some((era, _)) if era.bytes < full && !closed => {
-                era.bytes += bytes;
-                era.id
+            Some((segment, _)) if segment.bytes < full && !closed => {
+                segment.bytes += bytes;
+                segment.id
             }
             newest => {
-                let id = newest.map_or(0, |(era, _)| era.id.wrapping_add(1));
+                let id = newest.map_or(0, |(segment, _)| segment.id.wrapping_add(1));
                 self.segments.push_back((LogSegment { id, start, bytes }, 0));
                 id
             }
         }
     }
 
-    /// How many eras lie before this one.
+    /// How many segments lie before this one.
     pub(crate) fn rank(&self, id: u32) -> usize {
         self.segments.front().map_or(0, |(oldest, _)| id.wrapping_sub(oldest.id) as usize)
     }
@@ -56,7 +56,7 @@ impl Eras {
         self.segments.get_mut(rank).map(|(_, live)| live)
     }
 
-    /// Lets go of the oldest eras while nothing in them is pending. The newest holds the header.
+    /// Lets go of the oldest segments while nothing in them is pending. The newest holds the header.
     pub(crate) fn release(&mut self) {
         while let Some(&(oldest, 0)) = self.segments.front().filter(|_| self.segments.len() > 1) {
             self.log_bytes -= oldest.bytes;
@@ -65,19 +65,19 @@ impl Eras {
     }
 
     pub(crate) fn trim_offset(&self) -> LogOffset {
-        self.segments.front().map_or(LogOffset(0), |(era, _)| era.start)
+        self.segments.front().map_or(LogOffset(0), |(segment, _)| segment.start)
     }
 
     pub(crate) fn log_bytes(&self) -> u64 {
         self.log_bytes
     }
 
-    /// Makes the next frame begin an era.
+    /// Makes the next frame begin a segment.
     pub(crate) fn close_newest(&mut self) {
         self.newest_is_closed = true;
     }
 
-    /// Where the oldest eras that hold about `live_bytes` end. Never takes in the newest.
+    /// Where the oldest segments that hold about `live_bytes` end. Never takes in the newest.
     pub(crate) fn cut(&self, live_bytes: u64) -> Option<LogOffset> {
         let mut taken = 0;
         let older = self.segments.iter().zip(self.segments.iter().skip(1));
@@ -89,8 +89,8 @@ impl Eras {
         within.last().map(|(_, (next, _))| next.start)
     }
 
-    /// How many eras begin below `offset`.
+    /// How many segments begin below `offset`.
     pub(crate) fn count_below(&self, offset: LogOffset) -> usize {
-        self.segments.partition_point(|(era, _)| era.start < offset)
+        self.segments.partition_point(|(segment, _)| segment.start < offset)
     }
 }

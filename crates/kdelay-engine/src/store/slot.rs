@@ -32,10 +32,10 @@ pub(crate) fn is_long_ago(due: UnixMillis, now: UnixMillis, narrow_bits: u32) ->
     now.0.saturating_sub(due.0) > 4 << narrow_bits
 }
 
-pub(crate) struct Slot {
+pub(crate) struct LogSlot {
     pub window: Window,
     pub chunks: Vec<ChunkId>,
-    /// Messages ever filed here, and those still pending.
+    /// Messages ever inserted here, and those still pending.
     pub inserted: u32,
     pub pending: u32,
     /// Bytes of its payload file, and those still pending.
@@ -44,13 +44,13 @@ pub(crate) struct Slot {
     /// Bounds on the due times that it ever held.
     pub earliest: UnixMillis,
     pub latest: UnixMillis,
-    /// Its first this many messages have been handed to the wheel.
-    pub armed: u32,
+    /// Its first this many messages have been fed to the wheel.
+    pub fed: u32,
     /// A lower bound on the due times of the rest.
-    pub earliest_unarmed: UnixMillis,
+    pub earliest_unfed: UnixMillis,
 }
 
-impl Slot {
+impl LogSlot {
     pub(crate) fn new(window: Window) -> Self {
         Self {
             window,
@@ -61,8 +61,8 @@ impl Slot {
             live_bytes: 0,
             earliest: NO_DUE,
             latest: UnixMillis(0),
-            armed: 0,
-            earliest_unarmed: NO_DUE,
+            fed: 0,
+            earliest_unfed: NO_DUE,
         }
     }
 }

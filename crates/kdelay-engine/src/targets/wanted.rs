@@ -39,7 +39,7 @@ impl Wanted {
         self.targets.remove(name);
     }
 
-    /// Up to `most` to ask about next.
+    /// Up to `most` to describe next.
     pub(super) fn next(&self, most: usize) -> Vec<Arc<str>> {
         let mut all: Vec<_> = self.targets.iter().map(|(name, &place)| (place, name)).collect();
         all.sort_unstable();

@@ -11,7 +11,7 @@ use crate::clock::Now;
 const MISSED_AFTER_MS: u64 = 60_000;
 
 /// Whether the occurrence that is due should be passed over without a trace.
-pub(super) fn is_skipped(meta: &Meta<'_>, now: Now) -> bool {
+pub(crate) fn is_skipped(meta: &Meta<'_>, now: Now) -> bool {
     meta.recurrence.as_deref().is_some_and(|Recurrence { series, planned, .. }| {
         let successor = || series.next_after(meta.due.max(*planned));
         series.misfire == Misfire::Skip
@@ -22,7 +22,7 @@ pub(super) fn is_skipped(meta: &Meta<'_>, now: Now) -> bool {
 
 /// The series after its pending occurrence has fired or been skipped, unless that was the last.
 /// An error means that its calendar, as another release stored it, cannot be read.
-pub(super) fn next<'a>(
+pub(crate) fn next<'a>(
     meta: &Meta<'a>,
     fired: bool,
     now: Now,
@@ -43,8 +43,8 @@ pub(super) fn next<'a>(
     Ok(Some(Meta { due, recurrence: Some(Box::new(recurrence)), ..meta.clone() }))
 }
 
-/// The same as [`next`], for a leftover: it stops where the series that replaced it begins.
-pub(super) fn next_left_over<'a>(
+/// The same as [`next`], for a superseded series: it stops where its successor begins.
+pub(crate) fn next_superseded<'a>(
     meta: &Meta<'a>,
     fired: bool,
     now: Now,
@@ -53,13 +53,13 @@ pub(super) fn next_left_over<'a>(
     Ok(next(meta, fired, now)?.filter(|next| next.due <= replaced_by.appended))
 }
 
-pub(super) fn wants_all(meta: &Meta<'_>) -> bool {
+pub(crate) fn wants_all(meta: &Meta<'_>) -> bool {
     meta.recurrence.as_deref().is_some_and(|it| it.series.misfire == Misfire::All)
 }
 
 /// Where a registration goes on from, if the same series has already passed its first occurrence.
 /// A request is stamped some time before it can be read: by its producer, or before replication.
-pub(super) fn carried_on<'a>(new: &Payload<'a>, old: &Payload<'_>) -> Option<Meta<'a>> {
+pub(crate) fn continued<'a>(new: &Payload<'a>, old: &Payload<'_>) -> Option<Meta<'a>> {
     let (first, current) = (new.meta.recurrence.as_deref()?, old.meta.recurrence.as_deref()?);
     let has_passed = old.meta.timestamp < first.planned && first.planned < current.planned;
     (has_passed && first.series == current.series && start(new).eq(start(old))).then(|| {

@@ -1,52 +1,73 @@
 //! One target's queue in one shard: the messages that are due or nearly so.
 //!
-//! Invariant: messages leave in the order of due time, then serial. Entries for messages that are
-//! gone stay until they are reached, and are then passed over.
+//! Invariant: messages leave in the order of due time, then serial. Items for messages that have
+//! been removed stay until they are reached, and are then passed over.
 
 use std::collections::VecDeque;
 
 use bytes::Bytes;
 use kdelay_protocol::UnixMillis;
 
-use super::backlog::{Backlog, Item};
-use super::staging::Borrowing;
+use super::backlog::Backlog;
 use crate::clock::{Now, Steady};
+use crate::message::QueueItem;
 use crate::store::Store;
 
+/// A queue may hold this many items beyond twice its pending messages.
+const SLACK_ITEMS: usize = 1_024;
+
 struct Staged {
-    item: Item,
+    item: QueueItem,
     bytes: usize,
     /// `None` while it is being read.
     payload: Option<Bytes>,
 }
 
+/// What the sharing of read-ahead memory remembers of a queue.
 #[derive(Default)]
-pub(super) struct Lane {
-    pub backlog: Backlog,
-    /// The next to leave, in order, with their payloads.
-    staged: VecDeque<Staged>,
-    pub staged_bytes: usize,
-    /// Set aside because their target partition cannot be written, or does not exist.
-    pub parked: Backlog,
-    pub homeless: Backlog,
-    /// The revision of the target's facts under which they were set aside.
-    revision: u64,
-    pub borrowing: Borrowing,
-    /// A head that is due and free to leave, and since when it has been the head.
-    pub watched: Option<(Item, Steady)>,
+pub(super) struct Loan {
+    /// It had to give memory back, and has delivered nothing since.
+    pub waits: bool,
+    /// Since when its head has been due and read.
+    pub ready_since: Option<UnixMillis>,
+    /// Since when it has wanted to borrow.
+    pub refused_since: Option<Steady>,
 }
 
-impl Lane {
+#[derive(Default)]
+pub(super) struct TargetQueue {
+    pub loan: Loan,
+    backlog: Backlog,
+    /// The next to leave, in order, with their payloads.
+    staged: VecDeque<Staged>,
+    staged_bytes: usize,
+    /// Set aside because their target partition cannot be written, or does not exist.
+    unwritable: Backlog,
+    missing: Backlog,
+    /// The revision of the target's metadata under which they were set aside.
+    revision: u64,
+    watched: Option<(QueueItem, Steady)>,
+}
+
+impl TargetQueue {
     fn len(&self) -> usize {
-        self.backlog.len() + self.staged.len() + self.parked.len() + self.homeless.len()
+        self.backlog.len() + self.staged.len() + self.unwritable.len() + self.missing.len()
     }
 
     pub(super) fn is_empty(&self) -> bool {
         self.len() == 0
     }
 
+    pub(super) fn staged_bytes(&self) -> usize {
+        self.staged_bytes
+    }
+
+    pub(super) fn push(&mut self, item: QueueItem) {
+        self.backlog.push(item);
+    }
+
     /// The next to leave.
-    pub(super) fn head(&self) -> Option<Item> {
+    pub(super) fn head(&self) -> Option<QueueItem> {
         let staged = self.staged.front().map(|staged| staged.item);
         staged.into_iter().chain(self.backlog.first()).min()
     }
@@ -56,35 +77,52 @@ impl Lane {
     }
 
     /// `head` is `None` unless it is due and free to leave.
-    pub(super) fn watch(&mut self, head: Option<Item>, now: Now) {
+    pub(super) fn watch(&mut self, head: Option<QueueItem>, now: Now) {
         if self.watched.map(|(item, _)| item) != head {
             self.watched = head.map(|head| (head, now.steady));
         }
     }
 
+    /// A head that is due and free to leave, and since when it has been the head.
+    pub(super) fn watched(&self) -> Option<(QueueItem, Steady)> {
+        self.watched
+    }
+
     /// The earliest of all, set aside or not.
-    pub(super) fn oldest(&self) -> Option<Item> {
-        [self.head(), self.parked.first(), self.homeless.first()].into_iter().flatten().min()
+    pub(super) fn oldest(&self) -> Option<QueueItem> {
+        [self.head(), self.unwritable.first(), self.missing.first()].into_iter().flatten().min()
     }
 
     /// The head, if its payload has been read.
-    pub(super) fn ready(&self) -> Option<(Item, &Bytes)> {
+    pub(super) fn ready(&self) -> Option<(QueueItem, &Bytes)> {
         let staged = self.staged.front()?;
         let (item, payload) = (staged.item, staged.payload.as_ref()?);
         self.backlog.first().is_none_or(|next| item < next).then_some((item, payload))
     }
 
-    pub(super) fn pop_staged(&mut self) {
-        if let Some(staged) = self.staged.pop_front() {
-            self.staged_bytes -= staged.bytes;
-            self.borrowing.moved();
-        }
+    /// Takes the head, which must be ready.
+    pub(super) fn pop(&mut self) -> QueueItem {
+        let staged = self.staged.pop_front().expect("the head is staged");
+        self.staged_bytes -= staged.bytes;
+        (self.loan.waits, self.loan.ready_since) = (false, None);
+        staged.item
     }
 
-    /// Drops the entries of gone messages: those in front, and all if they are the greater part.
-    pub(super) fn tidy(&mut self, store: &Store, pending: u64) {
-        let crowded = self.len() as u64 > 2 * pending + 1_024;
-        for queue in [&mut self.backlog, &mut self.parked, &mut self.homeless] {
+    pub(super) fn set_aside_unwritable(&mut self) {
+        let head = self.pop();
+        self.unwritable.push(head);
+    }
+
+    pub(super) fn set_aside_missing(&mut self) {
+        let head = self.pop();
+        self.missing.push(head);
+    }
+
+    /// Drops the items of removed messages: those in front, and all if they are the greater part.
+    /// `pending` counts the target's messages in the store.
+    pub(super) fn prune(&mut self, store: &Store, pending: impl FnOnce() -> u64) {
+        let crowded = self.len() > SLACK_ITEMS && self.len() > 2 * pending() as usize + SLACK_ITEMS;
+        for queue in [&mut self.backlog, &mut self.unwritable, &mut self.missing] {
             if crowded {
                 queue.retain(|item| store.holds(item.place));
             }
@@ -95,37 +133,44 @@ impl Lane {
             self.backlog.retain(|item| store.holds(item.place));
         }
         while self.staged.front().is_some_and(|staged| !store.holds(staged.item.place)) {
-            self.pop_staged();
+            self.pop();
         }
     }
 
-    /// Queues again what was set aside under other facts, and the homeless whose grace is over.
-    pub(super) fn recall(&mut self, revision: u64, grace_is_over: impl Fn(UnixMillis) -> bool) {
+    /// Queues again what was set aside under other metadata, and what has waited out its grace
+    /// period for a missing partition: all that was due by `grace_over`.
+    pub(super) fn requeue(&mut self, store: &Store, revision: u64, grace_over: Option<UnixMillis>) {
         let changed = std::mem::replace(&mut self.revision, revision) != revision;
-        while let Some(item) = self.parked.pop_if(|_| changed) {
+        let before = self.backlog.len();
+        while let Some(item) = self.unwritable.pop_if(|_| changed) {
             self.backlog.push(item);
         }
-        while let Some(item) = self.homeless.pop_if(|item| changed || grace_is_over(item.due)) {
+        while let Some(item) = self.missing.pop_if(|it| changed || Some(it.due) <= grace_over) {
             self.backlog.push(item);
+        }
+        if self.backlog.len() > before {
+            self.prune(store, || store.pending());
         }
     }
 
-    /// Gives back the memory of a lane that cannot move.
+    /// Gives back the memory of a queue that cannot move.
     pub(super) fn unstage(&mut self) {
         std::mem::take(&mut self.staged).into_iter().for_each(|it| self.backlog.push(it.item));
         self.staged_bytes = 0;
     }
 
-    /// Stages the next messages up to `share` bytes, and returns them to be read. It takes at most
-    /// `most_bytes` at a time, and one message larger than the share if `may_exceed`.
+    /// Stages the next messages that are due by `until`, up to `share` bytes, and returns them to be
+    /// read. It takes one message that is larger than the share if `may_exceed`.
     pub(super) fn stage(
         &mut self,
         store: &Store,
-        (share, most_bytes, may_exceed): (usize, usize, bool),
-        may_leave: impl Fn(UnixMillis) -> bool,
-    ) -> Vec<Item> {
-        let (mut fresh, mut taken) = (Vec::new(), 0);
-        while let Some(item) = self.backlog.first().filter(|it| may_leave(it.due)) {
+        share: usize,
+        may_exceed: bool,
+        until: UnixMillis,
+    ) -> Vec<QueueItem> {
+        let (mut fresh, mut taken, most_bytes) =
+            (Vec::new(), 0, store.tuning.batch_bytes.div_ceil(4));
+        while let Some(item) = self.backlog.first().filter(|it| it.due <= until) {
             if let Some(entry) = store.get(item.place) {
                 let bytes = entry.payload_bytes as usize + size_of::<Staged>();
                 // An earlier message takes the room of the latest, or it would block them all.
@@ -166,7 +211,11 @@ impl Lane {
     }
 
     /// `items` are in order.
-    pub(super) fn loaded(&mut self, items: &[Item], payloads: &mut impl Iterator<Item = Bytes>) {
+    pub(super) fn loaded(
+        &mut self,
+        items: &[QueueItem],
+        payloads: &mut impl Iterator<Item = Bytes>,
+    ) {
         let mut at = 0;
         for (item, payload) in items.iter().zip(payloads) {
             if self.staged.get(at).is_none_or(|next| next.item != *item) {

@@ -6,20 +6,10 @@ use std::cmp::Ordering;
 use std::collections::binary_heap::PeekMut;
 use std::collections::{BinaryHeap, VecDeque};
 
-use kdelay_protocol::UnixMillis;
-use kdelay_slotlog::Serial;
-
-use crate::store::Place;
-
-#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
-pub(super) struct Item {
-    pub due: UnixMillis,
-    pub serial: Serial,
-    pub place: Place,
-}
+use crate::message::QueueItem;
 
 /// The one with the earliest head is the greatest.
-struct Run(VecDeque<Item>);
+struct Run(VecDeque<QueueItem>);
 
 impl Ord for Run {
     fn cmp(&self, other: &Self) -> Ordering {
@@ -43,13 +33,13 @@ impl Eq for Run {}
 
 #[derive(Default)]
 pub(super) struct Backlog {
-    open: VecDeque<Item>,
+    open: VecDeque<QueueItem>,
     closed: BinaryHeap<Run>,
     len: usize,
 }
 
 impl Backlog {
-    pub(super) fn push(&mut self, item: Item) {
+    pub(super) fn push(&mut self, item: QueueItem) {
         if self.open.back().is_some_and(|last| *last > item) {
             self.open.shrink_to_fit();
             self.closed.push(Run(std::mem::take(&mut self.open)));
@@ -58,12 +48,12 @@ impl Backlog {
         self.len += 1;
     }
 
-    pub(super) fn first(&self) -> Option<Item> {
+    pub(super) fn first(&self) -> Option<QueueItem> {
         let closed = self.closed.peek().and_then(|run| run.0.front());
         self.open.front().into_iter().chain(closed).min().copied()
     }
 
-    pub(super) fn pop_if(&mut self, wanted: impl FnOnce(&Item) -> bool) -> Option<Item> {
+    pub(super) fn pop_if(&mut self, wanted: impl FnOnce(&QueueItem) -> bool) -> Option<QueueItem> {
         let first = self.first().filter(wanted)?;
         if self.open.pop_front_if(|front| *front == first).is_none() {
             let mut run = self.closed.peek_mut()?;
@@ -81,7 +71,7 @@ impl Backlog {
     }
 
     /// Also gives back the memory of those that it drops.
-    pub(super) fn retain(&mut self, keep: impl Fn(&Item) -> bool) {
+    pub(super) fn retain(&mut self, keep: impl Fn(&QueueItem) -> bool) {
         let Self { open, closed, .. } = std::mem::take(self);
         let runs = closed.into_iter().map(|run| run.0).chain([open]);
         runs.flatten().filter(keep).for_each(|item| self.push(item));

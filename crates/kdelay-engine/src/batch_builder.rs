@@ -1,4 +1,4 @@
-//! Writes a shard's dead letters and events into the batch, and keeps the batch within its limits.
+//! A batch while the shards fill it: the room that is left, and its dead letters and events.
 
 use std::collections::BTreeMap;
 use std::sync::Arc;
@@ -6,18 +6,17 @@ use std::sync::Arc;
 use kdelay_protocol::{Event, EventKind, Reason, Record, Source, UnixMillis, dead_letter_headers};
 use kdelay_slotlog::{Meta, Payload};
 
-use super::inbox::request_bytes;
-use crate::batch::{Batch, Destination};
+use crate::batch::{Batch, Destination, HeaderSink};
 use crate::clock::Now;
 use crate::config::Config;
+use crate::message::{request_bytes, source_of};
 
-/// A batch while the shards fill it.
-pub(crate) struct Assembly<'a> {
+pub(crate) struct BatchBuilder<'a> {
     pub config: &'a Config,
     pub now: Now,
     pub batch: Batch,
-    /// The group of suspects that it tries, if it is a trial.
-    pub trial: Option<u64>,
+    /// The group of quarantined targets that it tries, if it is a probe.
+    pub probe: Option<u64>,
     /// Differs from batch to batch, so that turns can be taken.
     pub turn: usize,
     /// Bytes that may still come in, and go out.
@@ -28,7 +27,8 @@ pub(crate) struct Assembly<'a> {
 }
 
 /// The message that an event is about.
-pub(super) struct Subject<'a> {
+#[derive(Clone, Copy)]
+pub(crate) struct Subject<'a> {
     pub source: Source<'a>,
     pub id: Option<&'a [u8]>,
     pub target: Option<&'a str>,
@@ -36,30 +36,19 @@ pub(super) struct Subject<'a> {
 }
 
 impl<'a> Subject<'a> {
-    pub(super) fn of(config: &'a Config, partition: i32, meta: &Meta<'a>, target: &'a str) -> Self {
+    pub(crate) fn of(config: &'a Config, partition: i32, meta: &Meta<'a>, target: &'a str) -> Self {
         let source = source_of(config, partition, meta);
         Self { source, id: meta.id, target: Some(target), due: Some(meta.due) }
     }
 }
 
-pub(crate) fn source_of<'a>(config: &'a Config, partition: i32, meta: &Meta<'_>) -> Source<'a> {
-    Source {
-        topic: &config.intake,
-        partition,
-        offset: meta.offset.0,
-        timestamp: meta.timestamp,
-        occurrence: meta.recurrence.as_ref().map(|recurrence| recurrence.occurrence),
+impl BatchBuilder<'_> {
+    pub(crate) fn spend_intake(&mut self, bytes: usize) {
+        self.intake_room = self.intake_room.saturating_sub(bytes);
     }
-}
 
-impl Assembly<'_> {
     /// `delivery` is the index of the record whose partition and offset the event gets.
-    pub(super) fn report(
-        &mut self,
-        event: EventKind,
-        about: &Subject<'_>,
-        delivery: Option<usize>,
-    ) {
+    pub(crate) fn report(&mut self, event: EventKind, about: &Subject, delivery: Option<usize>) {
         if !self.config.events.cover(about.id.is_some()) {
             return;
         }
@@ -76,7 +65,7 @@ impl Assembly<'_> {
         self.batch.report(event, delivery);
     }
 
-    pub(super) fn dead_letter(
+    pub(crate) fn dead_letter(
         &mut self,
         payload: &Payload<'_>,
         about: &Subject<'_>,
@@ -90,17 +79,13 @@ impl Assembly<'_> {
             (request, reason) = (Record::default(), Reason::InvalidRequest);
         }
         let body = (request.key, request.value);
-        let pushed = self.batch.push(
-            &Destination::Dead,
-            None,
-            body,
-            |_, _| true,
-            |headers| {
-                let add = |name: &[u8], value: Option<&[u8]>| headers.add(name, value);
-                dead_letter_headers(request, about.source, about.due, reason, &detail, add);
-            },
-        );
-        pushed.expect("it was given no limit");
+        let headers = |sink: &mut HeaderSink<'_>| {
+            let add = |name: &[u8], value: Option<&[u8]>| sink.add(name, value);
+            dead_letter_headers(request, about.source, about.due, reason, &detail, add);
+        };
+        self.batch
+            .push(&Destination::Dead, None, body, |_, _| true, headers)
+            .expect("it has no limit");
         *self.batch.counts.dead_letters.entry(reason).or_default() += 1;
         self.report(EventKind::DeadLettered, about, None);
     }

@@ -11,48 +11,51 @@ use std::sync::Arc;
 
 use kdelay_slotlog::{DecodeError, IdsOffset, Notice};
 
-use super::Engine;
+use super::shard_set::ShardSet;
 use crate::command::Command;
-use crate::shard::Shard;
+use crate::context::Context;
 
 /// The next offset that each reader of `T.ids` hands over; `None` for one that is stopped.
 pub type IdsPositions = [Option<IdsOffset>; 2];
 
-impl Engine {
-    /// Where the two readers should be, given where they are.
-    pub fn ids_wanted(&self, positions: IdsPositions) -> IdsPositions {
-        place_readers(self.shards.values().flat_map(Shard::ids_wanted), positions)
-    }
+#[derive(Default)]
+pub(super) struct IdsReaders {
+    /// Of a record that cannot be read. There may be very many.
+    has_warned: bool,
+}
 
-    /// `covered` holds no record of `T.ids` but `value`, which lies at its last offset.
-    pub fn accept_notice(&mut self, covered: Range<IdsOffset>, value: Option<&[u8]>) {
-        let (intake, offset) = (&self.config.intake, covered.end.0.saturating_sub(1));
+impl IdsReaders {
+    pub(super) fn accept(
+        &mut self,
+        covered: &Range<IdsOffset>,
+        value: Option<&[u8]>,
+        shards: &mut ShardSet,
+        cx: &mut Context,
+    ) {
+        let (intake, offset) = (&cx.config.intake, covered.end.0.saturating_sub(1));
+        let waiting = shards.iter_mut_if(|it| it.ids_wanted().any(|at| covered.contains(&at)));
         let notice = match value.map(Notice::decode).transpose() {
             Ok(notice) => notice.map(Arc::new),
             Err(cause @ DecodeError::Newer) => {
-                let is_next =
-                    |shard: &&mut Shard| shard.ids_wanted().any(|it| covered.contains(&it));
-                for shard in self.shards.values_mut().filter(is_next) {
-                    shard.halt(format!(
-                        "offset {offset} of {intake}.ids may cancel messages, but {cause}; run \
-                         that version or later"
-                    ));
-                }
-                return;
+                let cause = format!(
+                    "offset {offset} of {intake}.ids may cancel messages, but {cause}; run that \
+                     version or later"
+                );
+                return waiting.for_each(|shard| shard.halt(cause.clone()));
             }
             Err(cause) => {
-                if !std::mem::replace(&mut self.warned_of_notices, true) {
+                if !std::mem::replace(&mut self.has_warned, true) {
                     let warning = format!("passing over offset {offset} of {intake}.ids: {cause}");
-                    self.commands.push(Command::Warn(warning));
+                    cx.commands.push(Command::Warn(warning));
                 }
                 None
             }
         };
-        self.shards.values_mut().for_each(|shard| shard.hear(&covered, notice.as_ref(), self.now));
+        waiting.for_each(|shard| shard.accept_notice(covered, notice.as_ref(), cx.now));
     }
 }
 
-fn place_readers(
+pub(super) fn place_readers(
     wanted: impl Iterator<Item = IdsOffset> + Clone,
     positions: IdsPositions,
 ) -> IdsPositions {

@@ -1,26 +1,28 @@
 //! Keeps the log and the slot files small, and the slots narrow, a piece at a time.
 //!
-//! All four chores move pending messages. A *split* empties a wide slot as it comes near, a
-//! *compaction* one that is mostly gone, and a *merge* one that is long past: those are local. A
-//! *snapshot* copies the oldest messages forward in the log, so that its floor can rise.
+//! All four kinds of job move pending messages. A *split* empties a wide slot as it comes near, a
+//! *compaction* one whose messages have mostly been removed, and a *merge* one that is long past:
+//! those are local. A *snapshot* copies the oldest messages forward in the log, so that its trim
+//! offset can rise.
 //!
-//! Invariant: a local move happens only between batches, so no draft holds a place that moves.
+//! Invariant: a local move happens only between batches, so no frame holds a place that moves.
 
 use std::ops::Bound;
 
 use bytes::Bytes;
+use hashbrown::HashSet;
 use kdelay_protocol::UnixMillis;
 use kdelay_slotlog::{LogOffset, SlotId};
 
 use crate::clock::{Now, Steady};
+use crate::context::Context;
+use crate::pending_frame::PendingFrame;
 use crate::status::MaintenanceCounts;
-use crate::store::{CHUNK_LEN, LONG_AGO, Place, Slot, Store, is_long_ago};
+use crate::store::{CHUNK_LEN, LONG_AGO, LogSlot, Place, Store, is_long_ago};
 
 const LOOK_EVERY_MS: u64 = 1_000;
 /// A rest between pieces, which leaves the processor to deliveries.
 const REST_MS: u64 = 2;
-/// How often the targets of all pending messages are brought to mind, however far off those are.
-const REVIEW_TARGETS_MS: u64 = 30_000;
 /// Past slots are left alone until there are this many.
 const MOST_PAST_SLOTS: usize = 16;
 
@@ -32,49 +34,38 @@ struct Job {
     snapshot_below: Option<LogOffset>,
 }
 
+#[derive(Default)]
 enum Piece {
+    #[default]
     None,
     Reading,
     Loaded(Vec<(Place, Bytes)>),
 }
 
-pub(super) struct Upkeep {
+#[derive(Default)]
+pub(crate) struct Maintenance {
     job: Option<Job>,
     piece: Piece,
-    pub next_at: Steady,
-    /// The log below this is missing or unsound.
-    pub rescue_below: LogOffset,
-    /// The size of the latest frame's requests. Upkeep must move more than that to keep up.
-    pub intake_bytes: usize,
+    rest_until: Steady,
+    /// The size of the latest frame's requests. It must move more than that to keep up.
+    request_bytes: usize,
     /// The most live bytes in this checkpoint interval and the one before. A drain frees its own
     /// space, and measuring against these keeps it from being copied on its way out.
     recent_live: [u64; 2],
     rotate_at: Steady,
-    review_at: Steady,
 }
 
-impl Upkeep {
-    pub(super) fn new(rescue_below: LogOffset) -> Self {
-        Self {
-            job: None,
-            piece: Piece::None,
-            next_at: Steady::default(),
-            rescue_below,
-            intake_bytes: 0,
-            recent_live: [0; 2],
-            rotate_at: Steady::default(),
-            review_at: Steady::default(),
-        }
-    }
-
-    /// Returns the next piece to read, if it is time for one.
-    pub(super) fn step(
+impl Maintenance {
+    /// Returns the next piece to read, if it is time for one. The log below `rewrite_below` is
+    /// missing or unsound.
+    pub(crate) fn step(
         &mut self,
         store: &mut Store,
+        rewrite_below: LogOffset,
         between_batches: bool,
-        chores: &mut MaintenanceCounts,
-        now: Now,
-    ) -> Vec<Place> {
+        cx: &mut Context,
+    ) -> Option<Vec<Place>> {
+        let now = cx.now;
         if now.steady >= self.rotate_at {
             self.rotate_at = now.steady + store.tuning.checkpoint_ms / 2;
             self.recent_live = [0, self.recent_live[0]];
@@ -88,57 +79,89 @@ impl Upkeep {
             piece.drain(..).for_each(|(place, payload)| store.relocate(place, payload, now.wall));
             self.piece_done(now);
         }
-        if !matches!(self.piece, Piece::None) || now.steady < self.next_at {
-            return Vec::new();
+        if now.steady < self.poll_timeout() {
+            return None;
         }
-        let Some(mut job) = self.job.take().or_else(|| self.choose(store, chores, now)) else {
-            self.next_at = now.steady + LOOK_EVERY_MS.min(store.tuning.checkpoint_ms / 4);
-            return Vec::new();
+        let job = self.job.take();
+        let Some(mut job) =
+            job.or_else(|| self.choose(store, rewrite_below, &mut cx.maintenance, now))
+        else {
+            self.rest_until = now.steady + LOOK_EVERY_MS.min(store.tuning.checkpoint_ms / 4);
+            return None;
         };
         let (places, finished) = self.gather(store, &mut job);
         self.job = (!finished || !places.is_empty()).then_some(job);
         if places.is_empty() {
-            // With nothing found, wait for the frame that raises the floor before looking again.
-            self.next_at = now.steady + if finished { REST_MS } else { 0 };
-        } else {
-            (self.piece, self.next_at) = (Piece::Reading, Steady::NEVER);
+            // Wait for the frame that raises the trim offset before looking again.
+            self.rest_until = now.steady + if finished { REST_MS } else { 0 };
+            return None;
         }
-        places
+        self.piece = Piece::Reading;
+        Some(places)
     }
 
-    pub(super) fn is_time_to_review_targets(&mut self, now: Now) -> bool {
-        let is_time = self.review_at <= now.steady;
-        if is_time {
-            self.review_at = now.steady + REVIEW_TARGETS_MS;
-        }
-        is_time
+    pub(crate) fn poll_timeout(&self) -> Steady {
+        self.rest_until.only_if(matches!(self.piece, Piece::None))
     }
 
-    pub(super) fn loaded(&mut self, piece: Vec<(Place, Bytes)>) {
-        self.piece = Piece::Loaded(piece);
+    /// When it has something to put into a frame.
+    pub(crate) fn snapshot_at(&self) -> Steady {
+        Steady::AT_ONCE.only_if(self.snapshot_piece().is_some())
     }
 
-    /// Messages to copy into the next frame, if they are still pending then.
-    pub(super) fn snapshot_piece(&self) -> Option<&[(Place, Bytes)]> {
+    pub(crate) fn loaded(&mut self, places: Vec<Place>, payloads: Vec<Bytes>) {
+        self.piece = Piece::Loaded(places.into_iter().zip(payloads).collect());
+    }
+
+    fn snapshot_piece(&self) -> Option<&[(Place, Bytes)]> {
         let Piece::Loaded(piece) = &self.piece else { return None };
         self.job?.snapshot_below.map(|_| piece.as_slice())
     }
 
-    pub(super) fn piece_done(&mut self, now: Now) {
-        (self.piece, self.next_at) = (Piece::None, now.steady + REST_MS);
+    /// Copies forward those of a snapshot's piece that are pending, and that the frame leaves so.
+    pub(crate) fn copy_snapshot(&mut self, store: &Store, frame: &mut PendingFrame, now: Now) {
+        let Some(piece) = self.snapshot_piece() else { return };
+        let mut copies: HashSet<_> = piece.iter().map(|it| it.0).collect();
+        frame.outdated().iter().for_each(|place| _ = copies.remove(place));
+        for (place, payload) in
+            piece.iter().filter(|it| store.holds(it.0) && copies.contains(&it.0))
+        {
+            frame.copy(store, *place, payload.clone());
+            frame.snapshots = true;
+        }
+        if !frame.snapshots {
+            self.piece_done(now);
+        }
     }
 
-    fn choose(&self, store: &mut Store, chores: &mut MaintenanceCounts, now: Now) -> Option<Job> {
+    pub(crate) fn committed(&mut self, frame: &PendingFrame, request_bytes: usize, now: Now) {
+        self.request_bytes = request_bytes;
+        if frame.snapshots {
+            self.piece_done(now);
+        }
+    }
+
+    fn piece_done(&mut self, now: Now) {
+        (self.piece, self.rest_until) = (Piece::None, now.steady + REST_MS);
+    }
+
+    fn choose(
+        &self,
+        store: &mut Store,
+        rewrite_below: LogOffset,
+        counts: &mut MaintenanceCounts,
+        now: Now,
+    ) -> Option<Job> {
         let tuning = store.tuning;
         let allowed = 2 * self.recent_live[0].max(self.recent_live[1]) + tuning.slack_bytes;
         let snapshot = |below| Job { slot: SlotId(0), next: 0, snapshot_below: Some(below) };
-        if store.segments.count_below(self.rescue_below) > 0 && store.pending() > 0 {
+        if store.segments.count_below(rewrite_below) > 0 && store.pending() > 0 {
             store.segments.close_newest();
-            return Some(snapshot(self.rescue_below));
+            return Some(snapshot(rewrite_below));
         }
-        let local = (to_split(store, now).inspect(|_| chores.splits += 1))
-            .or_else(|| to_compact(store, allowed, now).inspect(|_| chores.compactions += 1))
-            .or_else(|| to_merge(store, now).inspect(|_| chores.merges += 1));
+        let local = (to_split(store, now).inspect(|_| counts.splits += 1))
+            .or_else(|| to_compact(store, allowed, now).inspect(|_| counts.compactions += 1))
+            .or_else(|| to_merge(store, now).inspect(|_| counts.merges += 1));
         if let Some(slot) = local {
             store.close(slot);
             return Some(Job { slot, next: 0, snapshot_below: None });
@@ -150,8 +173,9 @@ impl Upkeep {
 
     /// The job's next messages, and whether it has looked at all.
     fn gather(&self, store: &Store, job: &mut Job) -> (Vec<Place>, bool) {
-        let old_eras = job.snapshot_below.map_or(usize::MAX, |it| store.segments.count_below(it));
-        let mut room = store.tuning.move_bytes.max(2 * self.intake_bytes);
+        let old_segments =
+            job.snapshot_below.map_or(usize::MAX, |it| store.segments.count_below(it));
+        let mut room = store.tuning.move_bytes.max(2 * self.request_bytes);
         let mut places = Vec::new();
         for _ in 0..(4 * store.tuning.step_budget).div_ceil(CHUNK_LEN as usize) {
             let Some((chunk, from)) = store.chunk_at(job.slot, job.next) else {
@@ -164,8 +188,8 @@ impl Upkeep {
             };
             for (_, place) in chunk.pending(from) {
                 let entry = store.entry(place);
-                if store.segments.rank(entry.era) < old_eras {
-                    // What is taken will be gone when this chunk is looked at again.
+                if store.segments.rank(entry.era) < old_segments {
+                    // What is taken will have moved when this chunk is looked at again.
                     if room == 0 {
                         return (places, false);
                     }
@@ -182,9 +206,9 @@ impl Upkeep {
 /// Small slots, and those whose messages fall due together, gain nothing from a split.
 fn to_split(store: &Store, now: Now) -> Option<SlotId> {
     let tuning = store.tuning;
-    let worthwhile = |slot: &Slot| {
+    let worthwhile = |slot: &LogSlot| {
         let (width, narrow) = (slot.window.end - slot.window.start, 1 << tuning.narrow_slot_bits);
-        slot.armed == 0
+        slot.fed == 0
             && width > narrow
             && slot.earliest.0 <= now.wall.0 + width / 8
             && slot.latest.0 - slot.earliest.0 > narrow
@@ -199,9 +223,9 @@ fn to_compact(store: &Store, allowed: u64, now: Now) -> Option<SlotId> {
         return None;
     }
     let soon = now.wall..UnixMillis(now.wall.0 + store.tuning.checkpoint_ms);
-    let mostly_gone =
-        |slot: &Slot| slot.live_bytes <= slot.bytes / 2 && !soon.contains(&slot.latest);
-    let slots = store.slots().iter().filter(|(_, slot)| mostly_gone(slot));
+    let mostly_removed =
+        |slot: &LogSlot| slot.live_bytes <= slot.bytes / 2 && !soon.contains(&slot.latest);
+    let slots = store.slots().iter().filter(|(_, slot)| mostly_removed(slot));
     slots.max_by_key(|(_, slot)| slot.bytes - slot.live_bytes).map(|(&id, _)| id)
 }
 

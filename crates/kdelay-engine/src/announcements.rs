@@ -1,0 +1,132 @@
+//! Other partitions' named requests, from when they are read on `T.ids` until they are applied.
+//!
+//! Invariant: the cursor passes an announcement only once it has been applied. Applying one twice
+//! changes nothing, so the cursor may lag.
+
+use std::collections::VecDeque;
+use std::ops::Range;
+use std::sync::Arc;
+
+use kdelay_slotlog::{Announcement, IdsOffset, Notice};
+
+use crate::barrier::BarrierProgress;
+use crate::batch_builder::BatchBuilder;
+use crate::clock::Steady;
+use crate::id_ops::IdOps;
+use crate::pending_frame::PendingFrame;
+use crate::prefetch::Prefetch;
+use crate::store::{Place, Store};
+
+/// What applying an announcement counts for against the batch's limit.
+const ANNOUNCEMENT_BYTES: usize = 64;
+
+#[derive(Default)]
+pub(crate) struct Announcements {
+    pub prefetch: Prefetch,
+    partition: i32,
+    queue: VecDeque<(IdsOffset, Arc<Notice>)>,
+    /// Announcements of the first notice that have been applied.
+    applied: usize,
+    queued: usize,
+    most_queued: usize,
+    /// It takes no more for now, and will read on from `next` later.
+    full: bool,
+    next: IdsOffset,
+}
+
+fn contents(notice: &Notice) -> &[Announcement] {
+    if let Notice::Requests(announcements) = notice { announcements } else { &[] }
+}
+
+impl Announcements {
+    pub(crate) fn new(partition: i32, store: &Store) -> Self {
+        let (next, most_queued) = (store.header.ids_cursor, store.tuning.queued_announcements);
+        Self { partition, next, most_queued, ..Self::default() }
+    }
+
+    /// Has those from `cursor` on read and applied again.
+    pub(crate) fn rewind(&mut self, cursor: IdsOffset) {
+        self.queue.clear();
+        (self.applied, self.queued, self.full, self.next) = (0, 0, false, cursor);
+    }
+
+    /// Everything below this offset has been read.
+    pub(crate) fn next(&self) -> IdsOffset {
+        self.next
+    }
+
+    pub(crate) fn wanted(&self) -> Option<IdsOffset> {
+        (!self.full).then_some(self.next)
+    }
+
+    /// `covered` holds no record but `notice`, at its last offset.
+    pub(crate) fn accept(&mut self, covered: &Range<IdsOffset>, notice: Option<&Arc<Notice>>) {
+        if self.full || !covered.contains(&self.next) {
+            return;
+        }
+        self.next = covered.end;
+        if let Some(notice) = notice
+            && contents(notice).first().is_some_and(|it| it.version.partition != self.partition)
+        {
+            self.queued += contents(notice).len();
+            self.full = self.queued >= self.most_queued;
+            self.queue.push_back((IdsOffset(covered.end.0 - 1), Arc::clone(notice)));
+        }
+    }
+
+    fn unapplied(&self) -> impl Iterator<Item = (IdsOffset, &Announcement)> {
+        self.queue.iter().enumerate().flat_map(|(nth, (offset, notice))| {
+            let from = if nth == 0 { self.applied } else { 0 };
+            contents(notice)[from..].iter().map(|announcement| (*offset, announcement))
+        })
+    }
+
+    /// The offset of the latest notice that is queued.
+    pub(crate) fn latest(&self) -> Option<IdsOffset> {
+        self.queue.back().map(|(offset, _)| *offset)
+    }
+
+    /// The cursor once the first `handled` unapplied announcements have taken effect.
+    pub(crate) fn cursor(&self, handled: usize) -> IdsOffset {
+        self.unapplied().nth(handled).map_or(self.next, |(offset, _)| offset)
+    }
+
+    /// When there is one to apply. If they are `unconcerned` with this shard, none has to wait.
+    pub(crate) fn poll_timeout(&self, barrier: &BarrierProgress, unconcerned: bool) -> Steady {
+        let ready = self.queue.front().is_some_and(|it| unconcerned || it.0 < barrier.ids_below());
+        Steady::AT_ONCE.only_if(ready && !self.prefetch.is_reading())
+    }
+
+    /// Applies to the frame those that its barrier allows. Returns the payloads to read, if it
+    /// stopped for want of one.
+    pub(crate) fn apply(
+        &mut self,
+        unconcerned: bool,
+        store: &Store,
+        frame: &mut PendingFrame,
+        out: &mut BatchBuilder<'_>,
+    ) -> Option<Vec<Place>> {
+        let below = if unconcerned { self.next } else { frame.barrier.ids_below() };
+        let mut ops = IdOps { store, loaded: self.prefetch.take()?, frame, out };
+        // A share of its own: a busy intake must not starve the cancels of other partitions.
+        let most = store.tuning.batch_bytes.div_ceil(ANNOUNCEMENT_BYTES);
+        let allowed = self.unapplied().take_while(|it| it.0 < below).take(most).map(|it| it.1);
+        let mut rest = allowed.peekable();
+        while rest.next_if(|announcement| ops.apply(announcement, None).is_ok()).is_some() {
+            ops.frame.announcements += 1;
+        }
+        let wanted = ops.payloads_needed(rest.map(|announcement| (*announcement, false)));
+        self.prefetch.begin_read(wanted)
+    }
+
+    pub(crate) fn consume(&mut self, handled: usize) {
+        self.applied += handled;
+        self.queued -= handled;
+        self.full &= self.queued > self.most_queued / 2;
+        while let Some((_, done)) =
+            self.queue.pop_front_if(|(_, notice)| contents(notice).len() <= self.applied)
+        {
+            self.applied -= contents(&done).len();
+        }
+    }
+}

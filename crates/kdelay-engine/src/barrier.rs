@@ -1,0 +1,260 @@
+//! The cancel barrier: holds a named message back until every request that could cancel it in time
+//! has been applied.
+//!
+//! It goes by offsets, since timestamps may be a producer's. An *end-offset fetch* gives the end of
+//! the shard's own partition. A *group barrier* gives the end of `T.ids` once every partition has
+//! been read to its end. Either is *reached* when the shard has applied all up to its offset.
+//!
+//! Invariant: a named message is delivered only after reaching an end offset that was fetched at or
+//! after its due time, and a group barrier that began [late enough](BarrierProgress::others_needed).
+//! An announcement is applied only after reaching an end offset that was fetched since it was read.
+
+use kdelay_protocol::{Dialect, UnixMillis};
+use kdelay_slotlog::{IdsOffset, IntakeOffset, Message, Serial, Traits};
+
+use crate::clock::{Now, Steady};
+use crate::config::{Config, millis};
+
+/// A message later than this has sat through an outage or a backlog, and so may its cancel.
+pub(crate) const OUTAGE_MS: u64 = 1_000;
+/// A request from another partition wins if it is this much in time. Messages join their queues
+/// less than this before they are due, so a group barrier that begins then costs no time.
+const IN_TIME_MS: u64 = 1_000;
+/// Fetches for a stream of due messages follow one another this closely, and go on this long after
+/// the first may leave, so that each batch finds a fresh one.
+const FETCH_EVERY_MS: u64 = 2;
+const FETCH_ON_MS: u64 = 20;
+/// Announcements are in less of a hurry.
+const FETCH_FOR_ANNOUNCEMENTS_MS: u64 = 20;
+
+/// What a message may have to wait for, as sentences for an operator.
+const OWN_PARTITION: &str = "a named message waits until its partition of the intake is read to \
+    the end, which a backlog or a producer's open transaction delays";
+const ALL_PARTITIONS: &str = "a named message waits, up to --relay-wait, until every partition of \
+    the intake is read to the end; one has no running owner, a backlog or a producer's open \
+    transaction";
+const ALL_WITHOUT_LIMIT: &str = "a series or an etf1 schedule waits until every partition of the \
+    intake is read to the end; one has no running owner, a backlog or a producer's open transaction";
+
+/// Which requests are known to have been applied.
+#[derive(Clone, Copy, Debug, Default)]
+pub(crate) struct BarrierProgress {
+    /// The shard's own, from before this time.
+    own: UnixMillis,
+    /// Those that announcements below this offset could concern.
+    ids_below: IdsOffset,
+    /// Other partitions', from before this time.
+    others: Option<UnixMillis>,
+    /// What `own` and `others` were before intake resumed, for the messages below each serial.
+    before_resume: [(Serial, Option<UnixMillis>); 2],
+    /// Messages that were due by this time have waited long enough for the other partitions.
+    timed_out: UnixMillis,
+    adopted: UnixMillis,
+    /// An etf1 topic holds its whole history, and a tombstone may sit in any partition.
+    holds_history: bool,
+}
+
+impl BarrierProgress {
+    /// Announcements below this offset may be applied.
+    pub(crate) fn ids_below(&self) -> IdsOffset {
+        self.ids_below
+    }
+
+    /// Other partitions' requests from before this time must be applied before the message leaves.
+    fn others_needed(&self, message: &Message, now: Now) -> Option<UnixMillis> {
+        let (born, due) = (message.name?.born, message.due);
+        let after_outage = message.traits.has(Traits::BACKLOGGED)
+            || now.past(due) > OUTAGE_MS
+            || due.0 <= self.adopted.0 + OUTAGE_MS;
+        // A registration from just before an occurrence fires that occurrence itself.
+        if after_outage || message.traits.has(Traits::SERIES) {
+            return Some(due);
+        }
+        let last_in_time = due.0.saturating_sub(IN_TIME_MS);
+        (born.0 <= last_in_time).then_some(UnixMillis(last_in_time + 1))
+    }
+
+    /// Why a named message that is due may not leave yet.
+    pub(crate) fn holds(&self, message: &Message, now: Now) -> Option<&'static str> {
+        let [own, others] =
+            self.before_resume.map(|(below, time)| time.filter(|_| message.serial < below));
+        let (own, others) = (own.max(Some(self.own)), others.max(self.others));
+        let behind = others < self.others_needed(message, now);
+        let migrating = self.holds_history && others.is_none();
+        if Some(message.due) > own {
+            Some(OWN_PARTITION)
+        } else if migrating || (behind && message.traits.has(Traits::SERIES)) {
+            Some(ALL_WITHOUT_LIMIT)
+        } else {
+            (behind && message.due > self.timed_out).then_some(ALL_PARTITIONS)
+        }
+    }
+}
+
+/// An end-offset fetch or a group barrier that has not been reached.
+#[derive(Clone, Copy, Debug)]
+struct Fetch<End> {
+    began: Now,
+    /// `None` until it is answered.
+    end: Option<End>,
+}
+
+impl<End: Copy + Ord> Fetch<End> {
+    fn is_reached(&self, applied: End) -> bool {
+        self.end.is_some_and(|end| end <= applied)
+    }
+
+    /// One that failed is forgotten, and so begins again.
+    fn answer(fetch: &mut Option<Self>, end: Option<End>) {
+        if let Some(Self { began, .. }) = fetch.take_if(|it| it.end.is_none()) {
+            *fetch = end.map(|end| Self { began, end: Some(end) });
+        }
+    }
+}
+
+#[derive(Debug, Default)]
+pub(crate) struct CancelBarrier {
+    progress: BarrierProgress,
+    end_offset: Option<Fetch<IntakeOffset>>,
+    /// When the latest end-offset fetch began, and how far `T.ids` had been read by then.
+    last_fetch: (Steady, IdsOffset),
+    group: Option<Fetch<IdsOffset>>,
+    /// Some message needs a group barrier that began at or after this time.
+    group_needed: UnixMillis,
+    /// Since when the other partitions have been waited for in vain.
+    waiting_since: Option<Steady>,
+    relay_wait_ms: u64,
+    /// Of the messages checked since the last step: one needs a newer end offset; one is held.
+    needs_fetch: bool,
+    holds_any: bool,
+}
+
+impl CancelBarrier {
+    pub(crate) fn new(config: &Config, now: Now) -> Self {
+        let holds_history = config.rules.dialect == Dialect::Etf1;
+        let progress = BarrierProgress { adopted: now.wall, holds_history, ..Default::default() };
+        let relay_wait_ms = millis(config.relay_wait);
+        Self { progress, group_needed: now.wall, relay_wait_ms, ..Self::default() }
+    }
+
+    /// As of the last step.
+    pub(crate) fn progress(&self) -> &BarrierProgress {
+        &self.progress
+    }
+
+    /// What it would be with the intake and `T.ids` applied up to these offsets.
+    pub(crate) fn progress_at(&self, intake: IntakeOffset, ids: IdsOffset) -> BarrierProgress {
+        let mut progress = self.progress;
+        if let Some(fetch) = self.end_offset.filter(|it| it.is_reached(intake)) {
+            (progress.own, progress.ids_below) = (fetch.began.wall, self.last_fetch.1);
+        }
+        if let Some(group) = self.group.filter(|it| it.is_reached(ids)) {
+            progress.others = progress.others.max(Some(group.began.wall));
+        }
+        progress
+    }
+
+    /// Takes note of the time, and of the offsets up to which requests have committed.
+    pub(crate) fn step(&mut self, intake: IntakeOffset, ids: IdsOffset, now: Now) {
+        (self.needs_fetch, self.holds_any) = (false, false);
+        self.progress = self.progress_at(intake, ids);
+        self.end_offset.take_if(|it| it.is_reached(intake));
+        if let Some(group) = self.group.take_if(|it| it.is_reached(ids)) {
+            self.waiting_since = self.waiting_since.map(|since| since.max(group.began.steady));
+        }
+
+        // After the clock has stepped back, times that had passed are to come again.
+        let BarrierProgress { own, others, before_resume, timed_out, adopted, .. } =
+            &mut self.progress;
+        let end_offset = self.end_offset.as_mut().map(|it| &mut it.began.wall);
+        let group = self.group.as_mut().map(|it| &mut it.began.wall);
+        let times = [Some(own), others.as_mut(), Some(adopted), end_offset, group];
+        let times = times.into_iter().chain(before_resume.iter_mut().map(|it| it.1.as_mut()));
+        times.flatten().chain([&mut self.group_needed]).for_each(|it| *it = now.wall.min(*it));
+
+        let long_due = UnixMillis(now.wall.0.saturating_sub(self.relay_wait_ms));
+        *timed_out = long_due.min(*timed_out);
+        if *others >= Some(self.group_needed) {
+            self.waiting_since = None;
+        } else if now.steady.since(*self.waiting_since.get_or_insert(now.steady))
+            >= self.relay_wait_ms
+        {
+            *timed_out = long_due;
+        }
+    }
+
+    /// Asks for the group barrier that a message needs, unless it is too early for that.
+    pub(crate) fn prepare_for(&mut self, message: &Message, now: Now) {
+        let time = self.progress.others_needed(message, now).filter(|&time| time <= now.wall);
+        self.group_needed = self.group_needed.max(time.unwrap_or_default());
+    }
+
+    /// Like [`BarrierProgress::holds`], and also asks for all that the message needs.
+    pub(crate) fn check(&mut self, message: &Message, now: Now) -> Option<&'static str> {
+        self.prepare_for(message, now);
+        self.needs_fetch |= message.due.0 + FETCH_ON_MS > self.progress.own.0;
+        self.progress.holds(message, now).inspect(|_| self.holds_any = true)
+    }
+
+    /// When to fetch the end offset. `latest` is the last notice that waits to be applied; those
+    /// that are `unconcerned` with this shard need no fetch.
+    pub(crate) fn poll_timeout(&self, latest: Option<IdsOffset>, unconcerned: bool) -> Steady {
+        let unfetched = latest >= Some(self.progress.ids_below);
+        let urgent = self.needs_fetch || (self.holds_any && unfetched && self.awaits_ids());
+        let at =
+            self.last_fetch.0 + if urgent { FETCH_EVERY_MS } else { FETCH_FOR_ANNOUNCEMENTS_MS };
+        at.only_if(self.end_offset.is_none() && (urgent || (unfetched && !unconcerned)))
+    }
+
+    fn has_reached_an_end(&self) -> bool {
+        self.progress.own > UnixMillis(0)
+    }
+
+    /// A group barrier has its answer, and lacks only the shard's own applying of announcements.
+    fn awaits_ids(&self) -> bool {
+        self.group.is_some_and(|it| it.end.is_some())
+    }
+
+    /// Of these two positions, the one that has to move before held messages can leave.
+    pub(crate) fn awaited_offset(&self, intake: IntakeOffset, ids: IdsOffset) -> Option<u64> {
+        if self.has_reached_an_end() { self.awaits_ids().then_some(ids.0) } else { Some(intake.0) }
+    }
+
+    /// The intake and `T.ids` are about to be read again, for the messages from `first_new` on.
+    pub(crate) fn rewind(&mut self, first_new: Serial) {
+        let times = [self.has_reached_an_end().then_some(self.progress.own), self.progress.others];
+        for (before, time) in self.progress.before_resume.iter_mut().zip(times) {
+            if time.is_some() {
+                *before = (first_new, time);
+            }
+        }
+        (self.progress.own, self.progress.ids_below, self.progress.others) = Default::default();
+        self.end_offset = None;
+    }
+
+    pub(crate) fn begin_end_offset_fetch(&mut self, ids_read: IdsOffset, now: Now) {
+        self.end_offset = Some(Fetch { began: now, end: None });
+        self.last_fetch = (now.steady, ids_read);
+    }
+
+    pub(crate) fn end_offset_fetched(&mut self, end: Option<IntakeOffset>) {
+        // While Kafka is away no partition can be read, so that time does not count as waiting.
+        self.waiting_since.take_if(|_| end.is_none());
+        Fetch::answer(&mut self.end_offset, end);
+    }
+
+    pub(crate) fn wants_group_barrier(&self) -> bool {
+        self.group.is_none() && self.progress.others < Some(self.group_needed)
+    }
+
+    /// False if the last one has not been reached.
+    pub(crate) fn begin_group_barrier(&mut self, now: Now) -> bool {
+        let is_free = self.group.is_none();
+        self.group.get_or_insert(Fetch { began: now, end: None });
+        is_free
+    }
+
+    pub(crate) fn group_barrier_ended(&mut self, end: Option<IdsOffset>) {
+        Fetch::answer(&mut self.group, end);
+    }
+}

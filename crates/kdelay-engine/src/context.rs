@@ -1,0 +1,27 @@
+//! What all the shards of an engine share.
+
+use std::sync::Arc;
+
+use crate::clock::Now;
+use crate::command::Command;
+use crate::config::Config;
+use crate::status::MaintenanceCounts;
+use crate::targets::Targets;
+use crate::throttle::Throttle;
+
+pub(crate) struct Context {
+    pub config: Config,
+    pub throttle: Arc<Throttle>,
+    pub now: Now,
+    pub targets: Targets,
+    /// These two gather until the driver takes them.
+    pub commands: Vec<Command>,
+    pub maintenance: MaintenanceCounts,
+}
+
+impl Context {
+    pub(crate) fn new(config: Config, throttle: Arc<Throttle>) -> Self {
+        let (now, targets, commands, maintenance) = Default::default();
+        Self { config, throttle, now, targets, commands, maintenance }
+    }
+}

@@ -1,0 +1,250 @@
+//! Takes a shard's messages from their log slots to their target queues, and from there into batches.
+//!
+//! Invariant: a message that a batch has taken goes back to its queue if that batch aborts.
+
+mod backlog;
+mod delivery;
+mod queue;
+mod read_ahead;
+mod route;
+mod timers;
+
+use std::collections::BTreeMap;
+use std::sync::Arc;
+
+use bytes::Bytes;
+use hashbrown::HashMap;
+use kdelay_protocol::UnixMillis;
+
+use self::delivery::DeliveryBuilder;
+use self::queue::TargetQueue;
+use self::read_ahead::ReadAhead;
+pub(crate) use self::read_ahead::StagedRead;
+use self::route::Router;
+use self::timers::Timers;
+use crate::barrier::CancelBarrier;
+use crate::batch_builder::BatchBuilder;
+use crate::clock::{Now, Steady};
+use crate::config::millis;
+use crate::context::Context;
+use crate::deadlines::Deadlines;
+use crate::message::QueueItem;
+use crate::pauses::PausedTargets;
+use crate::pending_frame::{PendingFrame, Taken};
+use crate::store::{Place, Store};
+
+/// How often queued messages have their time limits and their targets' metadata looked at.
+const POLL_MS: u64 = 50;
+/// How often the targets of all pending messages are noted as in use, however far off those are.
+const REVIEW_TARGETS_MS: u64 = 30_000;
+
+const HELD_FOR_PAUSES: &str = "a new owner reads the ids topic to learn which targets are paused";
+
+pub(crate) struct Dispatcher {
+    timers: Timers,
+    /// A queue is dropped once it is empty.
+    queues: BTreeMap<Arc<str>, TargetQueue>,
+    /// Messages that the broker refused when they were sent alone, and what it said.
+    rejected: HashMap<Place, String>,
+    /// When a batch last had the chance to take messages.
+    offered_at: UnixMillis,
+    review_at: Steady,
+    held: Option<(u64, &'static str)>,
+}
+
+impl Dispatcher {
+    pub(crate) fn new(now: Now) -> Self {
+        let (queues, rejected, offered_at, review_at) = Default::default();
+        Self { timers: Timers::new(now), queues, rejected, offered_at, review_at, held: None }
+    }
+
+    pub(crate) fn queues(&self) -> usize {
+        self.queues.len()
+    }
+
+    /// How overdue the oldest message was that the last step found held back, and why it was.
+    pub(crate) fn held(&self) -> Option<(u64, &'static str)> {
+        self.held
+    }
+
+    /// Moves a bounded number of the messages that are nearly due into their queues.
+    pub(crate) fn enqueue_due(
+        &mut self,
+        store: &mut Store,
+        barrier: &mut CancelBarrier,
+        cx: &mut Context,
+    ) {
+        let near = self.timers.advance(store, cx.now).into_iter().filter_map(|place| {
+            let message = store.get(place)?.message;
+            barrier.prepare_for(&message, cx.now);
+            Some((message.target, QueueItem { due: message.due, serial: message.serial, place }))
+        });
+        // The wheel keeps no order among equal due times, and a queue is quickest with sorted runs.
+        let mut near: Vec<_> = near.collect();
+        near.sort_unstable();
+        for run in near.chunk_by(|one, next| one.0 == next.0) {
+            let queue = self.queues.entry(Arc::clone(store.targets.name(run[0].0))).or_default();
+            run.iter().for_each(|&(_, item)| queue.push(item));
+        }
+        if self.review_at <= cx.now.steady {
+            self.review_at = cx.now.steady + REVIEW_TARGETS_MS;
+            store.targets.iter().for_each(|(topic, _)| cx.targets.note_pending(topic, cx.now));
+        }
+    }
+
+    /// Prunes the queues, and has the barrier and the targets fetch what their heads need. Returns
+    /// the payloads to read ahead, within `budget`; none without one.
+    pub(crate) fn step(
+        &mut self,
+        store: &Store,
+        (barrier, pauses): (&mut CancelBarrier, &PausedTargets),
+        budget: Option<usize>,
+        between_batches: bool,
+        cx: &mut Context,
+    ) -> Option<StagedRead> {
+        let (now, grace_ms) = (cx.now, millis(cx.config.target_grace));
+        let mut read_ahead = ReadAhead::new(store, self.offered_at, now);
+        let mut any_empty = false;
+        self.held = None;
+        for (topic, queue) in &mut self.queues {
+            queue.prune(store, || store.targets.pending(topic));
+            if queue.is_empty() {
+                any_empty = true;
+                continue;
+            }
+            let (target, is_faulty) = cx.targets.keep_fresh(topic, now);
+            queue.requeue(store, target.revision(), target.grace_over_until(grace_ms));
+            any_empty |= queue.is_empty();
+            let head = queue.head().filter(|_| !pauses.contains(topic));
+            if let Some(head) = head.filter(|head| head.due <= now.wall) {
+                let message = store.entry(head.place).message;
+                let cancel = message.name.and_then(|_| barrier.check(&message, now));
+                let reason = cancel.max(pauses.is_behind(now).then_some(HELD_FOR_PAUSES));
+                self.held = self.held.max(reason.map(|reason| (now.past(head.due), reason)));
+            }
+            if budget.is_none() {
+                continue;
+            }
+            let leaves_until = target.leaves_until(grace_ms, now);
+            let head = head.filter(|head| Some(head.due) <= leaves_until);
+            let limited = cx.throttle.limit(topic).is_some();
+            if between_batches {
+                queue.watch(head.filter(|it| !limited && !is_faulty && it.due <= now.wall), now);
+            }
+            match head.and(leaves_until) {
+                Some(until) => read_ahead.add(topic, queue, until, limited),
+                None => queue.unstage(),
+            }
+        }
+        let read = budget.and_then(|bytes| read_ahead.share_out(bytes));
+        if any_empty {
+            self.queues.retain(|_, queue| !queue.is_empty());
+        }
+        read
+    }
+
+    /// Walks every queue. A head whose payload is still being read needs no time-out.
+    pub(crate) fn poll_timeout(
+        &self,
+        store: &Store,
+        pauses: &PausedTargets,
+        now: Now,
+    ) -> Deadlines {
+        let poll = (now.steady + POLL_MS).only_if(!self.queues.is_empty());
+        let step = poll.min(self.timers.poll_timeout(store, now));
+        let (mut next, horizon) =
+            (Deadlines { step, ..Deadlines::NONE }, self.timers.horizon(store));
+        for (_, queue) in self.queues.iter().filter(|(topic, _)| !pauses.contains(topic)) {
+            let Some(head) = queue.head() else { continue };
+            let due_at = now.when(head.due);
+            if head.due < horizon && queue.ready().is_some() {
+                let was_offered = head.due <= self.offered_at.min(now.wall);
+                next.blocked |= was_offered;
+                next.seal = next.seal.min(due_at.only_if(!was_offered));
+            }
+            // The cancel barrier has to fetch for it as soon as it is due.
+            let is_named = || store.get(head.place).is_some_and(|it| it.message.name.is_some());
+            if head.due > now.wall && due_at < next.step && is_named() {
+                next.step = due_at;
+            }
+        }
+        next
+    }
+
+    pub(crate) fn loaded(&mut self, read: StagedRead, payloads: Vec<Bytes>) {
+        let mut payloads = payloads.into_iter();
+        for (topic, items) in read.0 {
+            match self.queues.get_mut(&topic) {
+                Some(queue) => queue.loaded(&items, &mut payloads),
+                None => payloads.by_ref().take(items.len()).for_each(drop),
+            }
+        }
+    }
+
+    /// The targets that a batch could deliver to now, each with the due time of its next message.
+    pub(crate) fn ready_targets(&self, now: Now) -> impl Iterator<Item = (&Arc<str>, UnixMillis)> {
+        let heads = self.queues.iter().filter_map(|(topic, it)| Some((topic, it.ready()?.0.due)));
+        heads.filter(move |&(_, due)| due <= now.wall)
+    }
+
+    /// Gives each queue up to `share` bytes of the batch.
+    pub(crate) fn deliver(
+        &mut self,
+        share: usize,
+        (store, pauses): (&Store, &PausedTargets),
+        frame: &mut PendingFrame,
+        out: &mut BatchBuilder<'_>,
+        cx: &Context,
+    ) {
+        let (now, horizon, rejected) = (cx.now, self.timers.horizon(store), &self.rejected);
+        self.offered_at = now.wall;
+        if pauses.is_behind(now) {
+            return;
+        }
+        let mut ready: Vec<_> =
+            self.queues.iter_mut().filter(|it| it.1.ready().is_some()).collect();
+        // A large odd step, so that even among thousands every queue is soon first.
+        let first = out.turn.wrapping_mul(7_919) % ready.len().max(1);
+        ready.rotate_left(first);
+        for (topic, queue) in ready.into_iter().filter(|(topic, _)| !pauses.contains(topic)) {
+            let Some((target, quota)) = cx.targets.quota(topic, out.probe) else { continue };
+            let Some(metadata) = target.metadata(now) else { continue };
+            let quota = quota.saturating_sub(out.sent.get(topic).copied().unwrap_or(0));
+            let permits = quota.min(cx.throttle.permits(topic, now.wall));
+            if permits > 0 {
+                let router = Router { topic, target, metadata, rejected };
+                let builder = DeliveryBuilder::new(router, share, permits, frame, out);
+                cx.throttle.spend(topic, builder.drain(queue, store, horizon));
+            }
+        }
+    }
+
+    pub(crate) fn committed(&mut self, store: &Store) {
+        self.rejected.retain(|&place, _| store.holds(place));
+    }
+
+    /// `rejected` are targets that had one record in the batch and refused it.
+    pub(crate) fn aborted(&mut self, taken: Vec<Taken>, rejected: &[(&Arc<str>, &String)]) {
+        for Taken { topic, items, last_delivered } in taken {
+            let said = rejected.iter().find(|it| *it.0 == topic).map(|it| it.1.clone());
+            self.rejected.extend(last_delivered.zip(said));
+            let queue = self.queues.entry(topic).or_default();
+            items.into_iter().for_each(|item| queue.push(item));
+        }
+    }
+
+    /// The earliest due time in each queue.
+    pub(crate) fn oldest(&self) -> impl Iterator<Item = (&Arc<str>, UnixMillis)> {
+        self.queues.iter().filter_map(|(topic, queue)| Some((topic, queue.oldest()?.due)))
+    }
+
+    /// The target whose next message has been free to leave for longest, and since when.
+    pub(crate) fn longest_stalled(&self, store: &Store) -> Option<(Steady, &Arc<str>)> {
+        let stalled = self.queues.iter().filter_map(|(topic, queue)| {
+            let (head, since) = queue.watched()?;
+            let held = store.get(head.place)?.message.name.is_some() && self.held.is_some();
+            (!held).then_some((since, topic))
+        });
+        stalled.min()
+    }
+}

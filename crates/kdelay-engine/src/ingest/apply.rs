@@ -1,0 +1,81 @@
+//! Writes what one request does into the pending frame and the batch.
+//!
+//! Invariant: a request that needs a payload inserts nothing until it has that payload.
+
+use bytes::Bytes;
+use kdelay_protocol::{EventKind, UnixMillis};
+use kdelay_slotlog::{Announcement, Message, Name, Traits, Version};
+
+use super::parser::{Action, ParsedRequest};
+use crate::batch_builder::Subject;
+use crate::id_ops::{IdOps, NeedsPayload};
+use crate::message::{decode, encode, queued_at};
+use crate::series;
+
+/// What the other partitions are told of a request, if it is named.
+pub(super) fn announcement(ops: &IdOps<'_, '_>, request: &ParsedRequest) -> Option<Announcement> {
+    let ((hash, op), serial) = (request.named?, ops.store.serial_at(request.offset));
+    let version = Version { appended: request.timestamp, partition: ops.frame.partition, serial };
+    Some(Announcement { hash, op, version })
+}
+
+/// The due time and payload for a registration that would otherwise repeat an occurrence.
+fn continued_series(ops: &IdOps<'_, '_>, request: &ParsedRequest) -> Option<(UnixMillis, Bytes)> {
+    let Action::Insert { due, series: true, .. } = request.action else { return None };
+    let current =
+        ops.frame.find(ops.store, request.named?.0).filter(|_| due <= ops.out.now.wall)?;
+    // If its payload is not in hand, the request stops for it and comes by again.
+    let (new, old) = (decode(&request.payload), ops.payload(current)?);
+    let meta = series::continued(&new, &decode(&old))?;
+    Some((meta.due, encode(&meta, new.request())))
+}
+
+pub(super) fn request(
+    ops: &mut IdOps<'_, '_>,
+    request: &ParsedRequest,
+    announcement: Option<Announcement>,
+) -> Result<(), NeedsPayload> {
+    if let Action::Peek = request.action {
+        return announcement.map_or(Ok(()), |it| ops.apply(&it, None).map(drop));
+    }
+    let (config, partition) = (ops.out.config, ops.frame.partition);
+    // The commonest request need not be decoded.
+    let plain = request.inserts() && announcement.is_none() && !config.events.cover(false);
+    let payload = (!plain).then(|| decode(&request.payload));
+    let about = payload.as_ref().map(|payload| Subject::of(config, partition, &payload.meta, ""));
+    let continued = continued_series(ops, request);
+    let id = about.and_then(|about| about.id);
+    let matched = announcement.map_or(Ok(false), |it| ops.apply(&it, id))?;
+
+    match (&request.action, payload.as_ref().zip(about)) {
+        (Action::Insert { target, due, series }, _) => {
+            let name = announcement.map(|it| Name { hash: it.hash, born: request.timestamp });
+            let traits = Traits::default().with(Traits::SERIES, *series);
+            let (due, bytes) = continued.unwrap_or_else(|| (*due, request.payload.clone()));
+            let serial = ops.store.serial_at(request.offset);
+            let message = Message { serial, due, target: 0, traits, name };
+            ops.frame.insert(
+                queued_at(message, due, request.timestamp, ops.out.now),
+                target,
+                bytes,
+            );
+            ops.out.batch.counts.scheduled += 1;
+            if let Some(about) = about {
+                let about = Subject { target: Some(target), due: Some(due), ..about };
+                ops.out.report(EventKind::Scheduled, &about, None);
+            }
+        }
+        (Action::Amend { target }, Some((_, about))) if !matched => {
+            let about = Subject { target: target.as_deref(), due: None, ..about };
+            ops.out.report(EventKind::Unmatched, &about, None);
+        }
+        (Action::Refuse(refusal), Some((payload, about))) => {
+            let (id, target) = (refusal.id.as_deref(), refusal.target.as_deref());
+            let about = Subject { id, target, due: refusal.due, ..about };
+            ops.out.dead_letter(payload, &about, refusal.reason, &refusal.detail);
+            ops.out.spend_intake(refusal.detail.len());
+        }
+        _ => {}
+    }
+    Ok(())
+}

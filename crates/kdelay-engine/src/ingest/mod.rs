@@ -1,0 +1,208 @@
+//! A shard's requests, from when they are read until they have committed.
+//!
+//! While intake is paused it *peeks*: it reads on, takes nothing in, and passes on only what named
+//! requests do to messages that are already held, here and in other partitions. That keeps "a
+//! cancel in time wins" true without stopping deliveries. The same records are read again when
+//! intake resumes.
+//!
+//! Invariant: requests take effect in order, and each stays here until its batch has committed.
+
+mod apply;
+mod backpressure;
+mod parser;
+
+use std::collections::VecDeque;
+
+use kdelay_protocol::{Record, Source};
+use kdelay_slotlog::IntakeOffset;
+
+pub use self::backpressure::DiskState;
+use self::backpressure::{Backpressure, IntakeLimits};
+use self::parser::{Action, ParsedRequest, Parser};
+use crate::batch_builder::BatchBuilder;
+use crate::clock::{Now, Steady};
+use crate::config::Config;
+use crate::id_ops::IdOps;
+use crate::pending_frame::PendingFrame;
+use crate::prefetch::Prefetch;
+use crate::store::{Place, Store};
+
+/// A message due within this is committed at once, so that it is not late for having waited.
+const DUE_SOON_MS: u64 = 100;
+/// Other partitions are waiting for a named request's announcement.
+const NAMED_LINGER_MS: u64 = 10;
+
+#[derive(Default)]
+pub(crate) struct Ingest {
+    pub limits: IntakeLimits,
+    pub prefetch: Prefetch,
+    parser: Parser,
+    backpressure: Backpressure,
+    queue: VecDeque<ParsedRequest>,
+    bytes: usize,
+    /// How many of the queue would become pending messages.
+    messages: u64,
+    next: IntakeOffset,
+    paused_at: Option<IntakeOffset>,
+    announced: IntakeOffset,
+    /// The end of the linger of what has been read and is in no frame yet.
+    commit_by: Steady,
+}
+
+impl Ingest {
+    pub(crate) fn new(next: IntakeOffset) -> Self {
+        let limits = IntakeLimits { disk: DiskState::Fine, max_pending: u64::MAX };
+        Self { limits, next, announced: next, commit_by: Steady::NEVER, ..Self::default() }
+    }
+
+    /// The next offset to read.
+    pub(crate) fn next(&self) -> IntakeOffset {
+        self.next
+    }
+
+    /// A committed batch has announced every named request below this.
+    pub(crate) fn announced(&self) -> IntakeOffset {
+        self.announced
+    }
+
+    pub(crate) fn bytes(&self) -> usize {
+        self.bytes
+    }
+
+    pub(crate) fn is_paused(&self) -> bool {
+        self.paused_at.is_some()
+    }
+
+    /// Queues the next record, and returns how much room it takes. The store holds `pending`.
+    pub(crate) fn accept(
+        &mut self,
+        config: &Config,
+        source: Source<'_>,
+        record: Record<'_>,
+        pending: u64,
+        now: Now,
+    ) -> usize {
+        self.pause_if_full(pending);
+        self.advance(config, IntakeOffset(source.offset + 1), now);
+        let (request, due) = self.parser.parse(config, source, record, self.is_paused(), now);
+        if let Some(due) = due {
+            self.commit_by = self.commit_by.min(now.ahead_of(due, DUE_SOON_MS));
+        }
+        let Some(request) = request else { return 0 };
+        if request.named.is_some() {
+            self.commit_by = self.commit_by.min(now.steady + NAMED_LINGER_MS);
+        }
+        let bytes = request.bytes();
+        self.bytes += bytes;
+        self.messages += u64::from(request.inserts());
+        if self.bytes >= config.tuning.batch_bytes / 4 {
+            self.commit_by = now.steady;
+        }
+        self.queue.push_back(request);
+        bytes
+    }
+
+    /// Every request below `position`, which is past [`Self::next`], has been accepted.
+    pub(crate) fn advance(&mut self, config: &Config, position: IntakeOffset, now: Now) {
+        self.next = position;
+        self.commit_by = self.commit_by.min(now.steady + config.tuning.linger_ms);
+    }
+
+    fn pause_if_full(&mut self, pending: u64) {
+        if self.limits.are_reached(pending + self.messages) {
+            self.paused_at.get_or_insert(self.next);
+        }
+    }
+
+    /// Only between batches. Returns whether it has gone back to where it paused.
+    pub(crate) fn resume_if_room(&mut self, pending: u64, awaited: Option<u64>, now: Now) -> bool {
+        let (limits, pending) = (self.limits, pending + self.messages);
+        let may_resume = |_: &mut _| self.backpressure.may_resume(limits, pending, awaited, now);
+        let Some(from) = self.paused_at.take_if(may_resume) else { return false };
+        while let Some(peeked) = self.queue.pop_back_if(|request| request.offset >= from) {
+            self.bytes -= peeked.bytes();
+        }
+        self.next = from;
+        true
+    }
+
+    pub(crate) fn step(&mut self, store: &Store) {
+        self.pause_if_full(store.pending());
+        // Peeking at what has been announced already would change nothing here or elsewhere.
+        if self.next < self.announced && self.is_paused_without_names(store) {
+            self.next = self.announced;
+        }
+    }
+
+    /// Named requests then concern nothing here until intake resumes, when they are read again.
+    pub(crate) fn is_paused_without_names(&self, store: &Store) -> bool {
+        let inserts_a_name = |it: &ParsedRequest| it.named.is_some() && it.inserts();
+        self.is_paused()
+            && !store.has_names()
+            && (self.messages == 0 || !self.queue.iter().any(inserts_a_name))
+    }
+
+    /// When its requests should be put into a batch.
+    pub(crate) fn poll_timeout(&self) -> Steady {
+        self.commit_by.only_if(!self.prefetch.is_reading())
+    }
+
+    /// Applies requests to the frame while the batch has room. Returns the payloads to read, if it
+    /// stopped for want of one.
+    pub(crate) fn apply(
+        &mut self,
+        store: &Store,
+        frame: &mut PendingFrame,
+        out: &mut BatchBuilder<'_>,
+    ) -> Option<Vec<Place>> {
+        // If other shards have taken the room, what has been read is kept for this one's turn.
+        if out.intake_room == 0 && !self.queue.is_empty() {
+            return None;
+        }
+        let mut ops = IdOps { store, loaded: self.prefetch.take()?, frame, out };
+        for (nth, request) in self.queue.iter().enumerate() {
+            if ops.out.intake_room == 0 {
+                return None;
+            }
+            let announcement = apply::announcement(&ops, request);
+            if apply::request(&mut ops, request, announcement).is_err() {
+                let rest = self.queue.range(nth..).filter_map(|it| {
+                    Some((apply::announcement(&ops, it)?, !matches!(it.action, Action::Peek)))
+                });
+                return self.prefetch.begin_read(ops.payloads_needed(rest));
+            }
+            if request.offset >= self.announced {
+                ops.frame.announced.extend(announcement);
+            }
+            ops.frame.requests += 1;
+            ops.out.spend_intake(request.bytes());
+        }
+        self.commit_by = Steady::NEVER;
+        None
+    }
+
+    /// How far the intake has been read once the first `handled` of the queue have taken effect.
+    pub(crate) fn read_until(&self, handled: usize) -> IntakeOffset {
+        self.queue.get(handled).map_or(self.next, |request| request.offset)
+    }
+
+    /// The same, but not counting what was only peeked at.
+    pub(crate) fn position(&self, handled: usize) -> IntakeOffset {
+        self.read_until(handled).min(self.paused_at.unwrap_or(self.next))
+    }
+
+    /// Lets go of requests that have committed or that changed nothing. Returns their size.
+    pub(crate) fn consume(&mut self, handled: usize, read_until: IntakeOffset) -> usize {
+        let before = self.bytes;
+        for request in self.queue.drain(..handled) {
+            self.bytes -= request.bytes();
+            self.messages -= u64::from(request.inserts());
+        }
+        self.announced = self.announced.max(read_until);
+        before - self.bytes
+    }
+
+    pub(crate) fn aborted(&mut self, now: Now) {
+        self.commit_by = now.steady;
+    }
+}

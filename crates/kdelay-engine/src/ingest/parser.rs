@@ -1,0 +1,177 @@
+//! Reads a record of the intake as a request, and encodes the payload that will be stored for it.
+//!
+//! Invariant: every record yields an action; one that cannot be obeyed yields a dead letter.
+
+use std::sync::Arc;
+use std::time::Duration;
+
+use bytes::{Bytes, BytesMut};
+use kdelay_protocol::{
+    Reason, Record, Refusal, Request, Schedule, Source, UnixMillis, format_duration,
+};
+use kdelay_slotlog::{IntakeOffset, Meta, NameHash, Op, Payload, Recurrence};
+
+use crate::clock::Now;
+use crate::config::{Config, millis};
+use crate::message::{name_hash, request_bytes};
+
+const BLOCK_BYTES: usize = 64 << 10;
+
+pub(super) enum Action {
+    /// Takes a message in.
+    Insert {
+        target: Arc<str>,
+        due: UnixMillis,
+        series: bool,
+    },
+    /// A cancel or a reschedule.
+    Amend {
+        target: Option<Arc<str>>,
+    },
+    Refuse(Box<Refusal>),
+    /// A named request beyond the paused position.
+    Peek,
+}
+
+pub(super) struct ParsedRequest {
+    pub offset: IntakeOffset,
+    pub timestamp: UnixMillis,
+    pub named: Option<(NameHash, Op)>,
+    pub action: Action,
+    /// For an amendment or a peek, it holds no more than the id.
+    pub payload: Bytes,
+}
+
+impl ParsedRequest {
+    pub(super) fn bytes(&self) -> usize {
+        self.payload.len() + size_of::<Self>()
+    }
+
+    pub(super) fn inserts(&self) -> bool {
+        matches!(self.action, Action::Insert { .. })
+    }
+}
+
+/// Holds only memory that is used again from one request to the next.
+#[derive(Default)]
+pub(super) struct Parser {
+    scratch: Vec<u8>,
+    block: BytesMut,
+    last_target: Arc<str>,
+}
+
+impl Parser {
+    /// The request, unless it is unnamed and only peeked at; and the due time that it sets.
+    pub(super) fn parse(
+        &mut self,
+        config: &Config,
+        source: Source<'_>,
+        record: Record<'_>,
+        peeking: bool,
+        now: Now,
+    ) -> (Option<ParsedRequest>, Option<UnixMillis>) {
+        let (offset, timestamp) = (IntakeOffset(source.offset), source.timestamp);
+        let mut meta = Meta { offset, timestamp, dialect: config.rules.dialect, ..Meta::default() };
+        let mut kept = Record::default();
+        let request = check_size(config, source, record).and_then(|()| {
+            kept = record;
+            config.rules.read(record, source)
+        });
+        let request = request.and_then(|request| check_overdue(config, request, now));
+        let (named, due, action) = match request {
+            Ok(Request::Schedule(schedule)) => {
+                let (target, due, series) =
+                    (schedule.target, schedule.due, schedule.series.is_some());
+                let op = if series { Op::ScheduleSeries } else { Op::Schedule };
+                meta = scheduled(meta, schedule);
+                let named = meta.id.map(|id| (name_hash(config, Some(target), id), op));
+                (named, Some(due), Action::Insert { target: self.share(target), due, series })
+            }
+            Ok(Request::Cancel { target, id, due }) => {
+                meta.id = Some(id);
+                let named = (name_hash(config, target, id), due.map_or(Op::Cancel, Op::CancelDue));
+                (Some(named), None, Action::Amend { target: target.map(|it| self.share(it)) })
+            }
+            Ok(Request::Reschedule { target, id, due }) => {
+                meta.id = Some(id);
+                let named = (name_hash(config, Some(target), id), Op::Reschedule(due));
+                (Some(named), Some(due), Action::Amend { target: Some(self.share(target)) })
+            }
+            Err(refusal) => (None, None, Action::Refuse(Box::new(refusal))),
+        };
+        if peeking && named.is_none() {
+            return (None, due);
+        }
+        let action = if peeking { Action::Peek } else { action };
+        if matches!(action, Action::Amend { .. } | Action::Peek) {
+            kept = Record::default();
+        }
+        let payload = self.encode(&meta, kept);
+        (Some(ParsedRequest { offset, timestamp, named, action, payload }), due)
+    }
+
+    fn share(&mut self, target: &str) -> Arc<str> {
+        if *self.last_target != *target {
+            self.last_target = target.into();
+        }
+        Arc::clone(&self.last_target)
+    }
+
+    /// Many payloads share one allocation; they are all let go at about the same time.
+    fn encode(&mut self, meta: &Meta<'_>, record: Record<'_>) -> Bytes {
+        self.scratch.clear();
+        Payload::encode(meta, record, &mut self.scratch);
+        if self.scratch.len() > BLOCK_BYTES {
+            return std::mem::take(&mut self.scratch).into();
+        }
+        if self.block.capacity() < self.scratch.len() {
+            self.block = BytesMut::with_capacity(BLOCK_BYTES);
+        }
+        self.block.extend_from_slice(&self.scratch);
+        self.block.split().freeze()
+    }
+}
+
+fn scheduled<'a>(meta: Meta<'a>, schedule: Schedule<'a>) -> Meta<'a> {
+    let Schedule { id, due, partition, max_late, attempt, series, .. } = schedule;
+    let max_late_ms = max_late.map(millis);
+    let recurrence =
+        series.map(|series| Box::new(Recurrence { series, occurrence: 1, planned: due }));
+    Meta { id, due, partition, max_late_ms, attempt, recurrence, ..meta }
+}
+
+/// Only compression lets a request that is too large for a dead letter into the intake.
+fn check_size(config: &Config, source: Source<'_>, record: Record<'_>) -> Result<(), Refusal> {
+    let (bytes, limit) = (request_bytes(record), config.max_request_bytes);
+    if bytes <= limit {
+        return Ok(());
+    }
+    let detail = format!(
+        "the request is {bytes} bytes uncompressed, over the limit of {limit}, so it was left at \
+         {source} and not copied here; send a smaller one, or raise max.message.bytes of {}.dead",
+        config.intake
+    );
+    Err(Refusal::new(Reason::InvalidRequest, detail))
+}
+
+fn check_overdue<'a>(
+    config: &Config,
+    request: Request<'a>,
+    now: Now,
+) -> Result<Request<'a>, Refusal> {
+    let (target, id, due) = match &request {
+        Request::Schedule(schedule) => (schedule.target, schedule.id, schedule.due),
+        Request::Reschedule { target, id, due } => (*target, Some(*id), *due),
+        Request::Cancel { .. } => return Ok(request),
+    };
+    let overdue = Duration::from_millis(now.past(due));
+    let Some(limit) = config.overdue_limit.filter(|&limit| overdue > limit) else {
+        return Ok(request);
+    };
+    let [overdue, limit] = [overdue, limit].map(format_duration);
+    let detail = format!("it was {overdue} overdue when read, and --overdue-limit allows {limit}");
+    let mut refusal = Refusal::new(Reason::TooLate, detail);
+    (refusal.target, refusal.id) = (Some(target.into()), id.map(Into::into));
+    refusal.due = Some(due);
+    Err(refusal)
+}

@@ -1,0 +1,73 @@
+//! What several parts of a shard need to say of a message: its name, its payload, its turn.
+
+use std::hash::Hasher;
+
+use bytes::Bytes;
+use kdelay_protocol::{Dialect, Record, Source, UnixMillis};
+use kdelay_slotlog::{Message, Meta, NameHash, Payload, Serial, Traits};
+use siphasher::sip128::{Hasher128, SipHasher24};
+
+use crate::barrier::OUTAGE_MS;
+use crate::clock::Now;
+use crate::config::Config;
+use crate::store::Place;
+
+/// A message in its target queue. These sort in the order of delivery.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub(crate) struct QueueItem {
+    pub due: UnixMillis,
+    pub serial: Serial,
+    pub place: Place,
+}
+
+/// Part of the stored format: every shard and every release must agree on it.
+pub(crate) fn name_hash(config: &Config, target: Option<&str>, id: &[u8]) -> NameHash {
+    let key = SipHasher24::new().hash(config.intake.as_bytes()).as_bytes();
+    let mut hasher = SipHasher24::new_with_key(&key);
+    let scope = target.filter(|_| config.rules.dialect == Dialect::Kdelay);
+    hasher.write(scope.unwrap_or_default().as_bytes());
+    hasher.write(&[0]);
+    hasher.write(id);
+    NameHash(hasher.finish128().as_bytes())
+}
+
+pub(crate) fn source_of<'a>(config: &'a Config, partition: i32, meta: &Meta<'_>) -> Source<'a> {
+    Source {
+        topic: &config.intake,
+        partition,
+        offset: meta.offset.0,
+        timestamp: meta.timestamp,
+        occurrence: meta.recurrence.as_ref().map(|recurrence| recurrence.occurrence),
+    }
+}
+
+/// A message that joins its queue at `due`, or now if that is past. `sent` is when it was requested.
+pub(crate) fn queued_at(base: Message, due: UnixMillis, sent: UnixMillis, now: Now) -> Message {
+    let traits = Traits::default()
+        .with(Traits::SERIES, base.traits.has(Traits::SERIES))
+        .with(Traits::REPLACED, base.traits.has(Traits::REPLACED))
+        .with(Traits::OVERDUE, due < now.wall)
+        .with(Traits::BACKLOGGED, base.name.is_some() && now.past(due.max(sent)) > OUTAGE_MS);
+    Message { due: due.max(now.wall), traits, ..base }
+}
+
+pub(crate) fn encode(meta: &Meta<'_>, request: Record<'_>) -> Bytes {
+    let mut bytes = Vec::new();
+    Payload::encode(meta, request, &mut bytes);
+    bytes.into()
+}
+
+/// For a payload that this process encoded, or has decoded before.
+pub(crate) fn decode(payload: &[u8]) -> Payload<'_> {
+    Payload::decode(payload).expect("the payload is known to decode")
+}
+
+/// Key, value and headers, with the most that Kafka spends on a header's two lengths.
+pub(crate) fn request_bytes(record: Record<'_>) -> usize {
+    let length = |field: Option<&[u8]>| field.map_or(0, <[u8]>::len);
+    let header = |&(name, value): &(&[u8], _)| {
+        let bytes = name.len() + length(value);
+        bytes + if bytes < 64 { 2 } else { 10 }
+    };
+    length(record.key) + length(record.value) + record.headers.iter().map(header).sum::<usize>()
+}

@@ -1,0 +1,320 @@
+//! A shard: everything that is pending for one intake partition. It only coordinates its parts.
+//!
+//! Invariant: requests and announcements take effect before deliveries are chosen, and a shard
+//! that puts anything into a batch puts a frame into it too.
+
+use std::collections::{BTreeMap, VecDeque};
+use std::ops::Range;
+use std::sync::Arc;
+
+use bytes::Bytes;
+use kdelay_slotlog::{DecodeError, Frame, IdsOffset, Notice};
+
+use crate::announcements::Announcements;
+use crate::barrier::CancelBarrier;
+use crate::batch_builder::BatchBuilder;
+use crate::clock::{Now, Steady};
+use crate::command::{Command, DiskOp, ShardId};
+use crate::context::Context;
+use crate::deadlines::Deadlines;
+use crate::dispatch::{Dispatcher, StagedRead};
+use crate::ingest::{DiskState, Ingest};
+use crate::log_writer::LogWriter;
+use crate::maintenance::Maintenance;
+use crate::pauses::PausedTargets;
+use crate::pending_frame::PendingFrame;
+use crate::queries::{Page, Queries};
+use crate::query::Query;
+use crate::replay::Restored;
+use crate::status::{ShardStatus, TargetStatus};
+use crate::store::{Logged, Place, Store};
+use crate::targets::Targets;
+
+/// How often a shard is stepped while its disk stops maintenance.
+const FAILING_DISK_STEP_MS: u64 = 1_000;
+
+/// Says which part a read of payloads is for, and carries what that part needs to use the answer.
+enum ReadToken {
+    Deliveries(StagedRead),
+    Requests(Vec<Place>),
+    Announcements(Vec<Place>),
+    Maintenance(Vec<Place>),
+    Query(Page),
+}
+
+/// An input for one part goes straight to that part. What involves several is a method here.
+pub(crate) struct Shard {
+    pub id: ShardId,
+    pub store: Store,
+    pub ingest: Ingest,
+    pub announcements: Announcements,
+    pub barrier: CancelBarrier,
+    pub dispatcher: Dispatcher,
+    pub log: LogWriter,
+    pub queries: Queries,
+    pauses: PausedTargets,
+    maintenance: Maintenance,
+    /// While a batch is being built or is in flight.
+    frame: Option<PendingFrame>,
+    /// The driver answers reads in order.
+    reads: VecDeque<ReadToken>,
+    /// Why it must stop as soon as it has nothing in flight.
+    halt: Option<String>,
+}
+
+impl Shard {
+    pub(crate) fn new(id: ShardId, restored: Restored, cx: &Context) -> Self {
+        let Restored { store, bounds, rewrite_below, .. } = restored;
+        Self {
+            id,
+            ingest: Ingest::new(store.header.intake_position),
+            announcements: Announcements::new(id.partition, &store),
+            barrier: CancelBarrier::new(&cx.config, cx.now),
+            dispatcher: Dispatcher::new(cx.now),
+            queries: Queries::new(id.partition),
+            pauses: PausedTargets::new(&store, bounds.ids_end, cx.now),
+            log: LogWriter::new(id, bounds, rewrite_below),
+            maintenance: Maintenance::default(),
+            frame: None,
+            reads: VecDeque::new(),
+            halt: None,
+            store,
+        }
+    }
+
+    pub(crate) fn ids_wanted(&self) -> impl Iterator<Item = IdsOffset> + Clone + use<> {
+        self.announcements.wanted().into_iter().chain([self.pauses.next()])
+    }
+
+    /// `covered` holds no record of `T.ids` but `notice`, which lies at its last offset.
+    pub(crate) fn accept_notice(
+        &mut self,
+        covered: &Range<IdsOffset>,
+        notice: Option<&Arc<Notice>>,
+        now: Now,
+    ) {
+        self.pauses.accept(covered, notice.map(Arc::as_ref), now);
+        self.announcements.accept(covered, notice);
+    }
+
+    pub(crate) fn halt(&mut self, cause: String) {
+        self.halt.get_or_insert(cause);
+    }
+
+    /// Without its payload a message can be neither delivered nor dead-lettered.
+    fn halt_if_unreadable(&mut self, cause: Option<DecodeError>) {
+        let remedy = "run the version that stored it, or later";
+        if let Some(cause) = cause {
+            self.halt(format!("a pending message cannot be read: {cause}; {remedy}"));
+        }
+    }
+
+    /// Does a bounded amount of work. `staging_bytes` is how much it may hold ready for delivery.
+    pub(crate) fn step(&mut self, staging_bytes: usize, cx: &mut Context) {
+        let (now, between_batches) = (cx.now, self.frame.is_none());
+        if let Some(cause) = self.halt.as_ref().filter(|_| between_batches) {
+            return cx.commands.push(Command::Halt(self.id, cause.clone()));
+        }
+        let Self { store, ingest, announcements, barrier, dispatcher, log, .. } = self;
+        let awaited = barrier.awaited_offset(ingest.read_until(0), announcements.cursor(0));
+        let awaited = awaited.filter(|_| dispatcher.held().is_some());
+        if between_batches && ingest.resume_if_room(store.pending(), awaited, now) {
+            announcements.rewind(store.header.ids_cursor);
+            barrier.rewind(store.serial_at(store.header.intake_position));
+        }
+        ingest.step(store);
+        barrier.step(ingest.read_until(0), announcements.cursor(0), now);
+
+        if ingest.limits.disk != DiskState::Failing {
+            let piece = self.maintenance.step(store, log.rewrite_below(), between_batches, cx);
+            log.send_changes(store, &mut cx.commands);
+            self.read(piece.map(ReadToken::Maintenance), &mut cx.commands);
+        }
+        let Self { store, barrier, dispatcher, log, pauses, .. } = self;
+        if log.checkpoint_at() <= now.steady {
+            log.checkpoint(store, &mut cx.commands);
+        }
+        dispatcher.enqueue_due(store, barrier, cx);
+        // The first frame's acknowledgement tells the brokers' time, before ours is acted on.
+        let budget = log.has_committed().then_some(staging_bytes);
+        let read = dispatcher.step(store, (barrier, pauses), budget, between_batches, cx);
+        self.read(read.map(ReadToken::Deliveries), &mut cx.commands);
+    }
+
+    /// Holds from the end of a step until the next input.
+    pub(crate) fn poll_timeout(&self, now: Now) -> Deadlines {
+        if self.halt.is_some() && self.frame.is_none() {
+            return Deadlines::NONE;
+        }
+        let Self { store, ingest, announcements, barrier, log, maintenance, .. } = self;
+        let deliveries = self.dispatcher.poll_timeout(store, &self.pauses, now);
+        let unconcerned = ingest.is_paused_without_names(store);
+        let maintain_at = match ingest.limits.disk {
+            DiskState::Failing => now.steady + FAILING_DISK_STEP_MS,
+            DiskState::Fine | DiskState::Low => maintenance.poll_timeout(),
+        };
+        let seals = [
+            deliveries.seal,
+            ingest.poll_timeout(),
+            announcements.poll_timeout(barrier.progress(), unconcerned),
+            maintenance.snapshot_at(),
+            log.frame_at(store, self.pauses.current(), self.ids_cursor(0)),
+        ];
+        Deadlines {
+            step: deliveries.step.min(maintain_at).min(log.checkpoint_at()),
+            seal: seals.into_iter().fold(Steady::NEVER, Steady::min),
+            blocked: deliveries.blocked,
+            end_offset_fetch: barrier.poll_timeout(announcements.latest(), unconcerned),
+        }
+    }
+
+    /// The cursor to log once `handled` announcements have been applied. It stays put while intake
+    /// is paused, since announcements may concern messages that are still to be taken in.
+    fn ids_cursor(&self, handled: usize) -> IdsOffset {
+        let logged = self.store.header.ids_cursor;
+        if self.ingest.is_paused() { logged } else { self.announcements.cursor(handled) }
+    }
+
+    /// Applies requests and announcements. A probe takes none, so that failing costs little.
+    pub(crate) fn begin_frame(&mut self, out: &mut BatchBuilder<'_>, commands: &mut Vec<Command>) {
+        let mut frame = PendingFrame::new(self.id.partition, *self.barrier.progress());
+        if out.probe.is_none() {
+            let Self { store, ingest, announcements, barrier, .. } = self;
+            let for_requests = ingest.apply(store, &mut frame, out);
+            frame.read_until = ingest.read_until(frame.requests);
+            frame.barrier = barrier.progress_at(frame.read_until, announcements.cursor(0));
+            let unconcerned = ingest.is_paused_without_names(store);
+            let for_announcements = announcements.apply(unconcerned, store, &mut frame, out);
+            let cursor = announcements.cursor(frame.announcements);
+            frame.barrier = barrier.progress_at(frame.read_until, cursor);
+            self.read(for_requests.map(ReadToken::Requests), commands);
+            self.read(for_announcements.map(ReadToken::Announcements), commands);
+        }
+        self.frame = Some(frame);
+    }
+
+    /// Gives each target queue up to `share` bytes of the batch.
+    pub(crate) fn add_deliveries(&mut self, share: usize, out: &mut BatchBuilder, cx: &Context) {
+        if let Some(frame) = &mut self.frame {
+            self.dispatcher.deliver(share, (&self.store, &self.pauses), frame, out, cx);
+        }
+    }
+
+    /// Puts the frame into the batch, or drops it if there is nothing to commit.
+    pub(crate) fn finish_frame(&mut self, out: &mut BatchBuilder<'_>, targets: &mut Targets) {
+        let Some(mut frame) = self.frame.take() else { return };
+        self.halt_if_unreadable(frame.unreadable.take());
+        let (now, ordinary) = (out.now, out.probe.is_none());
+        let (store, pauses) = (&self.store, self.pauses.current());
+        if ordinary {
+            self.maintenance.copy_snapshot(store, &mut frame, now);
+        }
+        let position = self.ingest.position(frame.requests);
+        let announced = self.ingest.announced().max(frame.read_until);
+        let has_news = position != store.header.intake_position
+            || announced > self.ingest.announced()
+            || self.log.frame_at(store, pauses, self.ids_cursor(0)) <= now.steady;
+        if !(frame.changes_messages() || ordinary && has_news) {
+            self.ingest.consume(frame.requests, frame.read_until);
+            return self.announcements.consume(frame.announcements);
+        }
+
+        if announced > position {
+            out.batch.announced.insert(self.id.partition, announced);
+        }
+        frame.targets().iter().for_each(|target| targets.note_pending(target, now));
+        let header = self.log.next_header(store, position, self.ids_cursor(frame.announcements));
+        frame.seal(header, pauses.clone(), store.pending(), &mut out.batch);
+        // One shard does it for all.
+        if self.id.partition == 0 {
+            out.batch.notices.extend(self.pauses.restate(&store.tuning, now));
+        }
+        self.frame = Some(frame);
+    }
+
+    pub(crate) fn committed(&mut self, frame: Frame, logged: Logged, cx: &mut Context) {
+        let Some(pending) = self.frame.take() else { return };
+        self.store.apply(frame, logged, pending.outdated(), cx.now.wall, |_, _| {});
+        self.log.committed(&mut self.store, cx);
+        let request_bytes = self.ingest.consume(pending.requests, pending.read_until);
+        self.announcements.consume(pending.announcements);
+        self.maintenance.committed(&pending, request_bytes, cx.now);
+        self.dispatcher.committed(&self.store);
+        self.queries.committed(&pending.outcomes, &mut cx.commands);
+    }
+
+    /// `rejected` are targets that had one record in the batch and refused it.
+    pub(crate) fn aborted(&mut self, rejected: &[(&Arc<str>, &String)], now: Now) {
+        if let Some(frame) = self.frame.take() {
+            self.dispatcher.aborted(frame.taken, rejected);
+            self.ingest.aborted(now);
+        }
+    }
+
+    pub(crate) fn query(&mut self, token: u64, query: Query, cx: &mut Context) {
+        let page = self.queries.begin(token, query, &self.store, cx);
+        self.read(page.map(ReadToken::Query), &mut cx.commands);
+    }
+
+    pub(crate) fn scan(&mut self, cx: &mut Context) {
+        let page = self.queries.scan(&self.store, cx);
+        self.read(page.map(ReadToken::Query), &mut cx.commands);
+    }
+
+    fn read(&mut self, token: Option<ReadToken>, commands: &mut Vec<Command>) {
+        let Some(token) = token else { return };
+        let extent = |place| self.store.extent(place);
+        let extents = match &token {
+            ReadToken::Deliveries(read) => read.places().map(extent).collect(),
+            ReadToken::Query(page) => page.places().map(extent).collect(),
+            ReadToken::Requests(places)
+            | ReadToken::Announcements(places)
+            | ReadToken::Maintenance(places) => places.iter().copied().map(extent).collect(),
+        };
+        commands.push(Command::Disk(self.id, DiskOp::Read(extents)));
+        self.reads.push_back(token);
+    }
+
+    pub(crate) fn payloads_read(&mut self, payloads: Vec<Bytes>, cx: &mut Context) {
+        let mut unreadable = None;
+        match self.reads.pop_front().expect("a read is outstanding") {
+            ReadToken::Deliveries(read) => self.dispatcher.loaded(read, payloads),
+            ReadToken::Requests(at) => unreadable = self.ingest.prefetch.loaded(at, payloads).err(),
+            ReadToken::Announcements(at) => {
+                unreadable = self.announcements.prefetch.loaded(at, payloads).err();
+            }
+            ReadToken::Maintenance(at) => self.maintenance.loaded(at, payloads),
+            ReadToken::Query(page) => self.queries.loaded(page, &payloads, cx),
+        }
+        self.halt_if_unreadable(unreadable);
+    }
+
+    pub(crate) fn status(&self) -> ShardStatus {
+        let held = self.dispatcher.held();
+        ShardStatus {
+            partition: self.id.partition,
+            pending: self.store.pending(),
+            pending_bytes: self.store.live_bytes(),
+            intake_position: self.store.header.intake_position,
+            intake_paused: self.ingest.is_paused().then(|| self.ingest.limits.cause()),
+            held_ms: held.map_or(0, |(overdue_ms, _)| overdue_ms),
+            held_by: held.map(|(_, reason)| reason),
+        }
+    }
+
+    pub(crate) fn add_target_status(&self, all: &mut BTreeMap<Arc<str>, TargetStatus>, now: Now) {
+        for (topic, pending) in self.store.targets.iter() {
+            all.entry(Arc::clone(topic)).or_default().pending += pending;
+        }
+        for topic in &self.pauses.current().targets {
+            all.entry(topic.as_str().into()).or_default().paused = true;
+        }
+        let in_flight = self.frame.iter().flat_map(|frame| &frame.taken);
+        let in_flight = in_flight.map(|taken| (&taken.topic, taken.items[0].due));
+        for (topic, due) in self.dispatcher.oldest().chain(in_flight) {
+            if let Some(status) = all.get_mut(topic) {
+                status.overdue_ms = status.overdue_ms.max(now.past(due));
+            }
+        }
+    }
+}
