@@ -10,10 +10,8 @@ use std::sync::Arc;
 use kdelay_slotlog::{Announcement, IdsOffset, Notice};
 
 use crate::barrier::BarrierProgress;
-use crate::batch_builder::BatchBuilder;
 use crate::clock::Steady;
 use crate::id_ops::IdOps;
-use crate::pending_frame::PendingFrame;
 use crate::prefetch::Prefetch;
 use crate::store::{Place, Store};
 
@@ -102,14 +100,12 @@ impl Announcements {
     pub(crate) fn apply(
         &mut self,
         unconcerned: bool,
-        store: &Store,
-        frame: &mut PendingFrame,
-        out: &mut BatchBuilder<'_>,
+        ops: &mut IdOps<'_, '_>,
     ) -> Option<Vec<Place>> {
-        let below = if unconcerned { self.next } else { frame.barrier.ids_below() };
-        let mut ops = IdOps { store, loaded: self.prefetch.take()?, frame, out };
+        let below = if unconcerned { self.next } else { ops.frame.barrier.ids_below() };
+        ops.loaded = self.prefetch.take()?;
         // A share of its own: a busy intake must not starve the cancels of other partitions.
-        let most = store.tuning.batch_bytes.div_ceil(ANNOUNCEMENT_BYTES);
+        let most = ops.store.tuning.batch_bytes.div_ceil(ANNOUNCEMENT_BYTES);
         let allowed = self.unapplied().take_while(|it| it.0 < below).take(most).map(|it| it.1);
         let mut rest = allowed.peekable();
         while rest.next_if(|announcement| ops.apply(announcement, None).is_ok()).is_some() {
@@ -128,5 +124,29 @@ impl Announcements {
         {
             self.applied -= contents(&done).len();
         }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use kdelay_slotlog::{Op, Serial, Version};
+
+    use super::*;
+    use crate::pending_frame::PendingFrame;
+    use crate::tests::{NAME, commit, context, full_batch, named, time};
+
+    #[test]
+    fn a_cancel_from_another_partition_is_applied_though_requests_have_filled_the_batch() {
+        let (cx, mut frame) = (context(0), PendingFrame::default());
+        let mut store = Store::new(cx.config.tuning);
+        let place = commit(&mut store, &[(named(0, 900), Default::default())], &[])[0].place;
+        let mut announcements = Announcements::new(0, &store);
+        let version = Version { appended: time(1), partition: 1, serial: Serial(0) };
+        let notice = Notice::Requests(vec![Announcement { hash: NAME, op: Op::Cancel, version }]);
+        announcements.accept(&(IdsOffset(0)..IdsOffset(1)), Some(&Arc::new(notice)));
+        let (loaded, out) = (Default::default(), &mut full_batch(&cx));
+        announcements.apply(true, &mut IdOps { store: &store, loaded, frame: &mut frame, out });
+        assert_eq!(frame.outdated(), [place]);
+        assert_eq!(announcements.cursor(frame.announcements), IdsOffset(1));
     }
 }

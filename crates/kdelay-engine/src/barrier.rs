@@ -258,3 +258,68 @@ impl CancelBarrier {
         Fetch::answer(&mut self.group, end);
     }
 }
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::tests::{at, context, named};
+
+    fn barrier() -> CancelBarrier {
+        CancelBarrier::new(&context(0).config, at(0))
+    }
+
+    /// Fetches an end offset of 10, with `T.ids` read to 3, and has applied the intake up to `read`.
+    fn fetch(barrier: &mut CancelBarrier, ms: u64, read: u64) {
+        barrier.begin_end_offset_fetch(IdsOffset(3), at(ms));
+        barrier.end_offset_fetched(Some(IntakeOffset(10)));
+        barrier.step(IntakeOffset(read), IdsOffset(0), at(ms));
+    }
+
+    fn pass_group_barrier(barrier: &mut CancelBarrier, ms: u64) {
+        assert!(barrier.begin_group_barrier(at(ms)));
+        barrier.group_barrier_ended(Some(IdsOffset(0)));
+        barrier.step(IntakeOffset(10), IdsOffset(0), at(ms));
+    }
+
+    #[test]
+    fn a_named_message_waits_for_an_end_offset_from_its_due_time_to_be_reached() {
+        let (mut barrier, message) = (barrier(), named(0, 9_000));
+        pass_group_barrier(&mut barrier, 8_500);
+        for (ms, read, held) in [(8_999, 10, true), (9_000, 9, true), (9_000, 10, false)] {
+            fetch(&mut barrier, ms, read);
+            assert_eq!(barrier.check(&message, at(9_000)), held.then_some(OWN_PARTITION));
+        }
+    }
+
+    #[test]
+    fn a_message_gives_up_on_the_other_partitions_but_a_series_never_does() {
+        let (mut barrier, message) = (barrier(), named(0, 500));
+        let series = Message { traits: Traits::SERIES, ..message };
+        fetch(&mut barrier, 500, 10);
+        assert_eq!(barrier.check(&message, at(500)), Some(ALL_PARTITIONS));
+        fetch(&mut barrier, 5_500, 10);
+        assert_eq!(barrier.check(&message, at(5_500)), None);
+        assert_eq!(barrier.check(&series, at(5_500)), Some(ALL_WITHOUT_LIMIT));
+        pass_group_barrier(&mut barrier, 5_500);
+        assert_eq!(barrier.check(&series, at(5_500)), None);
+    }
+
+    #[test]
+    fn an_announcement_waits_for_the_requests_that_were_on_their_way_when_it_was_read() {
+        let mut barrier = barrier();
+        fetch(&mut barrier, 100, 9);
+        assert_eq!(barrier.progress().ids_below(), IdsOffset(0));
+        fetch(&mut barrier, 100, 10);
+        assert_eq!(barrier.progress().ids_below(), IdsOffset(3));
+    }
+
+    #[test]
+    fn resuming_intake_holds_back_only_the_messages_that_are_read_after_it() {
+        let mut barrier = barrier();
+        fetch(&mut barrier, 500, 10);
+        pass_group_barrier(&mut barrier, 500);
+        barrier.rewind(Serial(5));
+        assert_eq!(barrier.check(&named(4, 500), at(500)), None);
+        assert_eq!(barrier.check(&named(5, 500), at(500)), Some(OWN_PARTITION));
+    }
+}

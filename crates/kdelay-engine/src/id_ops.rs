@@ -225,3 +225,49 @@ impl IdOps<'_, '_> {
         self.out.report(event, &about, None);
     }
 }
+
+#[cfg(test)]
+mod tests {
+    use kdelay_protocol::{Cadence, Misfire, Record, Series};
+    use kdelay_slotlog::{Recurrence, Serial};
+
+    use super::*;
+    use crate::tests::{NAME, commit, context, full_batch, named, time};
+
+    /// A series was registered at 0, and its occurrence is due at 100. Applies requests from another
+    /// partition, and returns whether the name is still held, and how many are superseded.
+    fn after(requests: &[(Op, u64)]) -> (bool, usize) {
+        let (cx, mut frame) = (context(500), PendingFrame::default());
+        let cadence = Cadence::Every { interval_ms: 100, anchor: time(0) };
+        let series = Series { cadence, times: None, misfire: Misfire::Once, shift_ms: 0 };
+        let recurrence = Some(Box::new(Recurrence { series, occurrence: 1, planned: time(100) }));
+        let payload =
+            encode(&Meta { due: time(100), recurrence, ..Meta::default() }, Record::default());
+        let mut store = Store::new(cx.config.tuning);
+        let message = Message { traits: Traits::SERIES, ..named(0, 100) };
+        let place = commit(&mut store, &[(message, payload.clone())], &[])[0].place;
+        let (loaded, out) = ([(place, payload)].into(), &mut full_batch(&cx));
+        let mut ops = IdOps { store: &store, loaded, frame: &mut frame, out };
+        for &(op, ms) in requests {
+            let version = Version { appended: time(ms), partition: 1, serial: Serial(ms) };
+            assert!(ops.apply(&Announcement { hash: NAME, op, version }, None).is_ok());
+        }
+        (frame.find(&store, NAME).is_some(), frame.superseded(&store, NAME).count())
+    }
+
+    #[test]
+    fn a_new_registration_keeps_the_old_occurrence_only_if_that_was_due() {
+        assert_eq!(after(&[(Op::ScheduleSeries, 99)]), (false, 0));
+        assert_eq!(after(&[(Op::ScheduleSeries, 100)]), (false, 1));
+    }
+
+    #[test]
+    fn a_superseded_occurrence_outlives_registrations_and_moves_but_not_a_cancel() {
+        let first = (Op::ScheduleSeries, 100);
+        assert_eq!(
+            after(&[first, (Op::ScheduleSeries, 200), (Op::Reschedule(time(900)), 300)]).1,
+            1
+        );
+        assert_eq!(after(&[first, (Op::Cancel, 200)]).1, 0);
+    }
+}

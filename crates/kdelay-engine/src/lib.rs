@@ -18,7 +18,6 @@ mod clock;
 mod command;
 mod config;
 mod context;
-mod deadlines;
 mod dispatch;
 mod engine;
 mod id_ops;
@@ -50,3 +49,6 @@ pub use replay::{CommittedFrame, Halt, PartitionBounds, Replay, Restored};
 pub use status::{MaintenanceCounts, ShardStatus, TargetStatus};
 pub use targets::{Abort, Blame, TopicMetadata};
 pub use throttle::Throttle;
+
+#[cfg(test)]
+mod tests;

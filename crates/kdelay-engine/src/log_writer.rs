@@ -123,7 +123,8 @@ impl LogWriter {
         }
     }
 
-    pub(crate) fn checkpointed(&mut self, succeeded: bool, next_from: Steady) {
-        (self.unsaved, self.checkpoint_from) = (self.unsaved || !succeeded, next_from);
+    pub(crate) fn checkpointed(&mut self, succeeded: bool, cx: &Context) {
+        self.unsaved |= !succeeded;
+        self.checkpoint_from = cx.now.steady + cx.config.tuning.checkpoint_ms;
     }
 }

@@ -17,7 +17,6 @@ use kdelay_slotlog::{LogOffset, SlotId};
 use crate::clock::{Now, Steady};
 use crate::context::Context;
 use crate::pending_frame::PendingFrame;
-use crate::status::MaintenanceCounts;
 use crate::store::{CHUNK_LEN, LONG_AGO, LogSlot, Place, Store, is_long_ago};
 
 const LOOK_EVERY_MS: u64 = 1_000;
@@ -83,9 +82,7 @@ impl Maintenance {
             return None;
         }
         let job = self.job.take();
-        let Some(mut job) =
-            job.or_else(|| self.choose(store, rewrite_below, &mut cx.maintenance, now))
-        else {
+        let Some(mut job) = job.or_else(|| self.choose(store, rewrite_below, cx)) else {
             self.rest_until = now.steady + LOOK_EVERY_MS.min(store.tuning.checkpoint_ms / 4);
             return None;
         };
@@ -145,14 +142,8 @@ impl Maintenance {
         (self.piece, self.rest_until) = (Piece::None, now.steady + REST_MS);
     }
 
-    fn choose(
-        &self,
-        store: &mut Store,
-        rewrite_below: LogOffset,
-        counts: &mut MaintenanceCounts,
-        now: Now,
-    ) -> Option<Job> {
-        let tuning = store.tuning;
+    fn choose(&self, store: &mut Store, rewrite_below: LogOffset, cx: &mut Context) -> Option<Job> {
+        let (tuning, counts, now) = (store.tuning, &mut cx.maintenance, cx.now);
         let allowed = 2 * self.recent_live[0].max(self.recent_live[1]) + tuning.slack_bytes;
         let snapshot = |below| Job { slot: SlotId(0), next: 0, snapshot_below: Some(below) };
         if store.segments.count_below(rewrite_below) > 0 && store.pending() > 0 {
@@ -240,4 +231,56 @@ fn to_merge(store: &Store, now: Now) -> Option<SlotId> {
     };
     let smallest = past().min_by_key(|(_, slot)| slot.live_bytes);
     smallest.filter(|_| past().count() > MOST_PAST_SLOTS).map(|(&id, _)| id)
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::tests::{commit, context, store_with, time};
+
+    /// Steps once with no batch in flight. Returns the piece, and the splits and compactions begun.
+    fn step(
+        it: &mut Maintenance,
+        store: &mut Store,
+        rewrite_below: u64,
+        ms: u64,
+    ) -> (Vec<Place>, [u64; 2]) {
+        let mut cx = context(ms);
+        let piece = it.step(store, LogOffset(rewrite_below), true, &mut cx);
+        (piece.unwrap_or_default(), [cx.maintenance.splits, cx.maintenance.compactions])
+    }
+
+    #[test]
+    fn a_wide_slot_is_split_only_as_it_comes_near() {
+        let (mut store, _) = store_with(&[10_000_000, 10_100_000], 1 << 20);
+        let counts =
+            [0, 9_900_000].map(|ms| step(&mut Maintenance::default(), &mut store, 0, ms).1);
+        assert_eq!(counts, [[0, 0], [1, 0]]);
+    }
+
+    #[test]
+    fn a_slot_that_is_mostly_cancelled_is_compacted_but_only_between_batches() {
+        let ((mut store, items), mut it) =
+            (store_with(&[60_000; 12], 1 << 20), Maintenance::default());
+        commit(&mut store, &[], &items[1..].iter().map(|it| it.place).collect::<Vec<_>>());
+        let (piece, counts) = step(&mut it, &mut store, 0, 0);
+        assert_eq!((&piece[..], counts), (&[items[0].place][..], [0, 1]));
+        it.loaded(piece, vec![vec![0; 1 << 20].into()]);
+        for between_batches in [false, true] {
+            it.step(&mut store, LogOffset(0), between_batches, &mut context(0));
+            assert_eq!(store.holds(items[0].place), !between_batches);
+        }
+    }
+
+    #[test]
+    fn a_snapshot_of_a_truncated_log_does_not_bring_back_what_its_frame_removes() {
+        let ((mut store, items), mut it) = (store_with(&[10, 20], 1), Maintenance::default());
+        let (piece, _) = step(&mut it, &mut store, 1, 0);
+        it.loaded(piece, vec![vec![0].into(); 2]);
+        let mut frame = PendingFrame::default();
+        frame.remove(items[0].place, &store.entry(items[0].place).message);
+        it.copy_snapshot(&store, &mut frame, context(0).now);
+        assert_eq!(frame.outdated(), [items[0].place, items[1].place]);
+        assert_eq!(frame.inserted(0).message.due, time(20));
+    }
 }

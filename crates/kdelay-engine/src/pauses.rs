@@ -86,3 +86,22 @@ impl PausedTargets {
         })
     }
 }
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::tests::at;
+
+    #[test]
+    fn a_restatement_from_before_a_resume_does_not_pause_again() {
+        let mut pauses = PausedTargets::new(&Store::default(), IdsOffset(0), at(0));
+        let switch = |paused| Notice::Switch { target: "a".into(), paused };
+        let late = Notice::Restatement { as_of: IdsOffset(1), targets: vec!["a".into()] };
+        for (offset, (notice, paused)) in
+            (0..).zip([(switch(true), true), (switch(false), false), (late, false)])
+        {
+            pauses.accept(&(IdsOffset(offset)..IdsOffset(offset + 1)), Some(&notice), at(0));
+            assert_eq!(pauses.contains("a"), paused);
+        }
+    }
+}

@@ -13,11 +13,11 @@ use kdelay_slotlog::{DecodeError, Frame, IdsOffset, Notice};
 use crate::announcements::Announcements;
 use crate::barrier::CancelBarrier;
 use crate::batch_builder::BatchBuilder;
-use crate::clock::{Now, Steady};
+use crate::clock::{Deadlines, Now, Steady};
 use crate::command::{Command, DiskOp, ShardId};
 use crate::context::Context;
-use crate::deadlines::Deadlines;
 use crate::dispatch::{Dispatcher, StagedRead};
+use crate::id_ops::IdOps;
 use crate::ingest::{DiskState, Ingest};
 use crate::log_writer::LogWriter;
 use crate::maintenance::Maintenance;
@@ -42,7 +42,8 @@ enum ReadToken {
     Query(Page),
 }
 
-/// An input for one part goes straight to that part. What involves several is a method here.
+/// An input for one part goes straight to that part, whose state is private. What involves several
+/// parts is a method here.
 pub(crate) struct Shard {
     pub id: ShardId,
     pub store: Store,
@@ -180,13 +181,15 @@ impl Shard {
         let mut frame = PendingFrame::new(self.id.partition, *self.barrier.progress());
         if out.probe.is_none() {
             let Self { store, ingest, announcements, barrier, .. } = self;
-            let for_requests = ingest.apply(store, &mut frame, out);
-            frame.read_until = ingest.read_until(frame.requests);
-            frame.barrier = barrier.progress_at(frame.read_until, announcements.cursor(0));
-            let unconcerned = ingest.is_paused_without_names(store);
-            let for_announcements = announcements.apply(unconcerned, store, &mut frame, out);
+            let mut ops = IdOps { store, loaded: Default::default(), frame: &mut frame, out };
+            let for_requests = ingest.apply(&mut ops);
+            let read_until = ingest.read_until(ops.frame.requests);
+            ops.frame.barrier = barrier.progress_at(read_until, announcements.cursor(0));
+            let for_announcements =
+                announcements.apply(ingest.is_paused_without_names(store), &mut ops);
             let cursor = announcements.cursor(frame.announcements);
-            frame.barrier = barrier.progress_at(frame.read_until, cursor);
+            (frame.read_until, frame.barrier) =
+                (read_until, barrier.progress_at(read_until, cursor));
             self.read(for_requests.map(ReadToken::Requests), commands);
             self.read(for_announcements.map(ReadToken::Announcements), commands);
         }

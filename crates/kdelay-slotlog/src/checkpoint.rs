@@ -13,7 +13,7 @@ use crate::frame::{FrameHeader, Pauses};
 use crate::position::LogOffset;
 
 pub(crate) const FILE: &str = "checkpoint";
-const DRAFT: &str = "checkpoint.new";
+const NEW_FILE: &str = "checkpoint.new";
 const MAGIC: Magic = *b"KDCP";
 const IMAGE: u8 = 0;
 const FILES: u8 = 1;
@@ -97,9 +97,9 @@ impl CheckpointJob {
         for name in &self.unsynced {
             self.disk.sync(name)?;
         }
-        self.disk.truncate(DRAFT, 0)?;
-        self.disk.write(DRAFT, 0, &self.bytes)?;
-        self.disk.sync(DRAFT)?;
-        self.disk.rename(DRAFT, FILE)
+        self.disk.truncate(NEW_FILE, 0)?;
+        self.disk.write(NEW_FILE, 0, &self.bytes)?;
+        self.disk.sync(NEW_FILE)?;
+        self.disk.rename(NEW_FILE, FILE)
     }
 }

@@ -1,6 +1,6 @@
 //! One shard's slot files: a local cache of its log that keeps payloads out of memory.
 //!
-//! Invariant: a read returns exactly the bytes that were filed, or an error. Bytes that the disk
+//! Invariant: a read returns exactly the bytes that were inserted, or an error. Bytes that the disk
 //! refuses stay in memory and can still be read.
 
 use std::collections::{BTreeMap, HashMap};
@@ -204,7 +204,7 @@ impl SlotFiles {
                     self.buffered += payload.len() + size_of::<IndexEntry>();
                 }
                 SlotChange::Remove { slot, ordinal } => {
-                    let slot = self.slots.get_mut(&slot).expect("a message was filed there");
+                    let slot = self.slots.get_mut(&slot).expect("a message was inserted there");
                     codec::put(&mut slot.index.buffer, IndexRecord::Removed(ordinal));
                     self.buffered += size_of_val(&ordinal);
                 }
@@ -226,7 +226,7 @@ impl SlotFiles {
         }
     }
 
-    /// Why the latest write failed, until one succeeds. Memory grows with what is filed meanwhile.
+    /// Why the latest write failed, until one succeeds. Memory grows with what is inserted meanwhile.
     pub fn failure(&self) -> Option<&str> {
         self.failure.as_deref()
     }

@@ -1,6 +1,7 @@
 //! A frame: all that one transaction changed in one shard.
 //!
-//! Invariant: a shard's state is the replay of its frames, each applied as "gone, then filed".
+//! Invariant: a shard's state is the replay of its frames, each applied as its removals,
+//! then its insertions.
 
 use bytes::Bytes;
 use kdelay_protocol::UnixMillis;
@@ -13,8 +14,8 @@ const HEADER: u8 = 0;
 const WRITER: u8 = 1;
 const PAUSES: u8 = 2;
 const TARGETS: u8 = 3;
-const GONE: u8 = 4;
-const FILED: u8 = 5;
+const REMOVED: u8 = 4;
+const INSERTED: u8 = 5;
 const PAYLOADS: u8 = 6;
 const KNOWN_TAGS: u8 = 7;
 
@@ -63,14 +64,14 @@ pub struct Name {
     pub born: UnixMillis,
 }
 
-/// TopicMetadata about a message that decisions need before its payload is read.
+/// Facts about a message that decisions need before its payload is read.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Encode, Decode)]
 pub struct Traits(u8);
 
 impl Traits {
     /// It is the next occurrence of a series.
     pub const SERIES: Self = Self(1);
-    /// It was overdue when it was filed, so it queues later than its requested due time.
+    /// It was overdue when it was inserted, so it queues later than its requested due time.
     pub const OVERDUE: Self = Self(2);
     /// It became overdue while its request waited in a backlog, and so may its cancel have.
     pub const BACKLOGGED: Self = Self(4);
@@ -134,20 +135,20 @@ impl Frame {
     }
 
     pub fn encode(&self) -> Vec<u8> {
-        let filed_bytes: usize =
+        let inserted_bytes: usize =
             self.inserted.iter().map(|inserted| inserted.payload.len() + 48).sum();
-        let mut out = EnvelopeWriter::new(MAGIC, 256 + filed_bytes + 4 * self.removed.len());
+        let mut out = EnvelopeWriter::new(MAGIC, 256 + inserted_bytes + 4 * self.removed.len());
         out.section(HEADER, self.header);
         out.section(WRITER, &self.writer);
         if self.pauses != Pauses::default() {
             out.section(PAUSES, &self.pauses);
         }
         if !self.removed.is_empty() {
-            out.raw_section(GONE, |out| self.put_gone(out));
+            out.raw_section(REMOVED, |out| self.put_removed(out));
         }
         if !self.inserted.is_empty() {
             out.section(TARGETS, &self.targets);
-            out.raw_section(FILED, |out| {
+            out.raw_section(INSERTED, |out| {
                 for inserted in &self.inserted {
                     codec::put(out, (inserted.message, inserted.copy, inserted.payload.len()));
                 }
@@ -160,7 +161,7 @@ impl Frame {
     }
 
     /// Neighbours differ little, so differences take two or three bytes where values take fourteen.
-    fn put_gone(&self, out: &mut Vec<u8>) {
+    fn put_removed(&self, out: &mut Vec<u8>) {
         let (mut serial, mut due) = (0_u64, 0_u64);
         for removed in &self.removed {
             let steps = (removed.serial.0.wrapping_sub(serial), removed.due.0.wrapping_sub(due));
@@ -180,7 +181,7 @@ impl Frame {
             ..Self::default()
         };
 
-        let mut rest = envelope.raw(GONE).unwrap_or_default();
+        let mut rest = envelope.raw(REMOVED).unwrap_or_default();
         let (mut serial, mut due) = (0_u64, 0_u64);
         while !rest.is_empty() {
             let steps: (i64, i64) = codec::take(&mut rest)?;
@@ -188,7 +189,7 @@ impl Frame {
             frame.removed.push(Removed { serial: Serial(serial), due: UnixMillis(due) });
         }
 
-        let mut rest = envelope.raw(FILED).unwrap_or_default();
+        let mut rest = envelope.raw(INSERTED).unwrap_or_default();
         let mut payloads = envelope.raw(PAYLOADS).unwrap_or_default();
         while !rest.is_empty() {
             let (message, copy, length): (Message, bool, usize) = codec::take(&mut rest)?;

@@ -1,4 +1,4 @@
-//! A log slot's index file: messages in the order of their payloads, and which of them are gone.
+//! A log slot's index file: messages in the order of their payloads, and which have been removed.
 
 use crate::codec::{self, Decode, DecodeError, Encode, Magic};
 use crate::frame::Message;
@@ -9,7 +9,7 @@ pub(crate) const MAGIC: Magic = *b"KDIX";
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Encode, Decode)]
 pub struct IndexEntry {
     pub message: Message,
-    /// The era of `T.state` that holds its latest copy.
+    /// The log segment of `T.state` that holds its latest copy.
     pub era: u32,
     pub payload_bytes: u32,
 }
@@ -21,7 +21,7 @@ pub(crate) enum IndexRecord {
     Removed(u32),
 }
 
-/// Every entry that was filed, and whether it is still pending.
+/// Every entry that was inserted, and whether it is still pending.
 pub(crate) fn decode(file: &[u8]) -> Result<Vec<(IndexEntry, bool)>, DecodeError> {
     let mut rest = codec::strip_preamble(MAGIC, file)?;
     let mut entries = Vec::new();
@@ -30,7 +30,8 @@ pub(crate) fn decode(file: &[u8]) -> Result<Vec<(IndexEntry, bool)>, DecodeError
             IndexRecord::Inserted(entry) => entries.push((entry, true)),
             IndexRecord::Removed(ordinal) => {
                 let entry = entries.get_mut(ordinal as usize);
-                entry.ok_or(DecodeError::Damaged("an entry is gone before it is filed"))?.1 = false;
+                entry.ok_or(DecodeError::Damaged("an entry is removed before it is inserted"))?.1 =
+                    false;
             }
         }
     }

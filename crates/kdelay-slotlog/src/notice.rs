@@ -39,7 +39,7 @@ pub enum Op {
     Reschedule(#[bincode(with_serde)] UnixMillis),
 }
 
-/// A named request, as the other partitions hear of it.
+/// A named request, as the other partitions are told of it.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Encode, Decode)]
 pub struct Announcement {
     pub hash: NameHash,

@@ -1,4 +1,4 @@
-//! The slot files on a real directory: a read gives the bytes that were filed, or an error.
+//! The slot files on a real directory: a read gives the bytes that were inserted, or an error.
 
 use std::fs;
 use std::path::Path;

@@ -33,8 +33,8 @@ fn inserted() -> impl Strategy<Value = Inserted> {
 fn frame() -> impl Strategy<Value = Frame> {
     let removed = any::<(u64, u64)>()
         .prop_map(|(n, due)| Removed { serial: Serial(n), due: UnixMillis(due) });
-    (any::<[u64; 8]>(), vec(gone, 0..8), vec(filed(), 1..8), vec("[a-z]{1,9}", 0..3)).prop_map(
-        |(n, removed, inserted, paused)| Frame {
+    (any::<[u64; 8]>(), vec(removed, 0..8), vec(inserted(), 1..8), vec("[a-z]{1,9}", 0..3))
+        .prop_map(|(n, removed, inserted, paused)| Frame {
             header: FrameHeader {
                 log_id: n[0],
                 epoch: n[1],
@@ -50,8 +50,7 @@ fn frame() -> impl Strategy<Value = Frame> {
             targets: vec!["orders".into(), "loans".into()],
             removed,
             inserted,
-        },
-    )
+        })
 }
 
 /// Gives edited bytes a sound checksum, so that the decoder has to look at them.

@@ -2,39 +2,17 @@
 //!
 //! Invariant: every run is sorted, and only the open one may be empty.
 
-use std::cmp::Ordering;
+use std::cmp::Reverse;
 use std::collections::binary_heap::PeekMut;
 use std::collections::{BinaryHeap, VecDeque};
 
 use crate::message::QueueItem;
 
-/// The one with the earliest head is the greatest.
-struct Run(VecDeque<QueueItem>);
-
-impl Ord for Run {
-    fn cmp(&self, other: &Self) -> Ordering {
-        other.0.front().cmp(&self.0.front())
-    }
-}
-
-impl PartialOrd for Run {
-    fn partial_cmp(&self, other: &Self) -> Option<Ordering> {
-        Some(self.cmp(other))
-    }
-}
-
-impl PartialEq for Run {
-    fn eq(&self, other: &Self) -> bool {
-        self.cmp(other).is_eq()
-    }
-}
-
-impl Eq for Run {}
-
 #[derive(Default)]
 pub(super) struct Backlog {
     open: VecDeque<QueueItem>,
-    closed: BinaryHeap<Run>,
+    /// The run with the earliest head is on top.
+    closed: BinaryHeap<Reverse<VecDeque<QueueItem>>>,
     len: usize,
 }
 
@@ -42,7 +20,7 @@ impl Backlog {
     pub(super) fn push(&mut self, item: QueueItem) {
         if self.open.back().is_some_and(|last| *last > item) {
             self.open.shrink_to_fit();
-            self.closed.push(Run(std::mem::take(&mut self.open)));
+            self.closed.push(Reverse(std::mem::take(&mut self.open)));
         }
         self.open.push_back(item);
         self.len += 1;

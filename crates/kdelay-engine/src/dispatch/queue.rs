@@ -228,3 +228,52 @@ impl TargetQueue {
         }
     }
 }
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::store::NO_DUE;
+    use crate::tests::{commit, store_with, time};
+
+    /// Stages and loads what fits in room for one payload of 1,000 bytes, and returns the head.
+    fn read(queue: &mut TargetQueue, store: &Store) -> Option<QueueItem> {
+        let items = queue.stage(store, 1_500, false, NO_DUE);
+        queue.loaded(&items, &mut std::iter::repeat(Bytes::new()));
+        queue.ready().map(|(item, _)| item)
+    }
+
+    #[test]
+    fn an_earlier_message_overtakes_one_that_has_been_read_and_takes_its_room() {
+        let ((store, items), mut queue) = (store_with(&[20, 10], 1_000), TargetQueue::default());
+        queue.push(items[0]);
+        assert_eq!(read(&mut queue, &store), Some(items[0]));
+        queue.push(items[1]);
+        assert!(queue.ready().is_none());
+        for next in [items[1], items[0]] {
+            assert_eq!(read(&mut queue, &store), Some(next));
+            queue.pop();
+        }
+    }
+
+    #[test]
+    fn cancelled_messages_behind_the_head_do_not_pile_up() {
+        let ((mut store, items), mut queue) = (store_with(&[5; 2_000], 1), TargetQueue::default());
+        items.iter().for_each(|&item| queue.push(item));
+        commit(&mut store, &[], &items[1..].iter().map(|it| it.place).collect::<Vec<_>>());
+        queue.prune(&store, || store.pending());
+        assert_eq!((queue.len(), queue.head()), (1, Some(items[0])));
+    }
+
+    #[test]
+    fn what_is_set_aside_returns_with_new_metadata_or_at_the_end_of_its_grace() {
+        let ((store, items), mut queue) = (store_with(&[10, 20], 1), TargetQueue::default());
+        items.iter().for_each(|&item| queue.push(item));
+        read(&mut queue, &store);
+        queue.set_aside_unwritable();
+        queue.set_aside_missing();
+        for (revision, grace_over, head) in [(0, 19, None), (0, 20, Some(1)), (1, 20, Some(0))] {
+            queue.requeue(&store, revision, Some(time(grace_over)));
+            assert_eq!(queue.head(), head.map(|nth: usize| items[nth]));
+        }
+    }
+}

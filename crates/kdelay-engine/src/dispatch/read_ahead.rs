@@ -127,3 +127,41 @@ impl<'a> ReadAhead<'a> {
         bytes
     }
 }
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::store::NO_DUE;
+    use crate::tests::{at, store_with, time};
+
+    /// Each queue has one due message of 1,000 bytes, and they share 1,000. Every round is the time
+    /// and which queues are rate limited. Returns the queues that each round reads for.
+    fn reads(rounds: &[(u64, [bool; 3])]) -> Vec<String> {
+        let (store, items) = store_with(&[0; 3], 1_000);
+        let mut queues = ["a", "b", "c"].map(|name| (Arc::from(name), TargetQueue::default()));
+        queues.iter_mut().zip(items).for_each(|((_, queue), item)| queue.push(item));
+        let rounds = rounds.iter().map(|&(ms, limited)| {
+            let mut round = ReadAhead::new(&store, time(ms), at(ms));
+            for ((topic, queue), limited) in queues.iter_mut().zip(limited) {
+                round.add(topic, queue, NO_DUE, limited);
+            }
+            let read = round.share_out(1_000).map_or(Vec::new(), |read| read.0);
+            for (topic, items) in &read {
+                let (_, queue) = queues.iter_mut().find(|it| it.0 == *topic).unwrap();
+                queue.loaded(items, &mut std::iter::repeat_with(Default::default));
+            }
+            read.iter().map(|(topic, _)| &**topic).collect()
+        });
+        rounds.collect()
+    }
+
+    #[test]
+    fn rate_limited_queues_leave_the_others_a_reserve_of_their_own() {
+        assert_eq!(reads(&[(0, [true, true, false])]), ["ca"]);
+    }
+
+    #[test]
+    fn a_queue_that_batches_pass_over_gives_back_what_it_borrowed() {
+        assert_eq!(reads(&[0, 1, 100, 101].map(|ms| (ms, [false; 3]))), ["a", "", "", "b"]);
+    }
+}

@@ -63,7 +63,8 @@ impl Batcher {
         cx.targets.admit(due, most);
 
         // Probes and ordinary batches take turns at being first.
-        let mut attempts: Vec<_> = cx.targets.probes(now).into_iter().map(Some).collect();
+        let mut attempts: Vec<_> =
+            cx.targets.quarantine.probes(now).into_iter().map(Some).collect();
         attempts.insert(if self.last_was_probe { 0 } else { attempts.len() }, None);
         attempts.into_iter().find_map(|probe| self.build(&mut ready, probe, cx))
     }
@@ -122,7 +123,10 @@ impl Batcher {
             }
         }
         if self.last_was_probe {
-            cx.targets.probe_committed(&flight.sent, cx.now);
+            flight
+                .sent
+                .iter()
+                .for_each(|(topic, sent)| cx.targets.quarantine.passed(topic, *sent, cx.now));
         }
         self.batch_bytes = cx.config.tuning.batch_bytes.min(2 * self.batch_bytes);
         shards.retry_blocked();

@@ -117,18 +117,16 @@ impl Engine {
         timestamp: Option<UnixMillis>,
         record: Record<'_>,
     ) -> usize {
-        let Context { config, now, .. } = &self.cx;
-        let (topic, timestamp) = (&config.intake, timestamp.unwrap_or(now.wall));
+        let (topic, timestamp) = (&self.cx.config.intake, timestamp.unwrap_or(self.cx.now.wall));
         let source = Source { topic, partition, offset: offset.0, timestamp, occurrence: None };
-        self.shards.get_mut_if(partition, |it| offset >= it.ingest.next()).map_or(0, |shard| {
-            shard.ingest.accept(config, source, record, shard.store.pending(), *now)
-        })
+        let shard = self.shards.get_mut_if(partition, |it| offset >= it.ingest.next());
+        shard.map_or(0, |it| it.ingest.accept(source, record, it.store.pending(), &self.cx))
     }
 
     /// Every committed record below `position` has been accepted.
     pub fn advance_intake(&mut self, partition: i32, position: IntakeOffset) {
         if let Some(shard) = self.shards.get_mut_if(partition, |it| position > it.ingest.next()) {
-            shard.ingest.advance(&self.cx.config, position, self.cx.now);
+            shard.ingest.advance(position, &self.cx);
         }
     }
 
@@ -160,9 +158,7 @@ impl Engine {
 
     pub fn checkpointed(&mut self, id: ShardId, succeeded: bool) {
         if let Some(shard) = self.shards.get_mut(id) {
-            shard
-                .log
-                .checkpointed(succeeded, self.cx.now.steady + shard.store.tuning.checkpoint_ms);
+            shard.log.checkpointed(succeeded, &self.cx);
         }
     }
 

@@ -8,10 +8,9 @@
 
 use std::collections::BTreeMap;
 
-use crate::clock::{Now, Steady};
+use crate::clock::{Deadlines, Now, Steady};
 use crate::command::ShardId;
 use crate::context::Context;
-use crate::deadlines::Deadlines;
 use crate::shard::Shard;
 
 /// How often a blocked shard is offered a batch, when nothing else happens.
@@ -131,5 +130,25 @@ impl ShardSet {
     pub(super) fn begin_group_barrier(&mut self, now: Now) -> Vec<ShardId> {
         let shards = self.0.values_mut().map(|it| &mut it.shard);
         shards.filter_map(|it| it.barrier.begin_group_barrier(now).then_some(it.id)).collect()
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::replay::{PartitionBounds, Replay};
+    use crate::tests::context;
+
+    #[test]
+    fn only_a_shard_that_was_lent_out_is_due_for_another_step() {
+        let (mut shards, mut cx) = (ShardSet::default(), context(0));
+        let id = ShardId { partition: 0, assignment: 2 };
+        let restored = Replay::new(cx.config.tuning, PartitionBounds::default()).finish(1).unwrap();
+        shards.insert(Shard::new(id, restored, &cx));
+        shards.step(|_| 0, &mut cx);
+        assert!(shards.get_mut(ShardId { assignment: 1, ..id }).is_none());
+        assert!(shards.poll_timeout().step > cx.now.steady);
+        assert!(shards.get_mut(id).is_some());
+        assert_eq!(shards.poll_timeout().step, Steady::AT_ONCE);
     }
 }

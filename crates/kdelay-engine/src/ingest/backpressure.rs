@@ -79,3 +79,28 @@ impl Backpressure {
         self.stuck_at != Some(offset)
     }
 }
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::tests::at;
+
+    const LIMITS: IntakeLimits = IntakeLimits { disk: DiskState::Fine, max_pending: 100 };
+
+    #[test]
+    fn intake_resumes_only_well_below_the_cap_and_on_a_sound_disk() {
+        let resumes =
+            |limits, pending| Backpressure::default().may_resume(limits, pending, None, at(0));
+        assert_eq!([89, 90].map(|pending| resumes(LIMITS, pending)), [true, false]);
+        assert!(!resumes(IntakeLimits { disk: DiskState::Low, ..LIMITS }, 0));
+    }
+
+    #[test]
+    fn held_messages_keep_intake_paused_only_while_their_reading_moves() {
+        let mut backpressure = Backpressure::default();
+        let steps = [(0, 1), (900, 2), (1_899, 2), (1_900, 2), (1_901, 2), (1_902, 3)];
+        let resumes =
+            steps.map(|(ms, offset)| backpressure.may_resume(LIMITS, 0, Some(offset), at(ms)));
+        assert_eq!(resumes, [false, false, false, true, true, false]);
+    }
+}

@@ -19,11 +19,9 @@ use kdelay_slotlog::IntakeOffset;
 pub use self::backpressure::DiskState;
 use self::backpressure::{Backpressure, IntakeLimits};
 use self::parser::{Action, ParsedRequest, Parser};
-use crate::batch_builder::BatchBuilder;
 use crate::clock::{Now, Steady};
-use crate::config::Config;
+use crate::context::Context;
 use crate::id_ops::IdOps;
-use crate::pending_frame::PendingFrame;
 use crate::prefetch::Prefetch;
 use crate::store::{Place, Store};
 
@@ -76,15 +74,15 @@ impl Ingest {
     /// Queues the next record, and returns how much room it takes. The store holds `pending`.
     pub(crate) fn accept(
         &mut self,
-        config: &Config,
         source: Source<'_>,
         record: Record<'_>,
         pending: u64,
-        now: Now,
+        cx: &Context,
     ) -> usize {
+        let now = cx.now;
         self.pause_if_full(pending);
-        self.advance(config, IntakeOffset(source.offset + 1), now);
-        let (request, due) = self.parser.parse(config, source, record, self.is_paused(), now);
+        self.advance(IntakeOffset(source.offset + 1), cx);
+        let (request, due) = self.parser.parse(source, record, self.is_paused(), cx);
         if let Some(due) = due {
             self.commit_by = self.commit_by.min(now.ahead_of(due, DUE_SOON_MS));
         }
@@ -95,7 +93,7 @@ impl Ingest {
         let bytes = request.bytes();
         self.bytes += bytes;
         self.messages += u64::from(request.inserts());
-        if self.bytes >= config.tuning.batch_bytes / 4 {
+        if self.bytes >= cx.config.tuning.batch_bytes / 4 {
             self.commit_by = now.steady;
         }
         self.queue.push_back(request);
@@ -103,9 +101,9 @@ impl Ingest {
     }
 
     /// Every request below `position`, which is past [`Self::next`], has been accepted.
-    pub(crate) fn advance(&mut self, config: &Config, position: IntakeOffset, now: Now) {
+    pub(crate) fn advance(&mut self, position: IntakeOffset, cx: &Context) {
         self.next = position;
-        self.commit_by = self.commit_by.min(now.steady + config.tuning.linger_ms);
+        self.commit_by = self.commit_by.min(cx.now.steady + cx.config.tuning.linger_ms);
     }
 
     fn pause_if_full(&mut self, pending: u64) {
@@ -149,25 +147,20 @@ impl Ingest {
 
     /// Applies requests to the frame while the batch has room. Returns the payloads to read, if it
     /// stopped for want of one.
-    pub(crate) fn apply(
-        &mut self,
-        store: &Store,
-        frame: &mut PendingFrame,
-        out: &mut BatchBuilder<'_>,
-    ) -> Option<Vec<Place>> {
+    pub(crate) fn apply(&mut self, ops: &mut IdOps<'_, '_>) -> Option<Vec<Place>> {
         // If other shards have taken the room, what has been read is kept for this one's turn.
-        if out.intake_room == 0 && !self.queue.is_empty() {
+        if ops.out.intake_room == 0 && !self.queue.is_empty() {
             return None;
         }
-        let mut ops = IdOps { store, loaded: self.prefetch.take()?, frame, out };
+        ops.loaded = self.prefetch.take()?;
         for (nth, request) in self.queue.iter().enumerate() {
             if ops.out.intake_room == 0 {
                 return None;
             }
-            let announcement = apply::announcement(&ops, request);
-            if apply::request(&mut ops, request, announcement).is_err() {
+            let announcement = apply::announcement(ops, request);
+            if apply::request(ops, request, announcement).is_err() {
                 let rest = self.queue.range(nth..).filter_map(|it| {
-                    Some((apply::announcement(&ops, it)?, !matches!(it.action, Action::Peek)))
+                    Some((apply::announcement(ops, it)?, !matches!(it.action, Action::Peek)))
                 });
                 return self.prefetch.begin_read(ops.payloads_needed(rest));
             }

@@ -11,23 +11,18 @@ use kdelay_protocol::{
 };
 use kdelay_slotlog::{IntakeOffset, Meta, NameHash, Op, Payload, Recurrence};
 
-use crate::clock::Now;
 use crate::config::{Config, millis};
+use crate::context::Context;
 use crate::message::{name_hash, request_bytes};
 
 const BLOCK_BYTES: usize = 64 << 10;
 
 pub(super) enum Action {
     /// Takes a message in.
-    Insert {
-        target: Arc<str>,
-        due: UnixMillis,
-        series: bool,
-    },
+    Insert { target: Arc<str>, due: UnixMillis, series: bool },
     /// A cancel or a reschedule.
-    Amend {
-        target: Option<Arc<str>>,
-    },
+    Amend { target: Option<Arc<str>> },
+    /// Makes a dead letter.
     Refuse(Box<Refusal>),
     /// A named request beyond the paused position.
     Peek,
@@ -64,20 +59,20 @@ impl Parser {
     /// The request, unless it is unnamed and only peeked at; and the due time that it sets.
     pub(super) fn parse(
         &mut self,
-        config: &Config,
         source: Source<'_>,
         record: Record<'_>,
         peeking: bool,
-        now: Now,
+        cx: &Context,
     ) -> (Option<ParsedRequest>, Option<UnixMillis>) {
-        let (offset, timestamp) = (IntakeOffset(source.offset), source.timestamp);
+        let (config, offset, timestamp) =
+            (&cx.config, IntakeOffset(source.offset), source.timestamp);
         let mut meta = Meta { offset, timestamp, dialect: config.rules.dialect, ..Meta::default() };
         let mut kept = Record::default();
         let request = check_size(config, source, record).and_then(|()| {
             kept = record;
             config.rules.read(record, source)
         });
-        let request = request.and_then(|request| check_overdue(config, request, now));
+        let request = request.and_then(|request| check_overdue(request, cx));
         let (named, due, action) = match request {
             Ok(Request::Schedule(schedule)) => {
                 let (target, due, series) =
@@ -154,18 +149,14 @@ fn check_size(config: &Config, source: Source<'_>, record: Record<'_>) -> Result
     Err(Refusal::new(Reason::InvalidRequest, detail))
 }
 
-fn check_overdue<'a>(
-    config: &Config,
-    request: Request<'a>,
-    now: Now,
-) -> Result<Request<'a>, Refusal> {
+fn check_overdue<'a>(request: Request<'a>, cx: &Context) -> Result<Request<'a>, Refusal> {
     let (target, id, due) = match &request {
         Request::Schedule(schedule) => (schedule.target, schedule.id, schedule.due),
         Request::Reschedule { target, id, due } => (*target, Some(*id), *due),
         Request::Cancel { .. } => return Ok(request),
     };
-    let overdue = Duration::from_millis(now.past(due));
-    let Some(limit) = config.overdue_limit.filter(|&limit| overdue > limit) else {
+    let overdue = Duration::from_millis(cx.now.past(due));
+    let Some(limit) = cx.config.overdue_limit.filter(|&limit| overdue > limit) else {
         return Ok(request);
     };
     let [overdue, limit] = [overdue, limit].map(format_duration);

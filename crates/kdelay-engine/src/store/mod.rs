@@ -17,7 +17,7 @@ use std::sync::Arc;
 use bytes::Bytes;
 use kdelay_protocol::UnixMillis;
 use kdelay_slotlog::{
-    Extent, Frame, FrameHeader, IndexEntry, IntakeOffset, LogOffset, Message, NameHash,
+    Extent, Frame, FrameHeader, IndexEntry, Inserted, IntakeOffset, LogOffset, NameHash,
     PAYLOAD_OVERHEAD, Pauses, Serial, ShardImage, SlotChange, SlotId, Window,
 };
 
@@ -96,13 +96,11 @@ impl Store {
 
     /// Indexes the names of loaded slots, in one pass so that no table has to grow.
     pub(crate) fn index_loaded_names(&mut self) {
-        let named = || {
-            let chunks = self.slots.values().flat_map(|slot| &slot.chunks);
-            let places = chunks.flat_map(|&id| self.arena.chunk(id).pending(0));
-            places.filter_map(|(_, at)| Some((self.arena.name(at.handle)?.hash, at.handle)))
-        };
-        self.names.reserve(&self.arena, named().count());
-        named().for_each(|(hash, handle)| self.names.insert(&self.arena, hash, handle));
+        let mut names = NameIndex::default();
+        let named = || self.all_pending().filter_map(|at| Some((self.arena.name(at.handle)?, at)));
+        names.reserve(&self.arena, named().count());
+        named().for_each(|(name, at)| names.insert(&self.arena, name.hash, at.handle));
+        self.names = names;
     }
 
     pub(crate) fn image(&self, cluster: &str) -> ShardImage {
@@ -131,10 +129,10 @@ impl Store {
         outdated.iter().for_each(|&place| self.remove(place));
         let numbers: Vec<u32> = frame.targets.iter().map(|it| self.targets.intern(it)).collect();
         self.changes.reserve(frame.inserted.len());
-        for inserted in frame.inserted {
-            let target = numbers[inserted.message.target as usize];
-            let handle =
-                self.insert(Message { target, ..inserted.message }, segment, inserted.payload, now);
+        for Inserted { mut message, payload, .. } in frame.inserted {
+            message.target = numbers[message.target as usize];
+            let entry = IndexEntry { message, era: segment, payload_bytes: payload.len() as u32 };
+            let handle = self.insert(entry, payload, now);
             on_insert(self, handle);
         }
         (self.header, self.pauses, self.log_end) = (frame.header, frame.pauses, logged.offsets.end);
@@ -144,9 +142,9 @@ impl Store {
 
     /// Moves a message to the slot that suits it now. The log does not change.
     pub(crate) fn relocate(&mut self, place: Place, payload: Bytes, now: UnixMillis) {
-        if let Some(IndexEntry { message, era, .. }) = self.get(place) {
+        if let Some(entry) = self.get(place) {
             self.remove(place);
-            self.insert(message, era, payload, now);
+            self.insert(entry, payload, now);
         }
     }
 
@@ -158,13 +156,8 @@ impl Store {
         }
     }
 
-    fn insert(
-        &mut self,
-        message: Message,
-        segment: u32,
-        payload: Bytes,
-        now: UnixMillis,
-    ) -> ArenaHandle {
+    fn insert(&mut self, entry: IndexEntry, payload: Bytes, now: UnixMillis) -> ArenaHandle {
+        let message = entry.message;
         let window = slot::window_for(message.due, now, self.tuning.narrow_slot_bits);
         let slot = *self.open.entry(window).or_insert_with(|| {
             while self.slots.contains_key(&SlotId(self.next_slot)) {
@@ -175,7 +168,6 @@ impl Store {
             self.slots.insert(id, LogSlot::new(window));
             id
         });
-        let entry = IndexEntry { message, era: segment, payload_bytes: payload.len() as u32 };
         let handle = self.push(slot, &entry, true).expect("its segment and target are known");
         if let Some(name) = message.name {
             self.names.insert(&self.arena, name.hash, handle);

@@ -30,8 +30,8 @@ const MOST_LOOKED_UP_EARLY: usize = 20_000;
 
 #[derive(Default)]
 pub(crate) struct Targets {
+    pub quarantine: Quarantine,
     known: BTreeMap<Arc<str>, Target>,
-    quarantine: Quarantine,
     wanted: Wanted,
     revisions: u64,
     deferred: Vec<Arc<str>>,
@@ -185,15 +185,7 @@ impl Targets {
         }
     }
 
-    pub(crate) fn probes(&self, now: Now) -> Vec<u64> {
-        self.quarantine.probes(now)
-    }
-
     /// `sent` is how many records each target had in it.
-    pub(crate) fn probe_committed(&mut self, sent: &[(Arc<str>, usize)], now: Now) {
-        sent.iter().for_each(|(name, records)| self.quarantine.passed(name, *records, now));
-    }
-
     pub(crate) fn batch_aborted(
         &mut self,
         sent: &[(Arc<str>, usize)],

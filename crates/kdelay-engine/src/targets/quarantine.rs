@@ -45,7 +45,7 @@ struct Quarantined {
 }
 
 #[derive(Default)]
-pub(super) struct Quarantine {
+pub(crate) struct Quarantine {
     targets: BTreeMap<Arc<str>, Quarantined>,
     groups: u64,
     /// Failed probes leave at least as much time to ordinary batches as they took.
@@ -77,7 +77,7 @@ impl Quarantine {
     }
 
     /// The groups that may have a probe now, longest waiting first.
-    pub(super) fn probes(&self, now: Now) -> Vec<u64> {
+    pub(crate) fn probes(&self, now: Now) -> Vec<u64> {
         let ready =
             self.targets.values().filter(|it| it.not_before.max(self.probes_from) <= now.steady);
         let mut groups: Vec<_> = ready.map(|it| (it.not_before, it.group)).collect();
@@ -87,7 +87,7 @@ impl Quarantine {
     }
 
     /// A target took `records` in a probe. It is released if it had no more, or they were many.
-    pub(super) fn passed(&mut self, name: &str, records: usize, now: Now) {
+    pub(crate) fn passed(&mut self, name: &str, records: usize, now: Now) {
         match self.targets.get_mut(name) {
             Some(it) if (it.records..RELEASE_RECORDS).contains(&records) => {
                 (it.records, it.not_before, it.failures) = (it.records * 2, now.steady, 0);
@@ -134,5 +134,51 @@ impl Quarantine {
         }
         self.probes_from = now.steady + now.steady.since(sealed_at).min(least);
         blamed.into_iter().map(|(name, _)| name).collect()
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::tests::at;
+
+    fn fail(quarantine: &mut Quarantine, names: &str, abort: &Abort, ms: u64) {
+        let sent: Vec<_> = names.chars().map(|name| (name.to_string().into(), 10)).collect();
+        quarantine.failed(&sent, abort, at(ms).steady, at(ms));
+    }
+
+    #[test]
+    fn many_targets_that_fail_together_are_probed_at_once_in_two_halves() {
+        let mut quarantine = Quarantine::default();
+        let blamed = ["a", "b", "c", "d", "e", "f"].map(|name| (name.into(), Blame::Unavailable));
+        fail(&mut quarantine, "abcdef", &Abort::Targets(blamed.into()), 0);
+        assert_eq!(quarantine.probes(at(0)), [1, 2]);
+        let quotas = |name| [None, Some(1), Some(2)].map(|probe| quarantine.quota(name, probe));
+        assert_eq!(["c", "d", "z"].map(quotas), [[0, 64, 0], [0, 0, 64], [usize::MAX, 0, 0]]);
+    }
+
+    #[test]
+    fn a_target_that_fails_alone_waits_twice_as_long_each_time() {
+        let mut quarantine = Quarantine::default();
+        for (ms, next) in [(0, 1_000), (1_000, 3_000), (3_000, 7_000)] {
+            fail(&mut quarantine, "a", &Abort::SomeTarget, ms);
+            assert_eq!([next - 1, next].map(|ms| quarantine.probes(at(ms)).len()), [0, 1]);
+        }
+    }
+
+    #[test]
+    fn a_rejection_halves_the_probe_and_a_target_is_released_once_it_has_caught_up() {
+        let mut quarantine = Quarantine::default();
+        fail(
+            &mut quarantine,
+            "a",
+            &Abort::Targets(vec![("a".into(), Blame::Rejected("no".into()))]),
+            0,
+        );
+        assert_eq!(quarantine.quota("a", Some(1)), 5);
+        quarantine.passed("a", 5, at(0));
+        assert_eq!(quarantine.quota("a", Some(1)), 10);
+        quarantine.passed("a", 9, at(0));
+        assert_eq!(quarantine.quota("a", None), usize::MAX);
     }
 }

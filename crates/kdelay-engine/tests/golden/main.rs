@@ -119,7 +119,7 @@ impl Opened {
     fn deliveries(&mut self) -> Vec<String> {
         let (Self { engine, files, .. }, mut delivered) = (self, Vec::new());
         let later = parse_instant("2031-01-01T00:00:00Z", None).unwrap();
-        let facts = TopicMetadata::Present {
+        let metadata = TopicMetadata::Present {
             writable: vec![true],
             max_bytes: None,
             sizes_are_exact: true,
@@ -146,7 +146,7 @@ impl Opened {
                         engine.group_barrier_ended(GroupBarrierResult::Done(IdsOffset(0)))
                     }
                     Command::DescribeTargets(all) => {
-                        engine.targets_described(vec![Some(facts.clone()); all.len()])
+                        engine.targets_described(vec![Some(metadata.clone()); all.len()])
                     }
                     _ => {}
                 }
