@@ -130,17 +130,12 @@ fn field_bytes(field: Option<&[u8]>) -> usize {
     field.map_or(1, |field| length_bytes(field.len()) + field.len())
 }
 
-/// How much of each kind a batch held.
-#[derive(Clone, Copy, Default)]
-pub(crate) struct Sizes {
-    entries: usize,
-    headers: usize,
-    bytes: usize,
-}
+/// How many records, headers and bytes a batch held.
+pub(crate) type Sizes = (usize, usize, usize);
 
 impl Batch {
     /// A batch is much like the last, and growing to that size would copy it all once more.
-    pub(crate) fn with_room(Sizes { entries, headers, bytes }: Sizes) -> Self {
+    pub(crate) fn with_room((entries, headers, bytes): Sizes) -> Self {
         let roomy = |size: usize| size + size / 8;
         Self {
             entries: Vec::with_capacity(roomy(entries)),
@@ -151,7 +146,7 @@ impl Batch {
     }
 
     pub(crate) fn sizes(&self) -> Sizes {
-        Sizes { entries: self.entries.len(), headers: self.headers.len(), bytes: self.bytes.len() }
+        (self.entries.len(), self.headers.len(), self.bytes.len())
     }
 
     pub fn records(&self) -> impl ExactSizeIterator<Item = Outgoing<'_>> {

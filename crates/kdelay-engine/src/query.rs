@@ -39,12 +39,8 @@ impl FromStr for Cursor {
         let parse = || {
             let (queued_at, rest) = text.split_once('-')?;
             let (partition, serial) = rest.split_once('-')?;
-            let queued_at = UnixMillis(queued_at.parse().ok()?);
-            Some(Self {
-                queued_at,
-                partition: partition.parse().ok()?,
-                serial: serial.parse().ok()?,
-            })
+            let (partition, serial) = (partition.parse().ok()?, serial.parse().ok()?);
+            Some(Self { queued_at: UnixMillis(queued_at.parse().ok()?), partition, serial })
         };
         parse().ok_or("it is not a cursor; use one from an earlier page")
     }

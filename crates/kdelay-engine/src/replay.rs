@@ -41,7 +41,8 @@ pub struct Replay {
     store: Store,
     bounds: PartitionBounds,
     from_cache: bool,
-    cache_is_the_best_left: bool,
+    /// The cache has messages that the log has lost.
+    only_copy: bool,
     /// Where reading begins, and where the latest frame that was read lies.
     start: LogOffset,
     last_frame: Option<LogOffset>,
@@ -62,7 +63,7 @@ impl Replay {
             last_frame: None,
             bounds,
             from_cache: false,
-            cache_is_the_best_left: false,
+            only_copy: false,
             assembler: Assembler::default(),
             locator: None,
             hasher: DefaultHashBuilder::default(),
@@ -72,13 +73,9 @@ impl Replay {
 
     /// Begins with nothing, past what should have been trimmed, if there is any such.
     pub fn from_floor(tuning: Tuning, bounds: PartitionBounds) -> Option<Self> {
-        let within = |trim_offset: &LogOffset| {
-            bounds.log_start < *trim_offset && *trim_offset < bounds.log_end
-        };
-        Some(Self {
-            start: bounds.last_committed?.trim_offset.filter(within)?,
-            ..Self::new(tuning, bounds)
-        })
+        let start = bounds.last_committed?.trim_offset?;
+        let within = bounds.log_start < start && start < bounds.log_end;
+        within.then(|| Self { start, ..Self::new(tuning, bounds) })
     }
 
     /// Begins at a checkpoint that the bounds [admit](PartitionBounds::admits).
@@ -96,15 +93,8 @@ impl Replay {
             })?;
         }
         store.index_loaded_names();
-        let start = image.log_end.max(bounds.log_start);
-        let cache_is_the_best_left = bounds.is_best_mended_from(image);
-        Ok(Self {
-            store,
-            start,
-            from_cache: true,
-            cache_is_the_best_left,
-            ..Self::new(tuning, bounds)
-        })
+        let (start, only_copy) = (image.log_end.max(bounds.log_start), bounds.lacks_head_of(image));
+        Ok(Self { store, start, from_cache: true, only_copy, ..Self::new(tuning, bounds) })
     }
 
     /// Where to begin reading `T.state`. Read its committed records up to the end in the bounds.
@@ -178,7 +168,7 @@ impl Replay {
 
     fn damage(&mut self, halt: Halt) -> Result<(), Halt> {
         // The fault may be the shortcut's, and then no loss need be accepted.
-        let may_do_better = self.takes_a_shortcut() && !self.cache_is_the_best_left;
+        let may_do_better = self.takes_a_shortcut() && !self.only_copy;
         if !self.bounds.accept_data_loss || may_do_better {
             return Err(halt);
         }

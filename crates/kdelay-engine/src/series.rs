@@ -10,6 +10,9 @@ use crate::clock::Now;
 /// An occurrence that is later than this was missed, even if its successor is not yet due.
 const MISSED_AFTER_MS: u64 = 60_000;
 
+/// An error means that the series' calendar, as another release stored it, cannot be read.
+type Next<'a> = Result<Option<Meta<'a>>, ParseError>;
+
 /// Whether the occurrence that is due should be passed over without a trace.
 pub(crate) fn is_skipped(meta: &Meta<'_>, now: Now) -> bool {
     meta.recurrence.as_deref().is_some_and(|Recurrence { series, planned, .. }| {
@@ -21,12 +24,7 @@ pub(crate) fn is_skipped(meta: &Meta<'_>, now: Now) -> bool {
 }
 
 /// The series after its pending occurrence has fired or been skipped, unless that was the last.
-/// An error means that its calendar, as another release stored it, cannot be read.
-pub(crate) fn next<'a>(
-    meta: &Meta<'a>,
-    fired: bool,
-    now: Now,
-) -> Result<Option<Meta<'a>>, ParseError> {
+pub(crate) fn next<'a>(meta: &Meta<'a>, fired: bool, now: Now) -> Next<'a> {
     let Some(Recurrence { series, occurrence, planned }) = meta.recurrence.as_deref() else {
         return Ok(None);
     };
@@ -44,11 +42,7 @@ pub(crate) fn next<'a>(
 }
 
 /// The same as [`next`], for a superseded series: it stops where its successor begins.
-pub(crate) fn next_superseded<'a>(
-    meta: &Meta<'a>,
-    fired: bool,
-    now: Now,
-) -> Result<Option<Meta<'a>>, ParseError> {
+pub(crate) fn next_superseded<'a>(meta: &Meta<'a>, fired: bool, now: Now) -> Next<'a> {
     let Some(replaced_by) = meta.moved.filter(|_| wants_all(meta)) else { return Ok(None) };
     Ok(next(meta, fired, now)?.filter(|next| next.due <= replaced_by.appended))
 }

@@ -4,11 +4,10 @@
 //! that puts anything into a batch puts a frame into it too.
 
 use std::collections::{BTreeMap, VecDeque};
-use std::ops::Range;
 use std::sync::Arc;
 
 use bytes::Bytes;
-use kdelay_slotlog::{DecodeError, Frame, IdsOffset, Notice};
+use kdelay_slotlog::{DecodeError, Frame, IdsOffset};
 
 use crate::announcements::Announcements;
 use crate::barrier::CancelBarrier;
@@ -53,7 +52,7 @@ pub(crate) struct Shard {
     pub dispatcher: Dispatcher,
     pub log: LogWriter,
     pub queries: Queries,
-    pauses: PausedTargets,
+    pub pauses: PausedTargets,
     maintenance: Maintenance,
     /// While a batch is being built or is in flight.
     frame: Option<PendingFrame>,
@@ -85,17 +84,6 @@ impl Shard {
 
     pub(crate) fn ids_wanted(&self) -> impl Iterator<Item = IdsOffset> + Clone + use<> {
         self.announcements.wanted().into_iter().chain([self.pauses.next()])
-    }
-
-    /// `covered` holds no record of `T.ids` but `notice`, which lies at its last offset.
-    pub(crate) fn accept_notice(
-        &mut self,
-        covered: &Range<IdsOffset>,
-        notice: Option<&Arc<Notice>>,
-        now: Now,
-    ) {
-        self.pauses.accept(covered, notice.map(Arc::as_ref), now);
-        self.announcements.accept(covered, notice);
     }
 
     pub(crate) fn halt(&mut self, cause: String) {

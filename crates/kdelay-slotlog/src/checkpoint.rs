@@ -8,9 +8,8 @@ use std::sync::Arc;
 
 use crate::codec::{Decode, DecodeError, Encode, Envelope, EnvelopeWriter, Magic};
 use crate::disk::Disk;
-use crate::files::SlotId;
 use crate::frame::{FrameHeader, Pauses};
-use crate::position::LogOffset;
+use crate::position::{LogOffset, SlotId};
 
 pub(crate) const FILE: &str = "checkpoint";
 const NEW_FILE: &str = "checkpoint.new";
@@ -20,7 +19,7 @@ const FILES: u8 = 1;
 const KNOWN_TAGS: u8 = 2;
 
 /// The due times that a log slot takes: `start` up to but not including `end`, in Unix milliseconds.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash, Encode, Decode)]
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Hash, Encode, Decode)]
 pub struct Window {
     pub start: u64,
     pub end: u64,

@@ -11,10 +11,10 @@ use std::sync::Arc;
 use bytes::Bytes;
 
 use crate::checkpoint::{self, CheckpointJob, FileLengths, ShardImage};
-use crate::codec::{self, Decode, DecodeError, Encode, Magic};
+use crate::codec::{self, DecodeError, Magic};
 use crate::disk::Disk;
 use crate::index::{self, IndexEntry, IndexRecord};
-use crate::position::Serial;
+use crate::position::{Serial, SlotId};
 
 const PAYLOAD_MAGIC: Magic = *b"KDPL";
 const PREAMBLE_BYTES: u64 = 5;
@@ -22,10 +22,6 @@ const PREAMBLE_BYTES: u64 = 5;
 pub const PAYLOAD_OVERHEAD: u32 = 4;
 /// Reading across a gap of up to this much is cheaper than another system call.
 const READ_GAP: u64 = 4096;
-
-/// Names a log slot's pair of files.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash, Encode, Decode)]
-pub struct SlotId(pub u32);
 
 /// What the engine did to its log slots.
 #[derive(Clone, Debug)]
@@ -106,7 +102,7 @@ impl Tail {
     }
 }
 
-struct Slot {
+struct FilePair {
     payloads: Tail,
     index: Tail,
     index_checksum: u32,
@@ -114,7 +110,7 @@ struct Slot {
 
 pub struct SlotFiles {
     disk: Arc<dyn Disk>,
-    slots: BTreeMap<SlotId, Slot>,
+    slots: BTreeMap<SlotId, FilePair>,
     buffer_limit: usize,
     buffered: usize,
     /// Files of dropped slots that the latest checkpoint still names.
@@ -168,7 +164,7 @@ impl SlotFiles {
                 }
             }
             let (payloads, index) = (Tail::durable(payload_bytes), Tail::durable(index_bytes));
-            files.slots.insert(slot, Slot { payloads, index, index_checksum });
+            files.slots.insert(slot, FilePair { payloads, index, index_checksum });
         }
         let mut strays: Vec<String> = found.into_keys().collect();
         strays.sort();
@@ -192,7 +188,7 @@ impl SlotFiles {
         for change in changes {
             match change {
                 SlotChange::Insert { slot, entry, payload } => {
-                    let slot = self.slots.entry(slot).or_insert_with(|| Slot {
+                    let slot = self.slots.entry(slot).or_insert_with(|| FilePair {
                         payloads: Tail::fresh(PAYLOAD_MAGIC),
                         index: Tail::fresh(index::MAGIC),
                         index_checksum: 0,

@@ -36,3 +36,7 @@ position! {
     /// The base is 0 until the intake is recreated, which starts its offsets again.
     Serial
 }
+
+/// Names a log slot's pair of files.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash, Encode, Decode)]
+pub struct SlotId(pub u32);

@@ -112,8 +112,7 @@ impl<'a, 'b> DeliveryBuilder<'a, 'b> {
                     queue.pop();
                 }
                 Err(Wait::Topic) => break,
-                Err(Wait::UnwritablePartition) => queue.set_aside_unwritable(),
-                Err(Wait::MissingPartition) => queue.set_aside_missing(),
+                Err(Wait::Partition { exists }) => queue.set_aside(exists),
             }
         }
 

@@ -108,14 +108,10 @@ impl TargetQueue {
         staged.item
     }
 
-    pub(super) fn set_aside_unwritable(&mut self) {
+    /// Takes the head out of the way of messages for other partitions.
+    pub(super) fn set_aside(&mut self, partition_exists: bool) {
         let head = self.pop();
-        self.unwritable.push(head);
-    }
-
-    pub(super) fn set_aside_missing(&mut self) {
-        let head = self.pop();
-        self.missing.push(head);
+        if partition_exists { self.unwritable.push(head) } else { self.missing.push(head) }
     }
 
     /// Drops the items of removed messages: those in front, and all if they are the greater part.
@@ -269,8 +265,8 @@ mod tests {
         let ((store, items), mut queue) = (store_with(&[10, 20], 1), TargetQueue::default());
         items.iter().for_each(|&item| queue.push(item));
         read(&mut queue, &store);
-        queue.set_aside_unwritable();
-        queue.set_aside_missing();
+        queue.set_aside(true);
+        queue.set_aside(false);
         for (revision, grace_over, head) in [(0, 19, None), (0, 20, Some(1)), (1, 20, Some(0))] {
             queue.requeue(&store, revision, Some(time(grace_over)));
             assert_eq!(queue.head(), head.map(|nth: usize| items[nth]));

@@ -30,8 +30,7 @@ pub(super) enum Route {
 /// Why it cannot end yet. Only the first holds up messages for other partitions.
 pub(super) enum Wait {
     Topic,
-    UnwritablePartition,
-    MissingPartition,
+    Partition { exists: bool },
 }
 
 pub(super) struct Router<'a> {
@@ -104,15 +103,22 @@ impl Router<'_> {
             let turn = (out.turn as u32).wrapping_mul(0x9e37_79b9) >> 16;
             let first = turn as usize + out.batch.records().len() / KEYLESS_RUN;
             let found = (0..count).map(|nth| (first + nth) % count).find(|&it| writable[it]);
-            return found.map(|it| Route::Partition(it as i32)).ok_or(Wait::UnwritablePartition);
+            return found
+                .map(|it| Route::Partition(it as i32))
+                .ok_or(Wait::Partition { exists: true });
         };
         match writable.get(partition as usize) {
             Some(true) => Ok(Route::Partition(partition)),
-            Some(false) => Err(Wait::UnwritablePartition),
+            Some(false) => Err(Wait::Partition { exists: true }),
             None => {
                 let cause = format!("there was no partition {partition} in");
                 let remedy = "add partitions to it";
-                after_grace(Wait::MissingPartition, Reason::TargetMissing, &cause, remedy)
+                after_grace(
+                    Wait::Partition { exists: false },
+                    Reason::TargetMissing,
+                    &cause,
+                    remedy,
+                )
             }
         }
     }

@@ -51,7 +51,10 @@ impl IdsReaders {
                 None
             }
         };
-        waiting.for_each(|shard| shard.accept_notice(covered, notice.as_ref(), cx.now));
+        for shard in waiting {
+            shard.pauses.accept(covered, notice.as_deref(), cx.now);
+            shard.announcements.accept(covered, notice.as_ref());
+        }
     }
 }
 

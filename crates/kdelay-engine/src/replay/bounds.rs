@@ -81,7 +81,7 @@ impl PartitionBounds {
     }
 
     /// Whether the log has lost its head, and this checkpoint has nearly all of that.
-    pub(super) fn is_best_mended_from(&self, image: &ShardImage) -> bool {
+    pub(super) fn lacks_head_of(&self, image: &ShardImage) -> bool {
         let trim_offset = self.last_committed.and_then(|it| it.trim_offset);
         let missed = self.log_start.0.saturating_sub(image.log_end.0);
         trim_offset.is_some_and(|trim_offset| trim_offset < self.log_start)

@@ -32,6 +32,7 @@ pub(crate) fn is_long_ago(due: UnixMillis, now: UnixMillis, narrow_bits: u32) ->
     now.0.saturating_sub(due.0) > 4 << narrow_bits
 }
 
+#[derive(Default)]
 pub(crate) struct LogSlot {
     pub window: Window,
     pub chunks: Vec<ChunkId>,
@@ -52,18 +53,7 @@ pub(crate) struct LogSlot {
 
 impl LogSlot {
     pub(crate) fn new(window: Window) -> Self {
-        Self {
-            window,
-            chunks: Vec::new(),
-            inserted: 0,
-            pending: 0,
-            bytes: 0,
-            live_bytes: 0,
-            earliest: NO_DUE,
-            latest: UnixMillis(0),
-            fed: 0,
-            earliest_unfed: NO_DUE,
-        }
+        Self { window, earliest: NO_DUE, earliest_unfed: NO_DUE, ..Self::default() }
     }
 }
 

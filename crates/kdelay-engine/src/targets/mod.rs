@@ -84,7 +84,7 @@ impl Targets {
                 self.known.extract_if(.., |_, it| now.steady.since(it.used_at) >= FORGET_MS);
             unused.for_each(|(name, _)| self.quarantine.release(&name));
         }
-        // A fault must clear once it is mended, even if no message for that target is due yet.
+        // A fault must clear once it is fixed, even if no message for that target is due yet.
         if now.steady >= self.recheck_at {
             self.recheck_at = now.steady + REFRESH_MS;
             let faulty = self.known.iter().filter(|(name, it)| {
