@@ -6,8 +6,8 @@
 //! been read to its end. Either is *reached* when the shard has applied all up to its offset.
 //!
 //! Invariant: a named message is delivered only after reaching an end offset that was fetched at or
-//! after its due time, and a group barrier that began [late enough](BarrierProgress::others_needed).
-//! An announcement is applied only after reaching an end offset that was fetched since it was read.
+//! after its due time, and a group barrier that began late enough for it. An announcement is
+//! applied only after reaching an end offset that was fetched since it was read.
 
 use kdelay_protocol::{Dialect, UnixMillis};
 use kdelay_slotlog::{IdsOffset, IntakeOffset, Message, Serial, Traits};
@@ -34,7 +34,8 @@ const ALL_PARTITIONS: &str = "a named message waits, up to --relay-wait, until e
     the intake is read to the end; one has no running owner, a backlog or a producer's open \
     transaction";
 const ALL_WITHOUT_LIMIT: &str = "a series or an etf1 schedule waits until every partition of the \
-    intake is read to the end; one has no running owner, a backlog or a producer's open transaction";
+    intake is read to the end; one has no running owner, a backlog or a producer's open \
+    transaction";
 
 /// Which requests are known to have been applied.
 #[derive(Clone, Copy, Debug, Default)]
@@ -268,7 +269,7 @@ mod tests {
         CancelBarrier::new(&context(0).config, at(0))
     }
 
-    /// Fetches an end offset of 10, with `T.ids` read to 3, and has applied the intake up to `read`.
+    /// Fetches an end offset of 10, with `T.ids` read to 3, and steps with the intake at `read`.
     fn fetch(barrier: &mut CancelBarrier, ms: u64, read: u64) {
         barrier.begin_end_offset_fetch(IdsOffset(3), at(ms));
         barrier.end_offset_fetched(Some(IntakeOffset(10)));

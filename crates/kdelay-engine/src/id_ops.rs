@@ -234,8 +234,8 @@ mod tests {
     use super::*;
     use crate::tests::{NAME, commit, context, full_batch, named, time};
 
-    /// A series was registered at 0, and its occurrence is due at 100. Applies requests from another
-    /// partition, and returns whether the name is still held, and how many are superseded.
+    /// A series was registered at 0, and its occurrence is due at 100. Applies requests from
+    /// another partition, and returns whether the name is still held, and how many are superseded.
     fn after(requests: &[(Op, u64)]) -> (bool, usize) {
         let (cx, mut frame) = (context(500), PendingFrame::default());
         let cadence = Cadence::Every { interval_ms: 100, anchor: time(0) };

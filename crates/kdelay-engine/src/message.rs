@@ -41,7 +41,7 @@ pub(crate) fn source_of<'a>(config: &'a Config, partition: i32, meta: &Meta<'_>)
     }
 }
 
-/// A message that joins its queue at `due`, or now if that is past. `sent` is when it was requested.
+/// A message that joins its queue at `due`, or now if that is past. It was requested at `sent`.
 pub(crate) fn queued_at(base: Message, due: UnixMillis, sent: UnixMillis, now: Now) -> Message {
     let traits = Traits::default()
         .with(Traits::SERIES, base.traits.has(Traits::SERIES))

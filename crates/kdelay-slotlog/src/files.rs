@@ -222,7 +222,7 @@ impl SlotFiles {
         }
     }
 
-    /// Why the latest write failed, until one succeeds. Memory grows with what is inserted meanwhile.
+    /// Why the latest write failed, until one succeeds. Meanwhile, insertions stay in memory.
     pub fn failure(&self) -> Option<&str> {
         self.failure.as_deref()
     }

@@ -162,7 +162,7 @@ impl<'a, 'b> DeliveryBuilder<'a, 'b> {
         }
     }
 
-    /// Writes a delivery or a dead letter, and says which. `None` for an occurrence that is skipped.
+    /// Writes a delivery or a dead letter, and says which. `None` for a skipped occurrence.
     fn fire(&mut self, route: Route, payload: &Payload<'_>) -> Option<EventKind> {
         let (partition, topic) = (self.frame.partition, self.router.topic);
         let about = Subject::of(self.out.config, partition, &payload.meta, topic);

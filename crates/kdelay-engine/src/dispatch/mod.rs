@@ -1,4 +1,4 @@
-//! Takes a shard's messages from their log slots to their target queues, and from there into batches.
+//! Takes a shard's messages from their log slots to their target queues, and then into batches.
 //!
 //! Invariant: a message that a batch has taken goes back to its queue if that batch aborts.
 

@@ -155,8 +155,8 @@ impl TargetQueue {
         self.staged_bytes = 0;
     }
 
-    /// Stages the next messages that are due by `until`, up to `share` bytes, and returns them to be
-    /// read. It takes one message that is larger than the share if `may_exceed`.
+    /// Stages the next messages that are due by `until`, up to `share` bytes, and returns them to
+    /// be read. It takes one message that is larger than the share if `may_exceed`.
     pub(super) fn stage(
         &mut self,
         store: &Store,

@@ -63,7 +63,7 @@ impl<'a> ReadAhead<'a> {
         self.claims[usize::from(waits)].push(Claim { topic, queue, until });
     }
 
-    /// The even shares add up to `bytes`, and each reserve holds half as much, give or take a message.
+    /// The even shares add up to `bytes`, and each reserve holds about half as much.
     pub(super) fn share_out(mut self, bytes: usize) -> Option<StagedRead> {
         self.share = bytes / (self.claims[0].len() + self.claims[1].len()).max(1);
         for claims in std::mem::take(&mut self.claims) {

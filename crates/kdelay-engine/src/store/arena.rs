@@ -1,7 +1,7 @@
 //! The memory that pending messages take: 32 bytes each, and 24 more for a name.
 //!
-//! Invariant: a [`Place`] names one insertion of one message for ever. Once that is removed, it finds
-//! nothing, even if its memory is used again.
+//! Invariant: a [`Place`] names one insertion of one message for ever. Once that is removed, it
+//! finds nothing, even if its memory is used again.
 
 use kdelay_protocol::UnixMillis;
 use kdelay_slotlog::{Extent, IndexEntry, Message, Name, PAYLOAD_OVERHEAD, Serial, SlotId, Traits};

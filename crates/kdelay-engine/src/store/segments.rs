@@ -56,7 +56,7 @@ impl Segments {
         self.segments.get_mut(rank).map(|(_, live)| live)
     }
 
-    /// Lets go of the oldest segments while nothing in them is pending. The newest holds the header.
+    /// Drops the oldest segments while nothing in them is pending. The newest holds the header.
     pub(crate) fn release(&mut self) {
         while let Some(&(oldest, 0)) = self.segments.front().filter(|_| self.segments.len() > 1) {
             self.log_bytes -= oldest.bytes;
