@@ -9,7 +9,13 @@ use kdelay_protocol::UnixMillis;
 pub(crate) struct Steady(u64);
 
 impl Steady {
+    pub(crate) const AT_ONCE: Self = Self(0);
     pub(crate) const NEVER: Self = Self(u64::MAX);
+
+    /// This deadline if it `applies`, and otherwise none.
+    pub(crate) fn only_if(self, applies: bool) -> Self {
+        if applies { self } else { Self::NEVER }
+    }
 
     pub(crate) fn since(self, earlier: Self) -> u64 {
         self.0.saturating_sub(earlier.0)
@@ -31,9 +37,8 @@ pub(crate) struct Now {
 }
 
 impl Now {
-    pub(crate) fn advance(&mut self, wall: UnixMillis) -> Self {
+    pub(crate) fn advance(&mut self, wall: UnixMillis) {
         *self = Self { wall, steady: self.when(wall) };
-        *self
     }
 
     /// When the wall clock will show `wall`, if it does not step.
@@ -50,4 +55,24 @@ impl Now {
     pub(crate) fn past(self, wall: UnixMillis) -> u64 {
         self.wall.0.saturating_sub(wall.0)
     }
+}
+
+/// When a shard next has work of each kind, if no input comes first.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(crate) struct Deadlines {
+    pub step: Steady,
+    /// When it has something to put into a batch.
+    pub seal: Steady,
+    /// A message is due that the last batch did not take, so another attempt may be in vain.
+    pub blocked: bool,
+    pub end_offset_fetch: Steady,
+}
+
+impl Deadlines {
+    pub(crate) const NONE: Self = Self {
+        step: Steady::NEVER,
+        seal: Steady::NEVER,
+        blocked: false,
+        end_offset_fetch: Steady::NEVER,
+    };
 }

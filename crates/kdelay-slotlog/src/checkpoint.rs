@@ -8,19 +8,18 @@ use std::sync::Arc;
 
 use crate::codec::{Decode, DecodeError, Encode, Envelope, EnvelopeWriter, Magic};
 use crate::disk::Disk;
-use crate::files::SlotId;
 use crate::frame::{FrameHeader, Pauses};
-use crate::position::LogOffset;
+use crate::position::{LogOffset, SlotId};
 
 pub(crate) const FILE: &str = "checkpoint";
-const DRAFT: &str = "checkpoint.new";
+const NEW_FILE: &str = "checkpoint.new";
 const MAGIC: Magic = *b"KDCP";
 const IMAGE: u8 = 0;
 const FILES: u8 = 1;
 const KNOWN_TAGS: u8 = 2;
 
 /// The due times that a log slot takes: `start` up to but not including `end`, in Unix milliseconds.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash, Encode, Decode)]
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Hash, Encode, Decode)]
 pub struct Window {
     pub start: u64,
     pub end: u64,
@@ -97,9 +96,9 @@ impl CheckpointJob {
         for name in &self.unsynced {
             self.disk.sync(name)?;
         }
-        self.disk.truncate(DRAFT, 0)?;
-        self.disk.write(DRAFT, 0, &self.bytes)?;
-        self.disk.sync(DRAFT)?;
-        self.disk.rename(DRAFT, FILE)
+        self.disk.truncate(NEW_FILE, 0)?;
+        self.disk.write(NEW_FILE, 0, &self.bytes)?;
+        self.disk.sync(NEW_FILE)?;
+        self.disk.rename(NEW_FILE, FILE)
     }
 }

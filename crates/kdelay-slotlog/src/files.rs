@@ -1,6 +1,6 @@
 //! One shard's slot files: a local cache of its log that keeps payloads out of memory.
 //!
-//! Invariant: a read returns exactly the bytes that were filed, or an error. Bytes that the disk
+//! Invariant: a read returns exactly the bytes that were inserted, or an error. Bytes that the disk
 //! refuses stay in memory and can still be read.
 
 use std::collections::{BTreeMap, HashMap};
@@ -11,10 +11,10 @@ use std::sync::Arc;
 use bytes::Bytes;
 
 use crate::checkpoint::{self, CheckpointJob, FileLengths, ShardImage};
-use crate::codec::{self, Decode, DecodeError, Encode, Magic};
+use crate::codec::{self, DecodeError, Magic};
 use crate::disk::Disk;
 use crate::index::{self, IndexEntry, IndexRecord};
-use crate::position::Serial;
+use crate::position::{Serial, SlotId};
 
 const PAYLOAD_MAGIC: Magic = *b"KDPL";
 const PREAMBLE_BYTES: u64 = 5;
@@ -22,10 +22,6 @@ const PREAMBLE_BYTES: u64 = 5;
 pub const PAYLOAD_OVERHEAD: u32 = 4;
 /// Reading across a gap of up to this much is cheaper than another system call.
 const READ_GAP: u64 = 4096;
-
-/// Names a log slot's pair of files.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash, Encode, Decode)]
-pub struct SlotId(pub u32);
 
 /// What the engine did to its log slots.
 #[derive(Clone, Debug)]
@@ -106,7 +102,7 @@ impl Tail {
     }
 }
 
-struct Slot {
+struct FilePair {
     payloads: Tail,
     index: Tail,
     index_checksum: u32,
@@ -114,7 +110,7 @@ struct Slot {
 
 pub struct SlotFiles {
     disk: Arc<dyn Disk>,
-    slots: BTreeMap<SlotId, Slot>,
+    slots: BTreeMap<SlotId, FilePair>,
     buffer_limit: usize,
     buffered: usize,
     /// Files of dropped slots that the latest checkpoint still names.
@@ -168,7 +164,7 @@ impl SlotFiles {
                 }
             }
             let (payloads, index) = (Tail::durable(payload_bytes), Tail::durable(index_bytes));
-            files.slots.insert(slot, Slot { payloads, index, index_checksum });
+            files.slots.insert(slot, FilePair { payloads, index, index_checksum });
         }
         let mut strays: Vec<String> = found.into_keys().collect();
         strays.sort();
@@ -192,7 +188,7 @@ impl SlotFiles {
         for change in changes {
             match change {
                 SlotChange::Insert { slot, entry, payload } => {
-                    let slot = self.slots.entry(slot).or_insert_with(|| Slot {
+                    let slot = self.slots.entry(slot).or_insert_with(|| FilePair {
                         payloads: Tail::fresh(PAYLOAD_MAGIC),
                         index: Tail::fresh(index::MAGIC),
                         index_checksum: 0,
@@ -204,7 +200,7 @@ impl SlotFiles {
                     self.buffered += payload.len() + size_of::<IndexEntry>();
                 }
                 SlotChange::Remove { slot, ordinal } => {
-                    let slot = self.slots.get_mut(&slot).expect("a message was filed there");
+                    let slot = self.slots.get_mut(&slot).expect("a message was inserted there");
                     codec::put(&mut slot.index.buffer, IndexRecord::Removed(ordinal));
                     self.buffered += size_of_val(&ordinal);
                 }
@@ -226,7 +222,7 @@ impl SlotFiles {
         }
     }
 
-    /// Why the latest write failed, until one succeeds. Memory grows with what is filed meanwhile.
+    /// Why the latest write failed, until one succeeds. Meanwhile, insertions stay in memory.
     pub fn failure(&self) -> Option<&str> {
         self.failure.as_deref()
     }

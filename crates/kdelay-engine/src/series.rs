@@ -10,8 +10,11 @@ use crate::clock::Now;
 /// An occurrence that is later than this was missed, even if its successor is not yet due.
 const MISSED_AFTER_MS: u64 = 60_000;
 
+/// An error means that the series' calendar, as another release stored it, cannot be read.
+type Next<'a> = Result<Option<Meta<'a>>, ParseError>;
+
 /// Whether the occurrence that is due should be passed over without a trace.
-pub(super) fn is_skipped(meta: &Meta<'_>, now: Now) -> bool {
+pub(crate) fn is_skipped(meta: &Meta<'_>, now: Now) -> bool {
     meta.recurrence.as_deref().is_some_and(|Recurrence { series, planned, .. }| {
         let successor = || series.next_after(meta.due.max(*planned));
         series.misfire == Misfire::Skip
@@ -21,12 +24,7 @@ pub(super) fn is_skipped(meta: &Meta<'_>, now: Now) -> bool {
 }
 
 /// The series after its pending occurrence has fired or been skipped, unless that was the last.
-/// An error means that its calendar, as another release stored it, cannot be read.
-pub(super) fn next<'a>(
-    meta: &Meta<'a>,
-    fired: bool,
-    now: Now,
-) -> Result<Option<Meta<'a>>, ParseError> {
+pub(crate) fn next<'a>(meta: &Meta<'a>, fired: bool, now: Now) -> Next<'a> {
     let Some(Recurrence { series, occurrence, planned }) = meta.recurrence.as_deref() else {
         return Ok(None);
     };
@@ -43,23 +41,19 @@ pub(super) fn next<'a>(
     Ok(Some(Meta { due, recurrence: Some(Box::new(recurrence)), ..meta.clone() }))
 }
 
-/// The same as [`next`], for a leftover: it stops where the series that replaced it begins.
-pub(super) fn next_left_over<'a>(
-    meta: &Meta<'a>,
-    fired: bool,
-    now: Now,
-) -> Result<Option<Meta<'a>>, ParseError> {
+/// The same as [`next`], for a superseded series: it stops where its successor begins.
+pub(crate) fn next_superseded<'a>(meta: &Meta<'a>, fired: bool, now: Now) -> Next<'a> {
     let Some(replaced_by) = meta.moved.filter(|_| wants_all(meta)) else { return Ok(None) };
     Ok(next(meta, fired, now)?.filter(|next| next.due <= replaced_by.appended))
 }
 
-pub(super) fn wants_all(meta: &Meta<'_>) -> bool {
+pub(crate) fn wants_all(meta: &Meta<'_>) -> bool {
     meta.recurrence.as_deref().is_some_and(|it| it.series.misfire == Misfire::All)
 }
 
 /// Where a registration goes on from, if the same series has already passed its first occurrence.
 /// A request is stamped some time before it can be read: by its producer, or before replication.
-pub(super) fn carried_on<'a>(new: &Payload<'a>, old: &Payload<'_>) -> Option<Meta<'a>> {
+pub(crate) fn continued<'a>(new: &Payload<'a>, old: &Payload<'_>) -> Option<Meta<'a>> {
     let (first, current) = (new.meta.recurrence.as_deref()?, old.meta.recurrence.as_deref()?);
     let has_passed = old.meta.timestamp < first.planned && first.planned < current.planned;
     (has_passed && first.series == current.series && start(new).eq(start(old))).then(|| {
