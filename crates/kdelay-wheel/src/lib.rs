@@ -54,6 +54,8 @@
 mod bucket;
 mod delay_queue;
 mod ring;
+#[cfg(test)]
+mod tests;
 mod values;
 mod wheel;
 #[cfg(test)]

@@ -1,4 +1,4 @@
-//! Files entries by deadline in rings of 64 slots, and splits, expires and sweeps those slots.
+//! Holds entries by deadline in rings of 64 slots, and splits, expires and sweeps those slots.
 //!
 //! Invariant: a slot holds only deadlines within its span, in its bucket or in the finer ring that
 //! it is split into. So the first occupied slot of a ring holds the ring's earliest deadline.
