@@ -4,28 +4,26 @@
 
 mod commands;
 mod create;
+mod finding;
+mod metadata;
 mod plan;
 mod replication;
 mod rules;
 
-use std::fmt;
 use std::time::{Duration, Instant};
 
-use kdelay_node::DEAD_LETTER_ROOM;
 pub use kdelay_node::{Layout, Topics};
 use kdelay_protocol::{Dialect, MAX_TOPIC_BYTES, checked_topic};
 
 pub use self::commands::{Commands, SOME_PRINCIPAL};
 use self::create::create;
+use self::finding::needs_operator;
+pub use self::finding::{Finding, SetupError, Severity};
+use self::metadata::{IntakeMetadata, Role, TIMEOUT};
+use self::plan::DEFAULT_PARTITIONS;
 pub use self::plan::{Requirement, requirements};
-use self::rules::{Observed, Role, Survey};
-use crate::client::{self, Cluster, RDKafkaErrorCode, TopicError};
+use crate::client::{self, Cluster, RDKafkaErrorCode};
 
-const DEFAULT_PARTITIONS: u32 = 4;
-/// With these, one broker may be lost, and no acknowledged record or availability with it.
-const SAFE_REPLICAS: u16 = 3;
-const SAFE_IN_SYNC: i64 = 2;
-const TIMEOUT: Duration = Duration::from_secs(30);
 const POLL_PAUSE: Duration = Duration::from_millis(50);
 
 /// Refuses an intake whose name, with the longest suffix, is no topic name.
@@ -39,43 +37,7 @@ fn check_name(intake: &str) -> Result<(), Finding> {
         ),
         Ok(_) => return Ok(()),
     };
-    Err(Finding { severity: Severity::Error, problem, remedy: "kdelay serve --intake NAME".into() })
-}
-
-#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
-pub enum Severity {
-    Warning,
-    /// Stops the start.
-    Error,
-}
-
-#[derive(Clone, Debug, PartialEq, Eq)]
-pub struct Finding {
-    pub severity: Severity,
-    pub problem: String,
-    /// A command that is safe to paste into a shell, or a comment where no command would help.
-    pub remedy: String,
-}
-
-impl fmt::Display for Finding {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        write!(f, "{}\n help: {}", self.problem, self.remedy)
-    }
-}
-
-#[derive(Clone, Debug, thiserror::Error)]
-pub enum SetupError {
-    /// Someone must act: trying again will not help.
-    #[error("{}", .0.iter().map(Finding::to_string).collect::<Vec<_>>().join("\n"))]
-    Refused(Vec<Finding>),
-    #[error(transparent)]
-    Kafka(#[from] client::Error),
-}
-
-impl From<Finding> for SetupError {
-    fn from(finding: Finding) -> Self {
-        Self::Refused(vec![finding])
-    }
+    Err(Finding::error(problem, "kdelay serve --intake NAME".into()))
 }
 
 /// Creates the topics that are missing and checks them all. Instances may do this at the same time.
@@ -88,7 +50,7 @@ pub fn prepare(
 ) -> Result<Layout, SetupError> {
     check_name(&topics.intake)?;
     // The intake comes first, since the others are sized by it, whoever created it.
-    let (mut found, mut refused) = (survey(cluster, topics)?, Vec::new());
+    let (mut found, mut refused) = (IntakeMetadata::fetch(cluster, topics)?, Vec::new());
     for roles in [&Role::ALL[..1], &Role::ALL[1..]] {
         let missing: Vec<_> =
             roles.iter().copied().filter(|&role| found.is_missing(role)).collect();
@@ -101,17 +63,16 @@ pub fn prepare(
             found = wait_until_ready(cluster, topics, roles, &missing)?;
         }
         found.refused.clone_from(&refused);
-        refuse_errors(found.findings(&Role::ALL[..1], dialect))?;
+        refuse_errors(rules::findings(&found, &Role::ALL[..1], dialect))?;
     }
 
-    let findings = found.findings(&Role::ALL, dialect);
+    let findings = rules::findings(&found, &Role::ALL, dialect);
     refuse_errors(findings.clone())?;
-    let layout =
-        found.layout().ok_or_else(|| client::Error::from(RDKafkaErrorCode::UnknownTopic))?;
+    let layout = found.layout()?;
     if found.partitions(Role::State) < Some(layout.partitions) {
         grow_state(cluster, topics, layout.partitions)?;
     }
-    let warnings = findings.into_iter().chain(found.partition_mismatch(partitions));
+    let warnings = findings.into_iter().chain(rules::partition_mismatch(&found, partitions));
     for Finding { problem, remedy, .. } in warnings.chain(replication::findings(&found)) {
         tracing::warn!(%remedy, "{problem}");
     }
@@ -121,7 +82,7 @@ pub fn prepare(
 /// Creates the dead-letter and events topics again if they are gone, which loses no pending message.
 /// Returns the former's size limit.
 pub(crate) fn recreate_outputs(cluster: &Cluster, topics: &Topics) -> Result<usize, SetupError> {
-    let (roles, mut found) = ([Role::Dead, Role::Events], survey(cluster, topics)?);
+    let (roles, mut found) = ([Role::Dead, Role::Events], IntakeMetadata::fetch(cluster, topics)?);
     let missing: Vec<_> = roles.into_iter().filter(|&role| found.is_missing(role)).collect();
     for &role in &missing {
         tracing::warn!("{} has been deleted; creating it again", role.name(topics));
@@ -130,12 +91,10 @@ pub(crate) fn recreate_outputs(cluster: &Cluster, topics: &Topics) -> Result<usi
     if !missing.is_empty() {
         found = wait_until_ready(cluster, topics, &roles, &missing)?;
     }
-    let layout =
-        found.layout().ok_or_else(|| client::Error::from(RDKafkaErrorCode::UnknownTopic))?;
-    Ok(layout.dead_max_bytes)
+    Ok(found.layout()?.dead_max_bytes)
 }
 
-/// The checks of `prepare`, changing nothing. What `prepare` would mend by itself is a warning.
+/// The checks of `prepare`, changing nothing. What `prepare` would fix by itself is a warning.
 pub fn inspect(
     cluster: &Cluster,
     topics: &Topics,
@@ -146,19 +105,17 @@ pub fn inspect(
     if let Err(finding) = check_name(&topics.intake) {
         return vec![finding];
     }
-    match survey(cluster, topics) {
+    match IntakeMetadata::fetch(cluster, topics) {
         Ok(mut found) => {
             found.commands = commands.clone();
-            let mut findings = found.findings(&Role::ALL, dialect);
-            findings.extend(found.state_shortfall());
-            findings.extend(found.partition_mismatch(partitions));
+            let mut findings = rules::findings(&found, &Role::ALL, dialect);
+            findings.extend(rules::state_shortfall(&found));
+            findings.extend(rules::partition_mismatch(&found, partitions));
             findings
         }
-        Err(error) => vec![Finding {
-            severity: Severity::Error,
-            problem: error.detail,
-            remedy: commands.on_topic("--describe", &topics.intake),
-        }],
+        Err(error) => {
+            vec![Finding::error(error.detail, commands.on_topic("--describe", &topics.intake))]
+        }
     }
 }
 
@@ -169,7 +126,7 @@ pub fn inspect_replication(
     topics: &Topics,
     commands: &Commands,
 ) -> Option<Vec<Finding>> {
-    let mut found = survey(cluster, topics).ok()?;
+    let mut found = IntakeMetadata::fetch(cluster, topics).ok()?;
     found.commands = commands.clone();
     found.replicas(Role::State).map(|_| replication::findings(&found))
 }
@@ -202,19 +159,6 @@ pub(crate) fn grow_state(
     }
 }
 
-fn survey<'a>(cluster: &'a Cluster, topics: &'a Topics) -> client::Result<Survey<'a>> {
-    let names = Role::ALL.map(|role| role.name(topics));
-    let mut infos = cluster.describe_topics(&names, TIMEOUT)?.into_iter();
-    let mut settings = cluster.topic_configs(&names, TIMEOUT)?.into_iter();
-    let observed = Role::ALL.map(|_| Observed {
-        info: infos.next().unwrap_or(Err(TopicError::Missing)),
-        settings: settings.next().flatten(),
-    });
-    let mut found = Survey::new(topics, Commands::new(cluster.brokers(), SOME_PRINCIPAL), observed);
-    found.brokers = cluster.broker_count(TIMEOUT)?.try_into().unwrap_or(u16::MAX).max(1);
-    Ok(found)
-}
-
 /// Waits for new topics to have leaders. An old topic without one is an outage, which the service
 /// rides out, so that gets only a moment.
 fn wait_until_ready<'a>(
@@ -222,21 +166,18 @@ fn wait_until_ready<'a>(
     topics: &'a Topics,
     roles: &[Role],
     created: &[Role],
-) -> Result<Survey<'a>, SetupError> {
+) -> Result<IntakeMetadata<'a>, SetupError> {
     let started = Instant::now();
     loop {
-        let found = survey(cluster, topics)?;
+        let found = IntakeMetadata::fetch(cluster, topics)?;
         let awaited = if started.elapsed() < Duration::from_secs(2) { roles } else { created };
         let Some(&late) = awaited.iter().find(|&&role| !found.is_ready(role)) else {
             return Ok(found);
         };
         if started.elapsed() >= TIMEOUT {
             // Settings that stay unreadable are a matter of ACLs, which the findings explain.
-            return if found.has_leaders(late) {
-                Ok(found)
-            } else {
-                Err(not_ready(late.name(topics)))
-            };
+            let has_leaders = found.has_leaders(late);
+            return if has_leaders { Ok(found) } else { Err(not_ready(late.name(topics))) };
         }
         std::thread::sleep(POLL_PAUSE);
     }
@@ -245,13 +186,6 @@ fn wait_until_ready<'a>(
 fn refuse_errors(mut findings: Vec<Finding>) -> Result<(), SetupError> {
     findings.retain(|finding| finding.severity == Severity::Error);
     if findings.is_empty() { Ok(()) } else { Err(SetupError::Refused(findings)) }
-}
-
-fn needs_operator(error: client::Error, remedy: String) -> SetupError {
-    if error.is_passing() {
-        return error.into();
-    }
-    Finding { severity: Severity::Error, problem: error.detail, remedy }.into()
 }
 
 fn not_ready(topic: &str) -> SetupError {

@@ -2,15 +2,15 @@
 //!
 //! Invariant: no remedy repeats a request that the cluster has just refused for its content.
 
-use super::plan::{Plan, Settings};
-use super::rules::{Role, Survey};
-use super::{Finding, SAFE_REPLICAS, SetupError, Severity, TIMEOUT, needs_operator};
+use super::finding::{Finding, SetupError, needs_operator};
+use super::metadata::{IntakeMetadata, Role, TIMEOUT};
+use super::plan::{SAFE_REPLICAS, TopicPlan, create_command};
 use crate::client::{self, Cluster, RDKafkaErrorCode};
 
 /// Returns the names of the settings that the cluster refused or capped.
 pub(super) fn create(
     cluster: &Cluster,
-    found: &Survey<'_>,
+    found: &IntakeMetadata<'_>,
     role: Role,
     intake_partitions: u32,
 ) -> Result<Vec<&'static str>, SetupError> {
@@ -26,13 +26,14 @@ pub(super) fn create(
 
     let mut refusal = client::Error::from(InvalidReplicationFactor);
     for replicas in replica_choices {
-        let plan = Plan::new(found, role, intake_partitions, replicas);
+        let plan = TopicPlan::new(found, role, intake_partitions, replicas);
         let (attempts, partitions) = (plan.attempts(), plan.partitions);
         for settings in &attempts {
             let pairs: Vec<_> = settings.iter().map(|(key, value)| (*key, &value[..])).collect();
             refusal = match cluster.create_topic(name, partitions, replicas, &pairs, TIMEOUT) {
                 Ok(()) => {
-                    let refused = left_out(&attempts[0], settings);
+                    let left_out = attempts[0].iter().filter(|it| !settings.contains(it));
+                    let refused: Vec<_> = left_out.map(|&(key, _)| key).collect();
                     let listed = (!refused.is_empty()).then(|| refused.join(","));
                     tracing::info!(
                         topic = name,
@@ -48,16 +49,11 @@ pub(super) fn create(
             match refusal.code {
                 InvalidReplicationFactor => break,
                 PolicyViolation | InvalidConfig | InvalidRequest => {}
-                _ => return Err(needs_operator(refusal, found.create_command(role, partitions))),
+                _ => return Err(needs_operator(refusal, create_command(found, role, partitions))),
             }
         }
     }
     let remedy = "# kdelay asked for the least that keeps messages safe; ask whoever runs the \
                   cluster to allow it";
-    Err(Finding { severity: Severity::Error, problem: refusal.detail, remedy: remedy.into() }
-        .into())
-}
-
-fn left_out(best: &Settings, accepted: &Settings) -> Vec<&'static str> {
-    best.iter().filter(|setting| !accepted.contains(setting)).map(|&(key, _)| key).collect()
+    Err(Finding::error(refusal.detail, remedy.into()).into())
 }

@@ -3,18 +3,22 @@
 //! Invariant: a setting that keeps messages safe is left out only where the cluster's default is
 //! known to be the same.
 
+use kdelay_node::Topics;
+
 use super::commands::Commands;
-use super::rules::{
-    HOSTED_MAX_BYTES, KAFKA_DEFAULT_MAX_BYTES, MAX_BYTES, MIB, MIN_IN_SYNC, Observed, Role, Survey,
+use super::metadata::{
+    HOSTED_MAX_BYTES, IntakeMetadata, KAFKA_DEFAULT_MAX_BYTES, MAX_BYTES, MIB, MIN_IN_SYNC, Role,
     UNCLEAN_ELECTIONS,
 };
-use super::{DEFAULT_PARTITIONS, SAFE_IN_SYNC, SAFE_REPLICAS, Topics};
-use crate::client::TopicError;
 
+pub(super) const DEFAULT_PARTITIONS: u32 = 4;
+/// With these, one broker may be lost, and no acknowledged record or availability with it.
+pub(super) const SAFE_REPLICAS: u16 = 3;
+pub(super) const SAFE_IN_SYNC: i64 = 2;
 /// Trimming frees only whole segments, and never the newest.
 const SEGMENT_BYTES: i64 = 16 * MIB;
 
-pub(super) type Settings = Vec<(&'static str, String)>;
+pub(super) type TopicConfigs = Vec<(&'static str, String)>;
 
 struct Setting {
     key: &'static str,
@@ -41,17 +45,17 @@ impl Setting {
     }
 }
 
-pub(super) struct Plan {
+pub(super) struct TopicPlan {
     pub(super) partitions: u32,
     /// The most important first.
     settings: Vec<Setting>,
 }
 
-impl Plan {
+impl TopicPlan {
     /// Every setting that matters is asked for, since the cluster's defaults may be anything.
     /// `replicas` is `None` for the cluster's default.
     pub(super) fn new(
-        found: &Survey<'_>,
+        found: &IntakeMetadata<'_>,
         role: Role,
         new_intake_partitions: u32,
         replicas: Option<u16>,
@@ -93,8 +97,8 @@ impl Plan {
 
     /// Every combination of choices, the best first. A refusal need not say which setting it is
     /// about, but the first combination that is accepted has all that the cluster allows.
-    pub(super) fn attempts(&self) -> Vec<Settings> {
-        self.settings.iter().fold(vec![Settings::new()], |attempts, setting| {
+    pub(super) fn attempts(&self) -> Vec<TopicConfigs> {
+        self.settings.iter().fold(vec![TopicConfigs::new()], |attempts, setting| {
             let extended = attempts.iter().flat_map(|attempt| {
                 setting.choices.iter().map(|choice| {
                     let chosen = choice.clone().map(|value| (setting.key, value));
@@ -105,12 +109,22 @@ impl Plan {
         })
     }
 
-    pub(super) fn printed(&self) -> Settings {
+    fn printed(&self) -> TopicConfigs {
         self.settings.iter().filter_map(|it| Some((it.key, it.printed.clone()?))).collect()
     }
 }
 
-fn dead_letter_size(found: &Survey<'_>) -> Setting {
+pub(super) fn create_command(
+    found: &IntakeMetadata<'_>,
+    role: Role,
+    new_intake_partitions: u32,
+) -> String {
+    let plan = TopicPlan::new(found, role, new_intake_partitions, None);
+    let create = found.commands.create(role.name(found.topics), plan.partitions, &plan.printed());
+    format!("{create} --replication-factor {}", found.brokers.min(SAFE_REPLICAS))
+}
+
+fn dead_letter_size(found: &IntakeMetadata<'_>) -> Setting {
     let intake = found.intake_max_bytes();
     // The intake's limit applies to compressed batches, so a request may be far larger.
     let ample = intake.saturating_mul(8).min(64 * MIB).max(found.dead_min_bytes());
@@ -134,15 +148,14 @@ pub struct Requirement {
 
 /// What the service needs on an empty cluster, hosted or not. `partitions` is the intake's.
 pub fn requirements(topics: &Topics, partitions: Option<u32>) -> [Requirement; 5] {
-    let observed = Role::ALL.map(|_| Observed { info: Err(TopicError::Missing), settings: None });
-    let empty = Survey::new(topics, Commands::new("", ""), observed);
+    let empty = IntakeMetadata::empty(topics, Commands::new("", ""));
     Role::ALL.map(|role| {
-        let plan = Plan::new(&empty, role, partitions.unwrap_or(DEFAULT_PARTITIONS), None);
+        let plan = TopicPlan::new(&empty, role, partitions.unwrap_or(DEFAULT_PARTITIONS), None);
         let mut settings = plan.printed();
         // The dead-letter topic is sized by this, and the cluster's own default is not known here.
-        settings.extend(
-            (role == Role::Intake).then(|| (MAX_BYTES, empty.intake_max_bytes().to_string())),
-        );
+        if role == Role::Intake {
+            settings.push((MAX_BYTES, empty.intake_max_bytes().to_string()));
+        }
         let topic = role.name(topics).to_owned();
         Requirement { topic, partitions: plan.partitions, settings, operations: role.operations() }
     })
@@ -158,11 +171,10 @@ mod tests {
         let topics = Topics::of("delay");
         let info = TopicInfo { id: 1, may_read: true, may_write: true, partitions: Vec::new() };
         let settings = intake.iter().map(|&(key, value)| (key.to_owned(), value.to_owned()));
-        let mut observed =
-            Role::ALL.map(|_| Observed { info: Err(TopicError::Missing), settings: None });
-        observed[0] = Observed { info: Ok(info), settings: Some(settings.collect()) };
-        let found = Survey::new(&topics, Commands::new("", ""), observed);
-        let least = Plan::new(&found, Role::State, 1, Some(3)).attempts().pop().unwrap();
+        let mut found = IntakeMetadata::empty(&topics, Commands::new("", ""));
+        found.described[0].info = Ok(info);
+        found.described[0].settings = Some(settings.collect());
+        let least = TopicPlan::new(&found, Role::State, 1, Some(3)).attempts().pop().unwrap();
         least.into_iter().map(|(key, _)| key).collect()
     }
 

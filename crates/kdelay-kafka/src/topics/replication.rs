@@ -2,29 +2,28 @@
 //!
 //! Invariant: its findings are warnings, since a single broker is a fair choice for a trial.
 
-use super::rules::{MIN_IN_SYNC, Role, Survey};
-use super::{Finding, SAFE_IN_SYNC, SAFE_REPLICAS, Severity};
+use super::finding::Finding;
+use super::metadata::{IntakeMetadata, MIN_IN_SYNC, Role};
+use super::plan::{SAFE_IN_SYNC, SAFE_REPLICAS};
 
-pub(super) fn findings(found: &Survey<'_>) -> Vec<Finding> {
+pub(super) fn findings(found: &IntakeMetadata<'_>) -> Vec<Finding> {
     let mut findings: Vec<_> = Role::ALL.iter().filter_map(|&role| judge(found, role)).collect();
     // One warning serves for all the topics, which have the same cause and the same cure.
     if let Some(replicas @ ..SAFE_REPLICAS) = found.replicas(Role::State)
         && replicas >= found.brokers
     {
-        findings.push(Finding {
-            severity: Severity::Warning,
-            problem: format!(
-                "{} has replication factor {replicas}, all that this cluster can give, and holds \
-                 the only durable copy of each pending message",
-                found.topics.state
-            ),
-            remedy: format!("# for production, use {SAFE_REPLICAS} brokers or more"),
-        });
+        let problem = format!(
+            "{} has replication factor {replicas}, all that this cluster can give, and holds the \
+             only durable copy of each pending message",
+            found.topics.state
+        );
+        let remedy = format!("# for production, use {SAFE_REPLICAS} brokers or more");
+        findings.push(Finding::warning(problem, remedy));
     }
     findings
 }
 
-fn judge(found: &Survey<'_>, role: Role) -> Option<Finding> {
+fn judge(found: &IntakeMetadata<'_>, role: Role) -> Option<Finding> {
     let (name, replicas) = (role.name(found.topics), found.replicas(role)?);
     let possible = found.brokers.min(SAFE_REPLICAS);
     let (problem, remedy) = if replicas < possible {
@@ -45,5 +44,5 @@ fn judge(found: &Survey<'_>, role: Role) -> Option<Finding> {
         );
         (problem, found.set_command(role, MIN_IN_SYNC, &SAFE_IN_SYNC.to_string()))
     };
-    Some(Finding { severity: Severity::Warning, problem, remedy })
+    Some(Finding::warning(problem, remedy))
 }
