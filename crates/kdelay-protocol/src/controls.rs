@@ -10,49 +10,36 @@ use std::str::FromStr;
 use crate::text::{Quoted, tidy, tidy_bytes};
 use crate::{Header, ParseError, Refusal, header};
 
-/// A header that [`Controls`] keeps. Indexes [`NAMES`].
-#[derive(Clone, Copy, PartialEq, Eq)]
-pub(crate) enum Control {
-    Target,
-    For,
-    Until,
-    Id,
-    Op,
-    Partition,
-    Spread,
-    MaxLate,
-    Backoff,
-    Cron,
-    Every,
-    Times,
-    Misfire,
-    Zone,
-    Level,
-    XDelay,
-    EarlierAttempt,
-    EarlierTarget,
+macro_rules! controls {
+    ($($control:ident = $name:ident,)*) => {
+        /// A header that [`Controls`] keeps. Indexes [`NAMES`].
+        #[derive(Clone, Copy, PartialEq, Eq)]
+        pub(crate) enum Control { $($control),* }
+
+        const NAMES: [&str; [$(header::$name),*].len()] = [$(header::$name),*];
+    };
 }
 
-const NAMES: [&str; Control::EarlierTarget as usize + 1] = [
-    header::TARGET,
-    header::FOR,
-    header::UNTIL,
-    header::ID,
-    header::OP,
-    header::PARTITION,
-    header::SPREAD,
-    header::MAX_LATE,
-    header::BACKOFF,
-    header::CRON,
-    header::EVERY,
-    header::TIMES,
-    header::MISFIRE,
-    header::ZONE,
-    header::LEVEL,
-    header::X_DELAY,
-    header::DELAYED_ATTEMPT,
-    header::DELAYED_TARGET,
-];
+controls! {
+    Target = TARGET,
+    For = FOR,
+    Until = UNTIL,
+    Id = ID,
+    Op = OP,
+    Partition = PARTITION,
+    Spread = SPREAD,
+    MaxLate = MAX_LATE,
+    Backoff = BACKOFF,
+    Cron = CRON,
+    Every = EVERY,
+    Times = TIMES,
+    Misfire = MISFIRE,
+    Zone = ZONE,
+    Level = LEVEL,
+    XDelay = X_DELAY,
+    EarlierAttempt = DELAYED_ATTEMPT,
+    EarlierTarget = DELAYED_TARGET,
+}
 
 impl Control {
     pub(crate) fn name(self) -> &'static str {

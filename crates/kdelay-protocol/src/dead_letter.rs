@@ -56,7 +56,7 @@ pub enum ResendError {
     #[error("it has no readable {0} header; send it as a new request instead")]
     Incomplete(&'static str),
     /// What it asked for was never understood, or its payload was left out.
-    #[error("it was refused as invalid; mend what its detail names and send a new request")]
+    #[error("it was refused as invalid; fix what its detail names and send a new request")]
     Invalid,
     /// It holds no message.
     #[error("it is a cancel or a reschedule and holds no message; send a new one if still needed")]

@@ -6,23 +6,17 @@
 use crate::controls::parse_value;
 use crate::header::{SCHEDULER_EPOCH, SCHEDULER_TARGET_TOPIC};
 use crate::instant::PLAUSIBLE_MILLIS;
-use crate::read::default_target;
 use crate::request::checked_id;
 use crate::rules::checked_topic;
 use crate::{ParseError, Record, Refusal, Request, Rules, Schedule, Source, UnixMillis};
 
-pub(crate) fn read<'a>(
-    rules: &'a Rules,
-    record: Record<'a>,
-    source: Source<'_>,
-) -> Result<Request<'a>, Refusal> {
-    request(rules, record, source).map_err(|refusal| {
-        let due = epoch(record).ok().flatten().or(refusal.due);
-        Refusal { due, ..refusal }.naming(target(rules, record).ok(), id(record).ok())
-    })
+/// Adds to a refusal whatever is readable of the request's due time, target and id.
+pub(crate) fn describe(rules: &Rules, record: Record<'_>, refusal: Refusal) -> Refusal {
+    let due = epoch(record).ok().flatten().or(refusal.due);
+    Refusal { due, ..refusal }.naming(target(rules, record).ok(), id(record).ok())
 }
 
-fn request<'a>(
+pub(crate) fn request<'a>(
     rules: &'a Rules,
     record: Record<'a>,
     source: Source<'_>,
@@ -62,7 +56,7 @@ fn id(record: Record<'_>) -> Result<&[u8], Refusal> {
 fn target<'a>(rules: &'a Rules, record: Record<'a>) -> Result<&'a str, Refusal> {
     match record.first_header(SCHEDULER_TARGET_TOPIC) {
         Some(value) => parse_value(SCHEDULER_TARGET_TOPIC, value, checked_topic),
-        None => default_target(rules, SCHEDULER_TARGET_TOPIC),
+        None => rules.target_without(SCHEDULER_TARGET_TOPIC),
     }
 }
 

@@ -1,4 +1,4 @@
-//! Reads a request in kdelay's own dialect.
+//! Reads a request in kdelay's own dialect, or hands it to `etf1`.
 //!
 //! Invariant: every control header is used or refused. Only a cancel overlooks any, so that it
 //! may carry a copy of its schedule's headers.
@@ -6,9 +6,9 @@
 use crate::controls::{Control, Controls};
 use crate::request::checked_id;
 use crate::rules::checked_topic;
-use crate::timing::Timing;
-use crate::{ParseError, Record, Refusal, Request, Rules, Schedule, Source};
-use crate::{header, parse_duration, text};
+use crate::timing::{FirstDue, Timing};
+use crate::{Dialect, Record, Refusal, Request, Rules, Schedule, Source};
+use crate::{etf1, header, parse_duration, text};
 
 #[derive(Clone, Copy, PartialEq, Eq)]
 pub(crate) enum Op {
@@ -33,15 +33,22 @@ impl Op {
     }
 }
 
-pub(crate) fn read<'a>(
-    rules: &'a Rules,
-    record: Record<'a>,
-    source: Source<'_>,
-) -> Result<Request<'a>, Refusal> {
-    let controls = Controls::of(record.headers);
-    request(rules, &controls, source).map_err(|refusal| {
-        refusal.naming(target(rules, &controls).ok(), id(&controls).ok().flatten())
-    })
+impl Rules {
+    /// Reads one record of the intake. A cancel, or a one-shot in a usual form, allocates nothing.
+    pub fn read<'a>(
+        &'a self,
+        record: Record<'a>,
+        source: Source<'_>,
+    ) -> Result<Request<'a>, Refusal> {
+        if self.dialect == Dialect::Etf1 {
+            let request = etf1::request(self, record, source);
+            return request.map_err(|refusal| etf1::describe(self, record, refusal));
+        }
+        let controls = Controls::of(record.headers);
+        request(self, &controls, source).map_err(|refusal| {
+            refusal.naming(target(self, &controls).ok(), id(&controls).ok().flatten())
+        })
+    }
 }
 
 fn request<'a>(
@@ -75,51 +82,29 @@ fn request<'a>(
                 "cannot be changed by a reschedule, which only moves the due time; remove it, or \
                  send a new schedule with the same id",
             )?;
-            let due = timing.plan()?.due;
+            let due = timing.first_due()?.due;
             rules.check_allowed(target).map_err(|refusal| refusal.due_at(due))?;
             Ok(Request::Reschedule { target, id, due })
         }
         Op::Schedule => {
-            let plan = timing.plan()?;
-            let due = plan.due;
+            let FirstDue { due, attempt, series } = timing.first_due()?;
             let with_due = |refusal: Refusal| refusal.due_at(due);
             let partition = controls.integer(Control::Partition, 0..=i32::MAX).map_err(with_due)?;
             let max_late = controls.parse(Control::MaxLate, parse_duration).map_err(with_due)?;
-            // Last, so that a forbidden request is otherwise sound and can be sent again.
+            // Last, so that a forbidden request is otherwise valid and can be sent again.
             rules.check_allowed(target).map_err(with_due)?;
-            let (attempt, series) = (plan.attempt, plan.series);
-            Ok(Request::Schedule(Schedule {
-                target,
-                id,
-                due,
-                partition,
-                max_late,
-                attempt,
-                series,
-            }))
+            let schedule = Schedule { target, id, due, partition, max_late, attempt, series };
+            Ok(Request::Schedule(schedule))
         }
     }
 }
 
 fn target<'a>(rules: &'a Rules, controls: &Controls<'a>) -> Result<&'a str, Refusal> {
-    match controls.parse(Control::Target, checked_topic)? {
-        Some(target) => Ok(target),
-        None => default_target(rules, header::TARGET),
-    }
-}
-
-/// The target of a request that lacks the header `missing`.
-pub(crate) fn default_target<'a>(rules: &'a Rules, missing: &str) -> Result<&'a str, Refusal> {
-    let target = rules.default_target.as_deref().ok_or_else(|| {
-        Refusal::invalid(format_args!(
-            "{missing} is missing and this intake has no default; add it, naming the topic that \
-             the message is for"
-        ))
-    })?;
-    checked_topic(target).map_err(|error| Refusal::bad_value("the intake's default target", error))
+    let target = controls.parse(Control::Target, checked_topic)?;
+    target.map_or_else(|| rules.target_without(header::TARGET), Ok)
 }
 
 fn id<'a>(controls: &Controls<'a>) -> Result<Option<&'a [u8]>, Refusal> {
-    let id: Result<_, ParseError> = controls.bytes(Control::Id).map(checked_id).transpose();
+    let id = controls.bytes(Control::Id).map(checked_id).transpose();
     id.map_err(|error| Refusal::bad_value(header::ID, error))
 }

@@ -8,7 +8,7 @@ use std::time::Duration;
 
 use crate::duration::format_duration;
 use crate::text::{self, Quoted};
-use crate::{ParseError, Reason, Record, Refusal, Request, Source, Zone, etf1, read};
+use crate::{ParseError, Reason, Refusal, Zone};
 
 /// The longest that ten calendar years can be.
 const TEN_YEARS: Duration = Duration::from_secs(3653 * 24 * 3600);
@@ -85,22 +85,21 @@ impl Default for Rules {
 }
 
 impl Rules {
-    /// Reads one record of the intake. A cancel, or a one-shot in a usual form, allocates nothing.
-    pub fn read<'a>(
-        &'a self,
-        record: Record<'a>,
-        source: Source<'_>,
-    ) -> Result<Request<'a>, Refusal> {
-        match self.dialect {
-            Dialect::Kdelay => read::read(self, record, source),
-            Dialect::Etf1 => etf1::read(self, record, source),
-        }
-    }
-
     /// Checks that `target` is a legal topic name, and one that this intake may deliver to.
     pub fn check_target(&self, target: &str) -> Result<(), Refusal> {
         checked_topic(target).map_err(|error| Refusal::bad_value("target", error))?;
         self.check_allowed(target).map_err(|refusal| refusal.naming(Some(target), None))
+    }
+
+    /// The target of a request that lacks the header `missing`.
+    pub(crate) fn target_without(&self, missing: &str) -> Result<&str, Refusal> {
+        let target = self.default_target.as_deref().ok_or_else(|| {
+            Refusal::invalid(format_args!(
+                "{missing} is missing and this intake has no default; add it, naming the topic \
+                 that the message is for"
+            ))
+        })?;
+        checked_topic(target).map_err(|why| Refusal::bad_value("the intake's default target", why))
     }
 
     pub(crate) fn check_allowed(&self, target: &str) -> Result<(), Refusal> {

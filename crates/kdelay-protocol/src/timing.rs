@@ -28,14 +28,14 @@ pub(crate) struct Timing<'a> {
     pub id: Option<&'a [u8]>,
 }
 
-pub(crate) struct Plan {
+pub(crate) struct FirstDue {
     pub due: UnixMillis,
     pub attempt: Option<u32>,
     pub series: Option<Series>,
 }
 
 impl Timing<'_> {
-    pub(crate) fn plan(&self) -> Result<Plan, Refusal> {
+    pub(crate) fn first_due(&self) -> Result<FirstDue, Refusal> {
         use Control::{Backoff, Cron, Every, For, Level, Misfire, Times, Until, XDelay};
         let controls = self.controls;
         if !controls.has(Cron) && !controls.has(Until) {
@@ -58,7 +58,7 @@ impl Timing<'_> {
         let what = way.map_or("the default delay", Control::name);
         self.rules.check_delay(what, time.since(self.source.timestamp))?;
         let due = time.saturating_add(self.spread_offset(time)?).clamped();
-        Ok(Plan { due, attempt, series: None })
+        Ok(FirstDue { due, attempt, series: None })
     }
 
     fn at_most_one(&self, rivals: &[Control]) -> Result<Option<Control>, Refusal> {
@@ -118,14 +118,14 @@ impl Timing<'_> {
             None => Err(Refusal::new(
                 Reason::RetriesExhausted,
                 format_args!(
-                    "delay-backoff has no step after attempt {taken}; mend what keeps failing and \
+                    "delay-backoff has no step after attempt {taken}; fix what keeps failing and \
                      resend the message, or use a longer ladder"
                 ),
             )),
         }
     }
 
-    fn series(&self) -> Result<Plan, Refusal> {
+    fn series(&self) -> Result<FirstDue, Refusal> {
         if self.id.is_none() {
             return Err(Refusal::invalid(
                 "a series has no delay-id, so nothing could ever cancel it; add one",
@@ -155,7 +155,7 @@ impl Timing<'_> {
             Refusal::invalid("the series starts too late to have an occurrence; start it earlier")
         })?;
         self.rules.check_delay("the series' first occurrence", due.since(now))?;
-        Ok(Plan { due, attempt: None, series: Some(series) })
+        Ok(FirstDue { due, attempt: None, series: Some(series) })
     }
 
     fn cadence(&self, start: Option<UnixMillis>) -> Result<Cadence, Refusal> {

@@ -5,7 +5,7 @@
 
 use std::borrow::Cow;
 
-use super::MAX_EXPRESSION_BYTES;
+pub(super) const MAX_EXPRESSION_BYTES: usize = 512;
 
 pub(super) struct Field {
     pub name: &'static str,

@@ -12,10 +12,10 @@ use jiff::tz::Offset;
 use jiff::{SignedDuration, Timestamp};
 
 use self::calendar::Calendar;
+use self::dialects::MAX_EXPRESSION_BYTES;
 pub(crate) use self::dialects::normalised;
 use crate::{ParseError, UnixMillis, Zone};
 
-const MAX_EXPRESSION_BYTES: usize = 512;
 /// Four a year for 40 years, with room to spare.
 const MAX_CLOCK_CHANGES: usize = 256;
 const SECOND: SignedDuration = SignedDuration::from_secs(1);
