@@ -95,7 +95,7 @@ Examples:
     /// List dead letters, or send them again
     #[command(subcommand, after_help = "Example:\n  kdelay dead ls")]
     Dead(Dead),
-    /// Check the connection, topics, ACLs and clocks, and print the commands that mend them
+    /// Check the connection, topics, ACLs and clocks, and print the commands that fix them
     #[command(after_help = "\
 It takes the settings of `serve`. It changes nothing, but writes two records to the intake in a
 transaction that it aborts.
@@ -125,7 +125,7 @@ Examples:
 }
 
 pub(crate) fn run() -> Result<Exit> {
-    let matches = discreet(Cli::command()).get_matches();
+    let matches = with_env_rules(Cli::command()).get_matches();
     let cli = Cli::from_arg_matches(&matches).unwrap_or_else(|error| error.exit());
     let (_, flags) = matches.subcommand().expect("clap requires a command");
     match cli {
@@ -150,8 +150,8 @@ pub(crate) fn run() -> Result<Exit> {
 
 /// Keeps variables' values out of `--help`, and takes an empty variable for an unset one, which is
 /// how Compose and Helm pass a setting that was left out.
-fn discreet(command: Command) -> Command {
-    command.mut_subcommands(discreet).mut_args(|arg| match arg.get_env().map(env::var_os) {
+fn with_env_rules(command: Command) -> Command {
+    command.mut_subcommands(with_env_rules).mut_args(|arg| match arg.get_env().map(env::var_os) {
         Some(Some(value)) if value.is_empty() => arg.env(None),
         Some(_) => arg.hide_env_values(true),
         None => arg,

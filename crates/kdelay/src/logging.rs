@@ -13,11 +13,11 @@ pub(crate) struct LogOptions {
     log_level: Option<String>,
     /// [default: text]
     #[arg(long, env = "KDELAY_LOG_FORMAT", value_name = "FORMAT", ignore_case = true)]
-    log_format: Option<Format>,
+    log_format: Option<LogFormat>,
 }
 
 #[derive(Clone, Copy, ValueEnum)]
-enum Format {
+enum LogFormat {
     Text,
     Json,
 }
@@ -32,10 +32,10 @@ impl LogOptions {
         let logger = tracing_subscriber::fmt().with_env_filter(filter).with_writer(stderr);
         // A log that cannot be written must not stop deliveries.
         let logger = logger.log_internal_errors(false);
-        match self.log_format.unwrap_or(Format::Text) {
-            Format::Text if stderr().is_terminal() => logger.init(),
-            Format::Text => logger.with_ansi(false).init(),
-            Format::Json => logger.json().flatten_event(true).init(),
+        match self.log_format.unwrap_or(LogFormat::Text) {
+            LogFormat::Text if stderr().is_terminal() => logger.init(),
+            LogFormat::Text => logger.with_ansi(false).init(),
+            LogFormat::Json => logger.json().flatten_event(true).init(),
         }
     }
 }

@@ -1,18 +1,17 @@
 //! Delayed delivery for Apache Kafka: the service and its command line.
 
 mod cli;
+mod clock;
 mod commands;
 mod config;
 mod http;
+mod http_client;
 mod logging;
 mod message;
 mod server;
 
 use std::io::{self, ErrorKind, Write};
 use std::process;
-use std::time::SystemTime;
-
-use kdelay_protocol::UnixMillis;
 
 use crate::commands::Exit;
 
@@ -40,10 +39,6 @@ fn main() {
     };
     let _ = io::stdout().flush();
     kdelay_kafka::client::exit(status as u8)
-}
-
-fn now() -> UnixMillis {
-    SystemTime::now().into()
 }
 
 fn is_broken_pipe(error: &anyhow::Error) -> bool {

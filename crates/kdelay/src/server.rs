@@ -2,20 +2,20 @@
 //!
 //! Invariant: the probes answer and signals are obeyed from before the first call to Kafka.
 
-use std::net::{SocketAddr, TcpListener};
+use std::net::SocketAddr;
 use std::sync::Arc;
-use std::thread;
 use std::time::Duration;
 
 use anyhow::{Context, Result, anyhow};
 use kdelay_kafka::{LATENESS_BUCKETS, Service, Settings};
 use metrics_exporter_prometheus::{PrometheusBuilder, PrometheusHandle};
+use tokio::net::TcpListener;
 use tokio::signal::unix::{Signal, SignalKind, signal};
-use tokio::sync::oneshot;
+use tokio::task::spawn_blocking;
 
 use crate::config::Config;
-use crate::http::connections::{self, Limits};
-use crate::http::{Access, Node, router};
+use crate::http::connections::{self, ConnectionLimits};
+use crate::http::{Access, AppState, router};
 
 const UPKEEP_INTERVAL: Duration = Duration::from_secs(1);
 
@@ -33,7 +33,7 @@ pub(crate) fn run(config: Config, script: Option<Script>) -> Result<()> {
 async fn serve(config: Config, script: Option<Script>) -> Result<()> {
     let Config { mut settings, http, token, .. } = config;
     let mut signals = Signals::listen(settings.embedded)?;
-    let listener = TcpListener::bind(http).map_err(|error| {
+    let listener = TcpListener::bind(http).await.map_err(|error| {
         anyhow!("cannot listen on {http}: {error}\n help: choose another address with --http")
     })?;
     let address = listener.local_addr()?;
@@ -43,20 +43,22 @@ async fn serve(config: Config, script: Option<Script>) -> Result<()> {
     let access = Access::new(address, token);
     announce(&settings, address, &access);
     let metrics = install_metrics()?;
-    let node = Arc::new(Node::new(&settings, access, metrics.clone()));
-    listener.set_nonblocking(true)?;
-    let listener = tokio::net::TcpListener::from_std(listener)?;
-    tokio::spawn(connections::serve(listener, router(node.clone()), Limits::of_process()?));
+    let app = Arc::new(AppState::new(settings.clone(), access, metrics.clone()));
+    tokio::spawn(connections::serve(
+        listener,
+        router(app.clone()),
+        ConnectionLimits::of_process()?,
+    ));
 
     let service = tokio::select! {
-        started = on_thread("start", || Service::start(settings)) => started?,
+        started = spawn_blocking(|| Service::start(settings)) => started??,
         () = signals.next() => return Ok(()),
     };
-    node.started(service.clone());
+    app.started(service.clone());
     let script = async {
         let Some(script) = script else { return std::future::pending().await };
         let service = service.clone();
-        on_thread("script", move || script(service, address)).await
+        spawn_blocking(move || script(service, address)).await?
     };
     let result = tokio::select! {
         result = script => result,
@@ -65,9 +67,9 @@ async fn serve(config: Config, script: Option<Script>) -> Result<()> {
     };
 
     tracing::info!("stopping");
-    node.stopping();
+    app.stopping();
     tokio::select! {
-        () = on_thread("stop", move || pollster::block_on(service.stop())) => tracing::info!("stopped"),
+        _ = spawn_blocking(move || pollster::block_on(service.stop())) => tracing::info!("stopped"),
         () = signals.next() => tracing::warn!("a second signal: leaving without a checkpoint"),
     }
     result
@@ -111,17 +113,6 @@ fn announce(settings: &Settings, address: SocketAddr, access: &Access) {
     if matches!(access, Access::Closed) {
         tracing::warn!("the API and the console are off: off loopback they need --token-file");
     }
-}
-
-fn on_thread<T: Send + 'static>(
-    name: &str,
-    work: impl FnOnce() -> T + Send + 'static,
-) -> impl Future<Output = T> {
-    let (done, result) = oneshot::channel();
-    let thread = thread::Builder::new().name(name.to_owned());
-    // Nobody waits for the result after a signal.
-    thread.spawn(move || _ = done.send(work())).expect("the system refused a thread");
-    async { result.await.expect("a panic ends the process") }
 }
 
 struct Signals {

@@ -1,20 +1,20 @@
 //! Sends a message for each line of JSON Lines.
 //!
-//! Invariant: nothing is sent unless every line is good, so a mended file can be sent whole.
+//! Invariant: nothing is sent unless every line is good, so a corrected file can be sent whole.
 
 use std::fs::File;
 use std::io::{self, BufRead, BufReader, Read, Seek};
 use std::path::Path;
 
-use anyhow::{Context, Result, anyhow, ensure};
+use anyhow::{Context, Result, anyhow, bail, ensure};
 use kdelay_protocol::Rules;
 use serde_json::{Value, json};
 
 use super::Exit;
-use super::intake::{Intake, refused};
+use super::intake::{IntakeProducer, refused};
 use super::output::{self, Format};
 use crate::http::wire::Payload;
-use crate::message::{Checked, NewMessage};
+use crate::message::{CheckedRequest, NewMessage};
 
 const MAX_LINE_BYTES: u64 = 16 << 20;
 const MAX_SHOWN: usize = 20;
@@ -64,7 +64,7 @@ impl<'a> Lines<'a> {
         Ok(Exit::Done)
     }
 
-    pub(super) fn send(&self, intake: &Intake, format: &Format) -> Result<Exit> {
+    pub(super) fn send(&self, intake: &IntakeProducer, format: &Format) -> Result<Exit> {
         let progress = output::progress("sending", Some(self.count));
         let (mut numbers, mut failures) = (Vec::new(), Vec::new());
         let mut pipeline = intake.sender.pipeline(|index, result| {
@@ -77,7 +77,9 @@ impl<'a> Lines<'a> {
                 line.map_err(|why| anyhow!("line {number}: {why}; the lines before it were sent"))?;
             numbers.push(number);
             let partition = checked.partition(intake.partitions);
-            checked.draft.lend(|record| pipeline.push(intake.topic, partition, record));
+            checked
+                .record
+                .borrowed(|record| pipeline.push(&intake.config.intake, partition, record));
             Ok(())
         });
         pipeline.finish();
@@ -90,18 +92,15 @@ impl<'a> Lines<'a> {
         }
         pushed?;
         let (sent, failed) = (numbers.len() - failures.len(), failures.len());
-        if format.json {
-            output::json_lines([json!({"sent": sent, "failed": failed})])?;
-        } else {
-            output::line(&format!("sent {sent} of {}", numbers.len()))?;
-        }
+        let text = format!("sent {sent} of {}", numbers.len());
+        format.print(json!({"sent": sent, "failed": failed}), &text)?;
         Ok(if failed == 0 { Exit::Done } else { Exit::Partial })
     }
 
     /// Passes on each line that is not blank, with its number.
     fn each(
         &self,
-        mut visit: impl FnMut(u64, Result<Checked, String>) -> Result<()>,
+        mut visit: impl FnMut(u64, Result<CheckedRequest, String>) -> Result<()>,
     ) -> Result<()> {
         let mut input = BufReader::new(&self.copy);
         input.rewind()?;
@@ -112,15 +111,11 @@ impl<'a> Lines<'a> {
             if length == 0 {
                 break;
             }
-            ensure!(
-                length as u64 <= MAX_LINE_BYTES,
-                "line {number} is over 16 MiB; nothing was sent"
-            );
-            let text = str::from_utf8(&line).map_err(|_| {
-                anyhow!(
-                    "line {number} is not UTF-8; nothing was sent\n help: save the file as UTF-8"
-                )
-            })?;
+            let unsent = |problem| format!("line {number} {problem}; nothing was sent");
+            ensure!(length as u64 <= MAX_LINE_BYTES, unsent("is over 16 MiB"));
+            let Ok(text) = str::from_utf8(&line) else {
+                bail!("{}\n help: save the file as UTF-8", unsent("is not UTF-8"));
+            };
             let text = text.trim_start_matches('\u{feff}');
             if !text.trim().is_empty() {
                 visit(number, self.parse(text))?;
@@ -129,7 +124,7 @@ impl<'a> Lines<'a> {
         Ok(())
     }
 
-    fn parse(&self, line: &str) -> Result<Checked, String> {
+    fn parse(&self, line: &str) -> Result<CheckedRequest, String> {
         if line.trim().contains("}\r{") {
             return Err(
                 "lines end in a carriage return alone; save the file with LF or CRLF".into()
@@ -141,21 +136,22 @@ impl<'a> Lines<'a> {
         }
         let message: NewMessage = serde_json::from_str(line.trim_end())
             .map_err(|error| error.to_string().replace(" at line 1 column ", " at column "))?;
-        message.or(&self.shared).draft()?.check(self.rules)
+        message.or(&self.shared).check(self.rules)
     }
 }
 
 /// The record that would be sent.
-pub(super) fn as_json(Checked { draft, meaning }: &Checked) -> Value {
-    let size = draft.value.as_ref().map_or(0, Vec::len);
-    let payload = Payload::preview(draft.key.as_deref(), draft.value.as_deref(), size, usize::MAX);
-    let headers = draft.headers.iter().map(|(name, value)| {
+pub(super) fn as_json(CheckedRequest { record, summary }: &CheckedRequest) -> Value {
+    let size = record.value.as_ref().map_or(0, Vec::len);
+    let payload =
+        Payload::preview(record.key.as_deref(), record.value.as_deref(), size, usize::MAX);
+    let headers = record.headers.iter().map(|(name, value)| {
         json!([String::from_utf8_lossy(name), value.as_deref().map(String::from_utf8_lossy)])
     });
     let mut record = json!(payload);
-    record["id"] = json!(meaning.id);
-    record["target"] = json!(meaning.target);
-    record["due"] = json!(meaning.due);
+    record["id"] = json!(summary.id);
+    record["target"] = json!(summary.target);
+    record["due"] = json!(summary.due);
     record["headers"] = headers.collect();
     record
 }

@@ -1,17 +1,19 @@
 //! `kdelay dead ls` and `kdelay dead resend`.
 //!
-//! Invariant: a resend settles its list before it sends anything, so a message that dies again
-//! is not sent a second time by the same command.
+//! Invariant: a resend completes its list before it sends anything, so a message that is
+//! dead-lettered again is not sent a second time by the same command.
 
 use anyhow::{Context, Result};
-use clap::{ArgGroup, Args, value_parser};
+use clap::{ArgGroup, Args};
 use kdelay_protocol::Reason;
 
 use super::Exit;
-use super::output::{self, Format, Table, or_dash};
+use super::args::ListLimit;
+use super::output::{self, Table, or_dash};
 use super::remote::{Remote, RemoteOptions};
 use crate::http::wire::{
-    DeadLetter, DeadLetterPage, Place, Resend, ResendOutcome, ResendResult, Resent, word,
+    DeadLetter, DeadLetterPage, PartitionOffset, ResendOutcome, ResendRequest, ResendResult,
+    Resent, word,
 };
 
 const PAGE: usize = 1000;
@@ -60,15 +62,8 @@ impl Filter {
 pub(crate) struct ListDead {
     #[command(flatten)]
     filter: Filter,
-    /// How many to list
-    #[arg(long, short = 'n', value_name = "N", default_value_t = 50)]
-    #[arg(value_parser = value_parser!(u32).range(1..))]
-    limit: u32,
-    /// List every one
-    #[arg(long, conflicts_with = "limit")]
-    all: bool,
     #[command(flatten)]
-    format: Format,
+    limit: ListLimit,
     #[command(flatten)]
     remote: RemoteOptions,
 }
@@ -78,12 +73,11 @@ impl ListDead {
         let remote = self.remote.open()?;
         let mut table = Table::new(["PLACE", "AT", "REASON", "TARGET", "ID", "DETAIL"]);
         let progress = output::listing_progress();
-        let limit = if self.all { usize::MAX } else { self.limit as usize };
         let mut listed = 0;
-        let more = self.filter.scan(&remote, limit, 4096, |page| {
+        let more = self.filter.scan(&remote, self.limit.get(), 4096, |page| {
             listed += page.len();
             progress.set_position(listed as u64);
-            if self.format.json {
+            if self.remote.format.json {
                 return Ok(output::json_lines(page)?);
             }
             Ok(table.print(page.iter().map(|letter| {
@@ -114,7 +108,7 @@ pub(crate) struct ResendDead {
     /// Dead letters by place, as `dead ls` prints it
     #[arg(value_name = "PARTITION/OFFSET", value_parser = place)]
     #[arg(conflicts_with_all = ["target", "reason", "all"])]
-    places: Vec<Place>,
+    places: Vec<PartitionOffset>,
     #[command(flatten)]
     filter: Filter,
     /// Every dead letter
@@ -123,8 +117,6 @@ pub(crate) struct ResendDead {
     /// Show what would be sent, and send nothing
     #[arg(long)]
     dry_run: bool,
-    #[command(flatten)]
-    format: Format,
     #[command(flatten)]
     remote: RemoteOptions,
 }
@@ -149,13 +141,13 @@ impl ResendDead {
         let progress = output::progress("resending", Some(places.len() as u64));
         let mut refused = 0;
         for batch in places.chunks(PAGE) {
-            let request = Resend { dead_letters: batch.to_vec(), dry_run: self.dry_run };
+            let request = ResendRequest { dead_letters: batch.to_vec(), dry_run: self.dry_run };
             let Resent { results } =
                 remote.post("dead-letters/resend", &request).with_context(|| {
                     format!("stopped at {}; some from there on may be sent", place_text(batch[0]))
                 })?;
             refused += results.iter().filter(|r| r.outcome == ResendOutcome::Refused).count();
-            progress.suspend(|| match self.format.json {
+            progress.suspend(|| match self.remote.format.json {
                 true => output::json_lines(&results),
                 false => table.print(results.iter().map(row)),
             })?;
@@ -173,13 +165,13 @@ fn row(result: &ResendResult) -> [String; 4] {
     [place_text(result.place), word(result.outcome), or_dash(result.target.as_ref()), detail]
 }
 
-fn place_text(place: Place) -> String {
+fn place_text(place: PartitionOffset) -> String {
     format!("{}/{}", place.partition, place.offset)
 }
 
-fn place(text: &str) -> Result<Place, &'static str> {
+fn place(text: &str) -> Result<PartitionOffset, &'static str> {
     let place = text.trim().split_once('/').and_then(|(partition, offset)| {
-        Some(Place { partition: partition.parse().ok()?, offset: offset.parse().ok()? })
+        Some(PartitionOffset { partition: partition.parse().ok()?, offset: offset.parse().ok()? })
     });
     place.ok_or("write it as PARTITION/OFFSET, such as 0/17")
 }

@@ -13,9 +13,9 @@ use kdelay_protocol::{RequestBuilder, UnixMillis, header};
 
 use super::dev::{GREETINGS as TARGET, KEEPS_NOTHING, Sandbox, wait_until_ready};
 use super::{Exit, output};
+use crate::clock::now;
 use crate::config::Config;
-use crate::message::Draft;
-use crate::now;
+use crate::message::RequestRecord;
 use crate::server::Script;
 
 const CANCELLED: &str = "never";
@@ -36,8 +36,8 @@ pub(crate) fn run() -> Result<Exit> {
     sandbox.broker.create_topic(TARGET, 1)?;
     let connection = config.settings.connection.clone();
     let intake = config.settings.intakes[0].topic.clone();
-    let script: Script = Box::new(move |handle, _| {
-        wait_until_ready(&handle)?;
+    let script: Script = Box::new(move |service, _| {
+        wait_until_ready(&service)?;
         output::line(KEEPS_NOTHING)?;
         output::line("")?;
         send(&connection, &intake)?;
@@ -55,8 +55,8 @@ fn send(connection: &Connection, intake: &str) -> Result<()> {
         let shown = headers.iter().map(|(name, it)| format!("{name}={}", it.escape_ascii()));
         let shown = shown.collect::<Vec<_>>().join(" ");
         let headers = headers.into_iter().map(|(name, value)| (name.into(), Some(value))).collect();
-        let draft = Draft { key: None, value: value.map(Vec::from), headers };
-        draft.lend(|record| sender.send(intake, None, record, TIMEOUT))?;
+        let record = RequestRecord { key: None, value: value.map(Vec::from), headers };
+        record.borrowed(|record| sender.send(intake, None, record, TIMEOUT))?;
         Ok(output::line(&format!("sent to {intake}: {shown}"))?)
     };
     for (name, delay) in MESSAGES {
@@ -67,7 +67,7 @@ fn send(connection: &Connection, intake: &str) -> Result<()> {
 }
 
 fn receive(connection: &Connection) -> Result<()> {
-    let (wake, news) = mpsc::sync_channel(1);
+    let (wake, wakeups) = mpsc::sync_channel(1);
     let options = ReaderOptions {
         group: "kdelay-demo".to_owned(),
         isolation: Isolation::Committed,
@@ -90,7 +90,7 @@ fn receive(connection: &Connection) -> Result<()> {
         })?;
         let Some((name, due, at)) = next else {
             ensure!(Instant::now() < deadline, "only {arrived:?} arrived within {TIMEOUT:?}");
-            let _ = news.recv_timeout(Duration::from_millis(100));
+            let _ = wakeups.recv_timeout(Duration::from_millis(100));
             continue;
         };
         let due = UnixMillis(due.unwrap_or_default().parse()?);

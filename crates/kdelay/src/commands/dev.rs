@@ -47,14 +47,12 @@ impl Dev {
         }
         let intakes: Vec<_> = config.settings.intakes.iter().map(|it| it.topic.clone()).collect();
         let broker = sandbox.broker.clone();
-        sandbox.run(
-            config,
-            Box::new(move |handle, http| {
-                wait_until_ready(&handle)?;
-                greet(broker.address(), http, &intakes[0]);
-                create_targets(&broker, &handle, &intakes)
-            }),
-        )
+        let script: Script = Box::new(move |service, http| {
+            wait_until_ready(&service)?;
+            greet(broker.address(), http, &intakes[0]);
+            create_targets(&broker, &service, &intakes)
+        });
+        sandbox.run(config, script)
     }
 }
 
@@ -89,9 +87,9 @@ impl Sandbox {
     }
 }
 
-pub(super) fn wait_until_ready(handle: &Service) -> Result<()> {
+pub(super) fn wait_until_ready(service: &Service) -> Result<()> {
     let started = Instant::now();
-    while let Err(why) = handle.readiness() {
+    while let Err(why) = service.readiness() {
         if started.elapsed() > READY_TIMEOUT {
             bail!("the service was not ready after {READY_TIMEOUT:?}: {why}");
         }
@@ -117,11 +115,11 @@ Targets are created as requests name them. Try this, and press Ctrl-C to stop:
 }
 
 /// The service never creates a target, and this broker has no tool with which the user could.
-fn create_targets(broker: &Embedded, handle: &Service, intakes: &[String]) -> Result<()> {
+fn create_targets(broker: &Embedded, service: &Service, intakes: &[String]) -> Result<()> {
     let mut created = HashSet::new();
     loop {
         let statuses =
-            intakes.iter().filter_map(|intake| Some(handle.intake(intake).ok()?.status()));
+            intakes.iter().filter_map(|intake| Some(service.intake(intake).ok()?.status()));
         for status in statuses.flat_map(|status| status.targets) {
             if status.fault.is_some() && created.insert(status.target.clone()) {
                 broker.create_topic(&status.target, 1)?;

@@ -3,29 +3,29 @@
 use std::time::Duration;
 
 use anyhow::{Result, anyhow, bail};
-use kdelay_kafka::client::{Appended, Cluster, Sender, TopicError};
+use kdelay_kafka::client::{Cluster, Sender, TopicError};
 
 use crate::config::ProducerConfig;
-use crate::message::Checked;
+use crate::message::{CheckedRequest, SentRequest};
 
 pub(super) const CONNECT_TIMEOUT: Duration = Duration::from_secs(10);
-/// Longer than the sender's own limit, so that its verdict is heard.
+/// Longer than the sender's own limit, so that its error is the one reported.
 const SEND_TIMEOUT: Duration = Duration::from_secs(35);
 
-pub(super) struct Intake<'a> {
-    pub(super) topic: &'a str,
+pub(super) struct IntakeProducer<'a> {
+    pub(super) config: &'a ProducerConfig,
     pub(super) partitions: usize,
     pub(super) sender: Sender,
 }
 
-impl<'a> Intake<'a> {
+impl<'a> IntakeProducer<'a> {
     pub(super) fn open(config: &'a ProducerConfig) -> Result<Self> {
         let topic = &config.intake;
         let sender = Sender::new(&config.connection)?;
         let cluster = Cluster::connect(&config.connection, CONNECT_TIMEOUT)
             .map_err(|error| anyhow!("{error}\n help: check --brokers, and -X for TLS and SASL"))?;
         match cluster.describe_topics(&[topic], CONNECT_TIMEOUT)?.remove(0) {
-            Ok(info) => Ok(Self { topic, partitions: info.partitions.len(), sender }),
+            Ok(info) => Ok(Self { config, partitions: info.partitions.len(), sender }),
             Err(TopicError::Missing) => bail!(
                 "the intake {topic} does not exist\n \
                  help: check --intake; `kdelay serve` creates it at its first start"
@@ -34,11 +34,12 @@ impl<'a> Intake<'a> {
         }
     }
 
-    pub(super) fn send(&self, checked: &Checked) -> Result<Appended> {
+    pub(super) fn send(&self, checked: CheckedRequest) -> Result<SentRequest> {
+        let ProducerConfig { intake, rules, .. } = self.config;
         let partition = checked.partition(self.partitions);
-        Ok(checked
-            .draft
-            .lend(|record| self.sender.send(self.topic, partition, record, SEND_TIMEOUT))?)
+        let sent =
+            checked.record.borrowed(|it| self.sender.send(intake, partition, it, SEND_TIMEOUT))?;
+        Ok(checked.sent(rules, intake, sent))
     }
 }
 

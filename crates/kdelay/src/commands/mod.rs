@@ -2,6 +2,7 @@
 //!
 //! Invariant: data goes to standard output, and all else to standard error.
 
+mod args;
 mod bulk;
 pub(crate) mod change;
 pub(crate) mod dead;
@@ -17,30 +18,4 @@ pub(crate) mod send;
 pub(crate) mod stats;
 pub(crate) mod trace;
 
-use clap::Args;
-
-/// The exit code of a command that ran to its end. clap takes 2, for wrong usage.
-#[derive(Clone, Copy, PartialEq, Eq)]
-pub(crate) enum Exit {
-    Done = 0,
-    Failed = 1,
-    NotFound = 3,
-    Partial = 4,
-}
-
-#[derive(Args)]
-#[group(id = "message", required = true, multiple = false)]
-struct Id {
-    /// The message's id
-    #[arg(value_name = "ID")]
-    name: Option<String>,
-    /// The same, as a flag
-    #[arg(long)]
-    id: Option<String>,
-}
-
-impl Id {
-    fn get(self) -> String {
-        self.name.or(self.id).expect("clap requires one")
-    }
-}
+pub(crate) use output::Exit;

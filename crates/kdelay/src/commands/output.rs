@@ -1,4 +1,4 @@
-//! Prints for people and for programs.
+//! What a command gives back: text for people, JSON for programs, and an exit code.
 //!
 //! Invariant: no control character from a key, an id, a payload or a server reaches the terminal.
 
@@ -12,15 +12,30 @@ use kdelay_protocol::UnixMillis;
 use serde::Serialize;
 use unicode_width::UnicodeWidthStr;
 
-use super::Exit;
+use crate::clock::now;
 use crate::http::wire::{Coverage, Payload};
-use crate::now;
+
+/// The exit code of a command that ran to its end. clap takes 2, for wrong usage.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub(crate) enum Exit {
+    Done = 0,
+    Failed = 1,
+    NotFound = 3,
+    Partial = 4,
+}
 
 #[derive(Args)]
 pub(crate) struct Format {
     /// Print JSON Lines
     #[arg(long)]
     pub(super) json: bool,
+}
+
+impl Format {
+    /// Prints one result: `value` as JSON, or else `text`.
+    pub(super) fn print(&self, value: impl Serialize, text: &str) -> io::Result<()> {
+        if self.json { json_lines([value]) } else { line(text) }
+    }
 }
 
 /// Controls, and the marks that reorder text or break a line.

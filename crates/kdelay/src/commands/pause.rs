@@ -4,7 +4,7 @@ use anyhow::Result;
 use clap::Args;
 
 use super::Exit;
-use super::output::{self, Format};
+use super::output;
 use super::remote::RemoteOptions;
 use crate::http::wire::{Paused, Stats, TargetName};
 
@@ -13,8 +13,6 @@ pub(crate) struct SetPaused {
     /// The target topic
     #[arg(long, short, value_name = "TOPIC")]
     target: String,
-    #[command(flatten)]
-    format: Format,
     #[command(flatten)]
     remote: RemoteOptions,
 }
@@ -34,11 +32,7 @@ impl SetPaused {
                 output::note(&format!("{} was not paused; check the name", answer.target));
             }
         }
-        if self.format.json {
-            output::json_lines([answer])?;
-        } else {
-            output::line(&format!("{done} {}", answer.target))?;
-        }
+        self.remote.format.print(&answer, &format!("{done} {}", answer.target))?;
         Ok(Exit::Done)
     }
 }

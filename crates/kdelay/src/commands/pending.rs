@@ -1,16 +1,17 @@
 //! `kdelay ls` and `kdelay get`.
 
 use anyhow::{Context, Result, anyhow, ensure};
-use clap::{Args, value_parser};
+use clap::Args;
 use kdelay_protocol::{UnixMillis, checked_topic, parse_duration, parse_instant, tidy};
 
-use super::output::{self, Format, Table, or_dash};
+use super::Exit;
+use super::args::{Id, ListLimit};
+use super::output::{self, Table, or_dash};
 use super::remote::RemoteOptions;
-use super::{Exit, Id};
-use crate::http::wire::{Lookup, Message, MessagePage};
-use crate::now;
+use crate::clock::now;
+use crate::http::wire::{Lookup, MessagePage, PendingMessage};
 
-const PAGE: u64 = 5000;
+const PAGE: usize = 5000;
 
 #[derive(Args)]
 pub(crate) struct Ls {
@@ -23,15 +24,8 @@ pub(crate) struct Ls {
     /// Only those due before this instant, or this long from now
     #[arg(long, value_name = "TIME", value_parser = time)]
     until: Option<UnixMillis>,
-    /// How many to list
-    #[arg(long, short = 'n', value_name = "N", default_value_t = 50)]
-    #[arg(value_parser = value_parser!(u32).range(1..))]
-    limit: u32,
-    /// List every one
-    #[arg(long, conflicts_with = "limit")]
-    all: bool,
     #[command(flatten)]
-    format: Format,
+    limit: ListLimit,
     #[command(flatten)]
     remote: RemoteOptions,
 }
@@ -55,21 +49,19 @@ impl Ls {
         let remote = self.remote.open()?;
         let mut table = Table::new(["DUE", "", "TARGET", "ID", "SOURCE", "REPEATS"]);
         let progress = output::listing_progress();
-        let limit = if self.all { u64::MAX } else { self.limit.into() };
+        let limit = self.limit.get();
         let (mut listed, mut after, mut exit) = (0, None, Exit::Done);
         loop {
-            let page: MessagePage = remote.get(
-                "messages",
-                &[
-                    ("target", self.target.clone()),
-                    ("from", self.from.map(|from| from.to_string())),
-                    ("until", self.until.map(|until| until.to_string())),
-                    ("after", after),
-                    ("limit", Some(PAGE.min(limit - listed).to_string())),
-                    ("preview_bytes", Some("0".to_owned())),
-                ],
-            )?;
-            if self.format.json {
+            let query = [
+                ("target", self.target.clone()),
+                ("from", self.from.map(|from| from.to_string())),
+                ("until", self.until.map(|until| until.to_string())),
+                ("after", after),
+                ("limit", Some(PAGE.min(limit - listed).to_string())),
+                ("preview_bytes", Some("0".to_owned())),
+            ];
+            let page: MessagePage = remote.get("messages", &query)?;
+            if self.remote.format.json {
                 output::json_lines(page.messages.iter().map(json_line))?;
             } else {
                 table.print(page.messages.iter().map(row))?;
@@ -77,8 +69,8 @@ impl Ls {
             if exit == Exit::Done {
                 exit = progress.suspend(|| output::covered(&page.coverage));
             }
-            listed += page.messages.len() as u64;
-            progress.set_position(listed);
+            listed += page.messages.len();
+            progress.set_position(listed as u64);
             after = page.next.map(|next| next.to_string());
             if after.is_none() || listed >= limit {
                 break;
@@ -94,12 +86,12 @@ impl Ls {
     }
 }
 
-fn json_line(message: &Message) -> Line<'_> {
-    let Message { id, target, due, source, series, payload, .. } = message;
+fn json_line(message: &PendingMessage) -> Line<'_> {
+    let PendingMessage { id, target, due, source, series, payload, .. } = message;
     Line { id, target, due: *due, source, series, value_bytes: payload.value_bytes }
 }
 
-fn row(message: &Message) -> [String; 6] {
+fn row(message: &PendingMessage) -> [String; 6] {
     [
         message.due.to_rfc3339(),
         output::relative(message.due),
@@ -132,8 +124,6 @@ pub(crate) struct Get {
     #[arg(long, value_name = "N", default_value_t = 4096)]
     preview_bytes: usize,
     #[command(flatten)]
-    format: Format,
-    #[command(flatten)]
     remote: RemoteOptions,
 }
 
@@ -143,7 +133,7 @@ impl Get {
         let preview = ("preview_bytes", Some(self.preview_bytes.to_string()));
         let query = [("id", Some(id.clone())), ("target", self.target), preview];
         let Lookup { messages, coverage } = self.remote.open()?.get("lookup", &query)?;
-        if self.format.json {
+        if self.remote.format.json {
             output::json_lines(&messages)?;
         } else {
             for (index, message) in messages.iter().enumerate() {
@@ -162,7 +152,7 @@ impl Get {
     }
 }
 
-fn describe(message: &Message, preview_bytes: usize) -> std::io::Result<()> {
+fn describe(message: &PendingMessage, preview_bytes: usize) -> std::io::Result<()> {
     let fields = [
         ("id", or_dash(message.id.as_ref())),
         ("target", message.target.clone()),

@@ -11,8 +11,10 @@ use serde::de::DeserializeOwned;
 use ureq::http::{Response, StatusCode, header};
 use ureq::{Agent, Body, RequestBuilder};
 
+use super::output::Format;
 use crate::config::{Token, TokenOptions};
-use crate::http::{ApiError, MAX_REPLY_BYTES, agent, base_url};
+use crate::http::ApiError;
+use crate::http_client::{self, agent, base_url};
 
 const TIMEOUT: Duration = Duration::from_secs(60);
 
@@ -29,6 +31,8 @@ pub(crate) struct ServiceOptions {
 
 #[derive(Args)]
 pub(crate) struct RemoteOptions {
+    #[command(flatten)]
+    pub(super) format: Format,
     #[command(flatten)]
     service: ServiceOptions,
     /// The intake, if the service has several
@@ -88,14 +92,10 @@ impl Remote {
         response: Result<Response<Body>, ureq::Error>,
     ) -> Result<T> {
         let url = &self.url;
-        let no_answer = |error| {
-            anyhow!(
-                "no answer from {url}: {error}\n help: give --url, the address of a running kdelay"
-            )
-        };
-        let mut response = response.map_err(no_answer)?;
-        let body = response.body_mut().with_config().limit(MAX_REPLY_BYTES).read_to_vec();
-        let (status, body) = (response.status(), body.map_err(no_answer)?);
+        let (status, body) = response.and_then(http_client::read).map_err(|error| {
+            let help = "give --url, the address of a running kdelay";
+            anyhow!("no answer from {url}: {error}\n help: {help}")
+        })?;
         let foreign = || format!("{url} answered {status}, but not as kdelay does; check --url");
         if status.is_success() {
             return serde_json::from_slice(&body).with_context(foreign);

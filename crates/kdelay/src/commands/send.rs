@@ -5,8 +5,8 @@ use std::path::PathBuf;
 use anyhow::Result;
 use clap::{ArgMatches, Args};
 
-use super::intake::{Intake, refused};
-use super::output::{self, Format};
+use super::intake::{IntakeProducer, refused};
+use super::output::{self, Format, or_dash, relative};
 use super::{Exit, bulk};
 use crate::config::{ProducerConfig, ProducerOptions};
 use crate::message::NewMessage;
@@ -35,28 +35,21 @@ impl Send {
             let lines = bulk::Lines::check(path, self.message, &config.rules)?;
             return match self.dry_run {
                 true => lines.print(),
-                false => lines.send(&Intake::open(&config)?, &self.format),
+                false => lines.send(&IntakeProducer::open(&config)?, &self.format),
             };
         }
-        let checked =
-            self.message.draft().and_then(|it| it.check(&config.rules)).map_err(refused)?;
-        if checked.draft.value.is_none() {
+        let checked = self.message.check(&config.rules).map_err(refused)?;
+        if checked.record.value.is_none() {
             output::note("note: without --value the value is null; only --file - reads input");
         }
         if self.dry_run {
             output::json_lines([bulk::as_json(&checked)])?;
             return Ok(Exit::Done);
         }
-        let appended = Intake::open(&config)?.send(&checked)?;
-        let sent = checked.sent(&config.rules, &config.intake, appended);
-        if self.format.json {
-            output::json_lines([sent])?;
-        } else {
-            let due =
-                sent.due.map(|due| format!("{} ({})", due.to_rfc3339(), output::relative(due)));
-            let (due, target) = (output::or_dash(due), output::or_dash(sent.target));
-            output::line(&format!("sent {}, due {due} on {target}", sent.source))?;
-        }
+        let sent = IntakeProducer::open(&config)?.send(checked)?;
+        let due = sent.summary.due.map(|due| format!("{} ({})", due.to_rfc3339(), relative(due)));
+        let (due, target) = (or_dash(due), or_dash(sent.summary.target.as_ref()));
+        self.format.print(&sent, &format!("sent {}, due {due} on {target}", sent.source))?;
         Ok(Exit::Done)
     }
 }

@@ -9,14 +9,12 @@ use clap::Args;
 use kdelay_kafka::TargetStatus;
 
 use super::Exit;
-use super::output::{self, Format, Table, or_dash};
+use super::output::{self, Table, or_dash};
 use super::remote::RemoteOptions;
 use crate::http::wire::{Counters, Lateness, Stats};
 
 #[derive(Args)]
 pub(crate) struct ShowStats {
-    #[command(flatten)]
-    format: Format,
     #[command(flatten)]
     remote: RemoteOptions,
 }
@@ -24,7 +22,7 @@ pub(crate) struct ShowStats {
 impl ShowStats {
     pub(crate) fn run(self) -> Result<Exit> {
         let stats: Stats = self.remote.open()?.get("stats", &[])?;
-        if self.format.json {
+        if self.remote.format.json {
             output::json_lines([&stats])?
         } else {
             print(&stats)?
@@ -68,13 +66,12 @@ fn print(stats: &Stats) -> io::Result<()> {
     if !stats.targets.is_empty() {
         output::line("")?;
     }
-    Table::new(["TARGET", "PENDING", "OVERDUE", "STATE"]).print(stats.targets.iter().map(
-        |target| {
-            let overdue = Duration::from_millis(target.overdue_ms);
-            let overdue = or_dash((!overdue.is_zero()).then(|| output::span(overdue)));
-            [target.target.clone(), target.pending.to_string(), overdue, state(target)]
-        },
-    ))
+    let mut table = Table::new(["TARGET", "PENDING", "OVERDUE", "STATE"]);
+    table.print(stats.targets.iter().map(|target| {
+        let overdue = Duration::from_millis(target.overdue_ms);
+        let overdue = or_dash((!overdue.is_zero()).then(|| output::span(overdue)));
+        [target.target.clone(), target.pending.to_string(), overdue, state(target)]
+    }))
 }
 
 fn bound(lateness: &Lateness, share: f64) -> Option<String> {

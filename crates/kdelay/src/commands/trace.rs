@@ -5,7 +5,7 @@ use clap::Args;
 use kdelay_protocol::EventKind;
 
 use super::Exit;
-use super::output::{self, Format, Table, or_dash};
+use super::output::{self, Table, or_dash};
 use super::remote::RemoteOptions;
 use crate::http::wire::{Trace, TracedEvent};
 
@@ -33,8 +33,6 @@ pub(crate) struct ShowTrace {
     /// Say whether this consumer group has read past each delivery
     #[arg(long, short)]
     group: Option<String>,
-    #[command(flatten)]
-    format: Format,
     #[command(flatten)]
     remote: RemoteOptions,
 }
@@ -72,7 +70,7 @@ impl ShowTrace {
             );
             return Ok(Exit::NotFound);
         }
-        if self.format.json {
+        if self.remote.format.json {
             output::json_lines(&events)?;
         } else {
             let rows = events.iter().map(|traced| row(traced, self.group.as_deref()));
@@ -83,15 +81,15 @@ impl ShowTrace {
 }
 
 fn row(TracedEvent { event, read }: &TracedEvent, group: Option<&str>) -> [String; 6] {
-    let mut facts = Vec::new();
+    let mut details = Vec::new();
     if let (EventKind::Delivered, Some(due)) = (event.event, event.due) {
-        facts.push(format!("{} late", output::span(event.at.since(due))));
+        details.push(format!("{} late", output::span(event.at.since(due))));
     }
     if let (Some(partition), Some(offset)) = (event.partition, event.offset) {
-        facts.push(format!("partition {partition}, offset {offset}"));
+        details.push(format!("partition {partition}, offset {offset}"));
     }
     if let (Some(group), Some(read)) = (group, read) {
-        facts.push(format!("{group} has {}", if *read { "read past it" } else { "not read it" }));
+        details.push(format!("{group} has {}", if *read { "read past it" } else { "not read it" }));
     }
     [
         event.at.to_rfc3339(),
@@ -99,6 +97,6 @@ fn row(TracedEvent { event, read }: &TracedEvent, group: Option<&str>) -> [Strin
         or_dash(event.target.as_ref()),
         or_dash(event.due.map(|due| due.to_rfc3339())),
         event.source.clone(),
-        facts.join("; "),
+        details.join("; "),
     ]
 }

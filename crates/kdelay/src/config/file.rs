@@ -11,7 +11,7 @@ use clap::{ArgMatches, Args, Command};
 use toml::de::{DeTable, DeValue};
 
 use super::options::{IntakeOptions, ServeOptions};
-use super::read_text;
+use super::text::read_text;
 
 /// Flags that have no key: they name the file, or a table stands for them.
 const FLAGS_ONLY: [&str; 4] = ["config", "property", "property-file", "rate-limit"];
@@ -31,7 +31,7 @@ impl Entry {
 }
 
 #[derive(Default)]
-pub(super) struct File {
+pub(super) struct ConfigFile {
     path: PathBuf,
     pub(super) top: Vec<Entry>,
     pub(super) intakes: Vec<(String, Vec<Entry>)>,
@@ -40,12 +40,12 @@ pub(super) struct File {
     pub(super) rate_limits: Vec<Entry>,
 }
 
-impl File {
+impl ConfigFile {
     /// Reads and checks the whole file. No path is an empty file.
     pub(super) fn read(path: Option<&Path>) -> Result<Self> {
         let Some(path) = path else { return Ok(Self::default()) };
         let text = read_text(path).context("--config")?;
-        let source = Source { path, text: &text };
+        let source = TomlText { path, text: &text };
         let root = DeTable::parse(&text).map_err(|error| {
             source.error(error.span().map_or(0, |span| span.start), error.message())
         })?;
@@ -53,19 +53,16 @@ impl File {
         let mut file = Self { path: path.to_owned(), ..Self::default() };
         for (key, value) in root.get_ref() {
             let (at, key, value) = (key.span().start, key.get_ref().as_ref(), value.get_ref());
-            match (key, value) {
-                ("kafka", DeValue::Table(table)) => file.kafka = source.entries(table)?,
-                ("kafka-files", DeValue::Table(table)) => {
-                    file.kafka_files = source.entries(table)?
-                }
-                ("rate-limits", DeValue::Table(table)) => {
-                    file.rate_limits = source.entries(table)?
-                }
-                ("intakes", DeValue::Table(table)) => file.intakes = source.intakes(table)?,
-                _ if TABLES.contains(&key) => {
-                    return Err(source.error(at, &format!("`{key}` must be a table: [{key}]")));
-                }
-                _ => source.flatten(key.to_owned(), at, value, &mut file.top)?,
+            let table = || {
+                let problem = format!("`{key}` must be a table: [{key}]");
+                value.as_table().ok_or_else(|| source.error(at, &problem))
+            };
+            match key {
+                "kafka" => file.kafka = source.entries(table()?, "")?,
+                "kafka-files" => file.kafka_files = source.entries(table()?, "")?,
+                "rate-limits" => file.rate_limits = source.entries(table()?, "")?,
+                "intakes" => file.intakes = source.intakes(table()?)?,
+                _ => file.top.extend(source.flatten(key.to_owned(), at, value)?),
             }
         }
         file.check::<ServeOptions>(&file.top, &TABLES)?;
@@ -99,9 +96,8 @@ impl File {
                 self.parse(&command, entry)?;
                 continue;
             }
-            let known = keys(&command).map(|key| key.to_owned());
-            let known: Vec<_> =
-                known.chain(tables.iter().map(|name| format!("[{name}]"))).collect();
+            let tables = tables.iter().map(|name| format!("[{name}]"));
+            let known: Vec<_> = keys(&command).map(str::to_owned).chain(tables).collect();
             let problem = format!("no such key here\n help: the keys are {}", known.join(", "));
             return Err(self.error(entry, &problem));
         }
@@ -127,7 +123,7 @@ impl File {
     }
 }
 
-/// The flags of `T`, deaf to the environment.
+/// The flags of `T`, without their environment variables.
 pub(super) fn command<T: Args>() -> Command {
     T::augment_args(Command::new("file").no_binary_name(true)).mut_args(|arg| arg.env(None))
 }
@@ -136,12 +132,12 @@ fn keys(command: &Command) -> impl Iterator<Item = &str> {
     command.get_arguments().filter_map(|arg| arg.get_long()).filter(|key| !FLAGS_ONLY.contains(key))
 }
 
-struct Source<'a> {
+struct TomlText<'a> {
     path: &'a Path,
     text: &'a str,
 }
 
-impl Source<'_> {
+impl TomlText<'_> {
     fn line(&self, at: usize) -> usize {
         1 + self.text.bytes().take(at).filter(|&byte| byte == b'\n').count()
     }
@@ -152,40 +148,25 @@ impl Source<'_> {
 
     fn intakes(&self, table: &DeTable) -> Result<Vec<(String, Vec<Entry>)>> {
         let intakes = table.iter().map(|(topic, settings)| match settings.get_ref() {
-            DeValue::Table(settings) => Ok((topic.get_ref().to_string(), self.entries(settings)?)),
+            DeValue::Table(table) => Ok((topic.get_ref().to_string(), self.entries(table, "")?)),
             _ => Err(self.error(topic.span().start, "give each intake a table: [intakes.TOPIC]")),
         });
         intakes.collect()
     }
 
-    fn entries(&self, table: &DeTable) -> Result<Vec<Entry>> {
+    fn entries(&self, table: &DeTable, prefix: &str) -> Result<Vec<Entry>> {
         let mut entries = Vec::new();
         for (key, value) in table {
-            self.flatten(
-                key.get_ref().to_string(),
-                key.span().start,
-                value.get_ref(),
-                &mut entries,
-            )?;
+            let (at, key) = (key.span().start, format!("{prefix}{}", key.get_ref()));
+            entries.extend(self.flatten(key, at, value.get_ref())?);
         }
         Ok(entries)
     }
 
     /// Joins nested keys with dots, so that `sasl.username` needs no quotes.
-    fn flatten(
-        &self,
-        key: String,
-        at: usize,
-        value: &DeValue,
-        into: &mut Vec<Entry>,
-    ) -> Result<()> {
+    fn flatten(&self, key: String, at: usize, value: &DeValue) -> Result<Vec<Entry>> {
         let values = match value {
-            DeValue::Table(table) if !table.is_empty() => {
-                return table.iter().try_for_each(|(inner, value)| {
-                    let path = format!("{key}.{}", inner.get_ref());
-                    self.flatten(path, inner.span().start, value.get_ref(), into)
-                });
-            }
+            DeValue::Table(table) if !table.is_empty() => return self.entries(table, &(key + ".")),
             DeValue::Array(items) => items.iter().map(|item| scalar(item.get_ref())).collect(),
             single => scalar(single).map(|value| vec![value]),
         };
@@ -193,8 +174,7 @@ impl Source<'_> {
             let tables = "[intakes.TOPIC], [kafka], [kafka-files] and [rate-limits]";
             self.error(at, &format!("`{key}` is not a plain value; the tables are {tables}"))
         })?;
-        into.push(Entry { key, values, line: self.line(at) });
-        Ok(())
+        Ok(vec![Entry { key, values, line: self.line(at) }])
     }
 }
 

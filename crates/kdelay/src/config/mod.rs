@@ -5,6 +5,7 @@
 mod file;
 mod options;
 mod properties;
+mod text;
 mod token;
 
 use std::collections::BTreeMap;
@@ -19,7 +20,7 @@ use kdelay_kafka::topics::Topics;
 use kdelay_kafka::{Events, IntakeSettings, Settings};
 use kdelay_protocol::Rules;
 
-use file::{Entry, File};
+use file::{ConfigFile, Entry};
 use options::{
     HttpOptions, InstanceOptions, IntakeOptions, KafkaOptions, LimitOptions, RuleOptions, Selection,
 };
@@ -49,7 +50,7 @@ pub(crate) struct ProducerConfig {
 
 /// The file, under one command's flags and variables.
 struct Layers<'a> {
-    file: File,
+    file: ConfigFile,
     flags: &'a ArgMatches,
 }
 
@@ -87,7 +88,10 @@ impl ProducerConfig {
 
 impl<'a> Layers<'a> {
     fn read(flags: &'a ArgMatches) -> Result<Self> {
-        Ok(Self { file: File::read(Selection::from_arg_matches(flags)?.config.as_deref())?, flags })
+        Ok(Self {
+            file: ConfigFile::read(Selection::from_arg_matches(flags)?.config.as_deref())?,
+            flags,
+        })
     }
 
     fn config(
@@ -209,10 +213,4 @@ impl<'a> Layers<'a> {
         let from_flags = LimitOptions::from_arg_matches(self.flags)?.rate_limit;
         from_file.chain(from_flags.into_iter().map(Ok)).collect()
     }
-}
-
-fn read_text(path: &Path) -> Result<String> {
-    let text =
-        std::fs::read_to_string(path).with_context(|| format!("cannot read {}", path.display()))?;
-    Ok(text.trim_start_matches('\u{feff}').to_owned())
 }

@@ -12,7 +12,7 @@ use kdelay_kafka::{Events, Partitioner};
 use kdelay_protocol::{Dialect, Rules, Zone, parse_duration};
 
 use super::token::TokenOptions;
-use crate::http::base_url;
+use crate::http_client::base_url;
 use crate::logging::LogOptions;
 
 #[derive(Args)]
@@ -25,7 +25,7 @@ pub(crate) struct ServeOptions {
     local: LocalOptions,
 }
 
-/// All that makes sense on the embedded broker too.
+/// The options of `serve` that `dev` takes too.
 #[derive(Args)]
 pub(crate) struct LocalOptions {
     #[command(flatten, next_help_heading = "Intake")]

@@ -8,14 +8,17 @@ use std::path::Path;
 
 use anyhow::{Context, Result, anyhow};
 
-use super::file::File;
+use super::file::{ConfigFile, Entry};
 use super::options::KafkaOptions;
-use super::read_text;
+use super::text::read_text;
 
 type Pairs = Vec<(String, String)>;
 
-pub(super) fn gather(file: &File, options: &KafkaOptions) -> Result<BTreeMap<String, String>> {
-    let table = |entries: &[super::file::Entry]| -> Pairs {
+pub(super) fn gather(
+    file: &ConfigFile,
+    options: &KafkaOptions,
+) -> Result<BTreeMap<String, String>> {
+    let table = |entries: &[Entry]| -> Pairs {
         entries.iter().map(|entry| (entry.key.clone(), entry.value())).collect()
     };
     // Later layers win. A path is opened only if it wins: it may exist on another machine alone.
@@ -43,19 +46,13 @@ pub(super) fn gather(file: &File, options: &KafkaOptions) -> Result<BTreeMap<Str
 
 /// `KDELAY_X_SASL_PASSWORD` is `sasl.password`; a doubled underscore stands for one.
 fn variables(prefix: &str) -> Result<Pairs> {
-    let pairs =
-        env::vars_os().filter(|(_, value)| !value.is_empty()).filter_map(|(name, value)| {
-            let name = name.into_string().ok()?;
-            let key =
-                name.strip_prefix(prefix)?.to_lowercase().replace('_', ".").replace("..", "_");
-            Some(
-                value
-                    .into_string()
-                    .map(|value| (key, value))
-                    .map_err(|_| anyhow!("{name} is not UTF-8")),
-            )
-        });
-    pairs.collect()
+    let mut pairs = Vec::new();
+    for (name, value) in env::vars_os().filter(|(_, value)| !value.is_empty()) {
+        let Some(key) = name.to_str().and_then(|name| name.strip_prefix(prefix)) else { continue };
+        let value = value.into_string().map_err(|_| anyhow!("{prefix}{key} is not UTF-8"))?;
+        pairs.push((key.to_lowercase().replace('_', ".").replace("..", "_"), value));
+    }
+    Ok(pairs)
 }
 
 fn flags(flag: &str, values: &[String]) -> Result<Pairs> {

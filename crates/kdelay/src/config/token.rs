@@ -1,4 +1,4 @@
-//! The API token, and the proofs that instances derive from it.
+//! The API token, and the signatures that instances make with it.
 //!
 //! Invariant: a token is never printed, and is compared in constant time.
 
@@ -10,7 +10,7 @@ use clap::Args;
 use hmac::{Hmac, KeyInit, Mac};
 use sha2::Sha256;
 
-use super::read_text;
+use super::text::read_text;
 
 #[derive(Args, Clone)]
 pub(crate) struct TokenOptions {

@@ -9,7 +9,7 @@ use axum::http::uri::Authority;
 use axum::http::{HeaderMap, StatusCode, header};
 use base64::prelude::{BASE64_STANDARD, Engine};
 
-use super::error::ApiError;
+use super::error::{ApiError, ApiResult};
 use crate::config::Token;
 
 const PEER_SCHEME: &str = "Kdelay-Peer";
@@ -31,19 +31,19 @@ impl Access {
         }
     }
 
-    pub(super) fn admit_user(&self, headers: &HeaderMap) -> Result<(), ApiError> {
+    pub(super) fn admit_user(&self, headers: &HeaderMap) -> ApiResult<()> {
         self.admit(headers, "Bearer", Token::is)
     }
 
-    pub(super) fn admit_peer(&self, headers: &HeaderMap, call: &[u8]) -> Result<(), ApiError> {
-        self.admit(headers, PEER_SCHEME, |token, proof| {
-            BASE64_STANDARD.decode(proof).is_ok_and(|proof| token.verify(call, &proof))
+    pub(super) fn admit_peer(&self, headers: &HeaderMap, call: &[u8]) -> ApiResult<()> {
+        self.admit(headers, PEER_SCHEME, |token, signature| {
+            BASE64_STANDARD.decode(signature).is_ok_and(|signature| token.verify(call, &signature))
         })
     }
 
     /// The `Authorization` value for a call to a peer. It is a signature rather than the token,
-    /// because a dead instance's address may belong to a stranger by now.
-    pub(super) fn peer_proof(&self, call: &[u8]) -> Option<String> {
+    /// because a dead instance's address may belong to another program by now.
+    pub(super) fn peer_signature(&self, call: &[u8]) -> Option<String> {
         let Self::Token(token) = self else { return None };
         Some(format!("{PEER_SCHEME} {}", BASE64_STANDARD.encode(token.sign(call))))
     }
@@ -53,7 +53,7 @@ impl Access {
         headers: &HeaderMap,
         scheme: &str,
         is_valid: impl Fn(&Token, &str) -> bool,
-    ) -> Result<(), ApiError> {
+    ) -> ApiResult<()> {
         match self {
             Self::Token(token) => {
                 let credentials = headers

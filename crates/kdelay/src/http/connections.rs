@@ -20,7 +20,7 @@ const MAX_CONNECTIONS: u64 = 4096;
 const ACCEPT_PAUSE: Duration = Duration::from_millis(100);
 
 #[derive(Clone, Copy)]
-pub(crate) struct Limits {
+pub(crate) struct ConnectionLimits {
     connections: usize,
     /// For the first request's headers.
     first_request: Duration,
@@ -28,7 +28,7 @@ pub(crate) struct Limits {
     idle: Duration,
 }
 
-impl Limits {
+impl ConnectionLimits {
     /// Leaves three quarters of the descriptors to Kafka's connections and the data directory.
     pub(crate) fn of_process() -> std::io::Result<Self> {
         let (descriptors, _) = rlimit::Resource::NOFILE.get()?;
@@ -42,7 +42,7 @@ impl Limits {
 }
 
 #[derive(Clone, Copy)]
-enum State {
+enum Activity {
     /// Waiting for the client, since this instant.
     Idle(Instant),
     /// The client is waiting for a handler.
@@ -50,24 +50,24 @@ enum State {
 }
 
 tokio::task_local! {
-    static STATE: watch::Sender<State>;
+    static ACTIVITY: watch::Sender<Activity>;
 }
 
 /// Keeps the current connection open for as long as `work` takes.
 pub(super) async fn working<T>(work: impl Future<Output = T>) -> T {
-    STATE.with(|state| state.send_replace(State::Working));
+    ACTIVITY.with(|activity| activity.send_replace(Activity::Working));
     let result = work.await;
-    STATE.with(|state| state.send_replace(State::Idle(Instant::now())));
+    ACTIVITY.with(|activity| activity.send_replace(Activity::Idle(Instant::now())));
     result
 }
 
-struct Connection {
-    state: watch::Receiver<State>,
+struct OpenConnection {
+    activity: watch::Receiver<Activity>,
     task: JoinHandle<()>,
 }
 
-pub(crate) async fn serve(listener: TcpListener, router: Router, limits: Limits) {
-    let mut open: Vec<Connection> = Vec::new();
+pub(crate) async fn serve(listener: TcpListener, router: Router, limits: ConnectionLimits) {
+    let mut open: Vec<OpenConnection> = Vec::new();
     loop {
         let Ok((stream, _)) = listener.accept().await else {
             sleep(ACCEPT_PAUSE).await;
@@ -75,56 +75,61 @@ pub(crate) async fn serve(listener: TcpListener, router: Router, limits: Limits)
         };
         open.retain(|connection| !connection.task.is_finished());
         if open.len() >= limits.connections {
-            // If all are at work, it is the new one that is closed.
+            // If all are busy, it is the new one that is closed.
             let Some(longest) = longest_idle(&open) else { continue };
             open.swap_remove(longest).task.abort();
         }
-        let (sender, state) = watch::channel(State::Idle(Instant::now()));
-        let task = tokio::spawn(converse(stream, router.clone(), sender, limits));
-        open.push(Connection { state, task });
-        // The newcomer must be heard before a flood behind it can push it out.
+        let (sender, activity) = watch::channel(Activity::Idle(Instant::now()));
+        let task = tokio::spawn(serve_requests(stream, router.clone(), sender, limits));
+        open.push(OpenConnection { activity, task });
+        // Lets the new connection read its request before later ones can displace it.
         tokio::task::yield_now().await;
     }
 }
 
-fn longest_idle(open: &[Connection]) -> Option<usize> {
-    let idle = open.iter().enumerate().filter_map(|(at, it)| match *it.state.borrow() {
-        State::Idle(since) => Some((since, at)),
-        State::Working => None,
+fn longest_idle(open: &[OpenConnection]) -> Option<usize> {
+    let idle = open.iter().enumerate().filter_map(|(at, it)| match *it.activity.borrow() {
+        Activity::Idle(since) => Some((since, at)),
+        Activity::Working => None,
     });
     idle.min().map(|(_, at)| at)
 }
 
-async fn converse(stream: TcpStream, router: Router, state: watch::Sender<State>, limits: Limits) {
+async fn serve_requests(
+    stream: TcpStream,
+    router: Router,
+    activity: watch::Sender<Activity>,
+    limits: ConnectionLimits,
+) {
     // Without this, small answers wait for a delayed acknowledgement.
     let _ = stream.set_nodelay(true);
     let router = TowerToHyperService::new(router);
     let service = service_fn(|request| {
-        state.send_replace(State::Idle(Instant::now()));
+        activity.send_replace(Activity::Idle(Instant::now()));
         router.call(request)
     });
-    let timeout = timed_out(state.subscribe(), limits);
+    let timeout = timed_out(activity.subscribe(), limits);
     let requests = http1::Builder::new().serve_connection(TokioIo::new(stream), service);
     tokio::select! {
         // After a pause of this process, what has arrived meanwhile counts before the clock does.
         biased;
         // A client's faults are its own to report.
-        _ = STATE.scope(state.clone(), requests) => {}
+        _ = ACTIVITY.scope(activity.clone(), requests) => {}
         () = timeout => {}
     }
 }
 
-async fn timed_out(mut state: watch::Receiver<State>, limits: Limits) {
+async fn timed_out(mut activity: watch::Receiver<Activity>, limits: ConnectionLimits) {
     let mut deadline = Some(Instant::now() + limits.first_request);
     loop {
         tokio::select! {
             biased;
-            Ok(()) = state.changed() => {}
+            Ok(()) = activity.changed() => {}
             () = sleep_until(deadline.unwrap_or_else(Instant::now)), if deadline.is_some() => return,
         }
-        deadline = match *state.borrow_and_update() {
-            State::Idle(since) => Some(since + limits.idle),
-            State::Working => None,
+        deadline = match *activity.borrow_and_update() {
+            Activity::Idle(since) => Some(since + limits.idle),
+            Activity::Working => None,
         };
     }
 }
@@ -143,7 +148,9 @@ mod tests {
     const LONG: Duration = Duration::from_secs(3600);
 
     /// `GET /work` announces itself on the first signal, and waits for the second.
-    async fn start(limits: Limits) -> (impl AsyncFn(&str) -> TcpStream, Arc<[Notify; 2]>) {
+    async fn start(
+        limits: ConnectionLimits,
+    ) -> (impl AsyncFn(&str) -> TcpStream, Arc<[Notify; 2]>) {
         let signals = Arc::new([Notify::new(), Notify::new()]);
         let shared = signals.clone();
         let work = move || async move {
@@ -176,7 +183,7 @@ mod tests {
     #[tokio::test]
     async fn a_client_that_stalls_at_any_step_is_dropped_but_a_slow_handler_is_not() {
         let (send, signals) =
-            start(Limits { connections: 9, first_request: BRIEF, idle: BRIEF }).await;
+            start(ConnectionLimits { connections: 9, first_request: BRIEF, idle: BRIEF }).await;
         let waiting = send("GET /work HTTP/1.1\r\n\r\n").await;
         signals[0].notified().await;
         for stalled in ["", "GET / HT", "POST / HTTP/1.1\r\ncontent-length: 9\r\n\r\nhalf"] {
@@ -190,7 +197,7 @@ mod tests {
     #[tokio::test]
     async fn a_newcomer_displaces_the_longest_idle_and_never_a_call_in_progress() {
         let (send, signals) =
-            start(Limits { connections: 3, first_request: LONG, idle: LONG }).await;
+            start(ConnectionLimits { connections: 3, first_request: LONG, idle: LONG }).await;
         let waiting = send("GET /work HTTP/1.1\r\nconnection: close\r\n\r\n").await;
         signals[0].notified().await;
         let (older, mut newer) = (send("").await, send("").await);

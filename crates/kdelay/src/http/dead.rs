@@ -1,24 +1,25 @@
 //! The routes that list dead letters and send them again.
 //!
-//! Invariant: a listing's cursor only moves back, so it never meets a letter that died after the
+//! Invariant: a listing's cursor only moves back, so it never meets a dead letter written after the
 //! listing began.
 
 use std::collections::{BTreeMap, VecDeque};
 use std::time::Instant;
 
-use axum::http::StatusCode;
+use axum::Json;
 use kdelay_kafka::client::Fetched;
 use kdelay_protocol::{Dialect, Reason, Record, Rules, UnixMillis, header};
 use serde::Deserialize;
 
-use super::error::ApiError;
-use super::routes::WithStatus;
+use super::error::{ApiError, ApiResult};
+use super::params::{self, preview_bytes, within};
 use super::scan::{SEARCH_TIME, Scan};
+use super::state::Scope;
 use super::wire::{
-    DeadLetter, DeadLetterPage, Payload, Place, Resend, ResendOutcome, ResendResult, Resent,
+    DeadLetter, DeadLetterPage, PartitionOffset, Payload, ResendOutcome, ResendRequest,
+    ResendResult, Resent,
 };
-use super::{Scope, preview_bytes, within};
-use crate::message::{Draft, unsent};
+use crate::message::{RequestRecord, unsent};
 
 const MAX_PAGE: usize = 1000;
 const SHOWN_HEADERS: usize = 64;
@@ -31,7 +32,7 @@ const MAX_GAP: u64 = 1000;
 #[derive(Deserialize)]
 #[serde(deny_unknown_fields)]
 pub(super) struct DeadQuery {
-    #[serde(default, deserialize_with = "super::tidied")]
+    #[serde(default, deserialize_with = "params::optional_text")]
     target: Option<String>,
     reason: Option<String>,
     after: Option<String>,
@@ -39,7 +40,7 @@ pub(super) struct DeadQuery {
     preview_bytes: Option<usize>,
 }
 
-pub(super) fn list(scope: &Scope, query: DeadQuery) -> Result<DeadLetterPage, ApiError> {
+pub(super) fn list(scope: &Scope, query: DeadQuery) -> ApiResult<DeadLetterPage> {
     let limit = within("limit", query.limit.unwrap_or(100), 1..=MAX_PAGE)?;
     let preview_bytes = preview_bytes(query.preview_bytes, limit)?;
     let reason = query.reason.map(|reason| reason.parse::<Reason>()).transpose();
@@ -109,7 +110,7 @@ fn describe(rules: &Rules, partition: usize, fetched: &Fetched, preview: usize) 
         record.headers.len() > SHOWN_HEADERS || longest.max() > Some(SHOWN_HEADER_BYTES);
     let value_bytes = record.value.map_or(0, <[u8]>::len);
     DeadLetter {
-        place: Place { partition: partition as i32, offset: fetched.offset },
+        place: PartitionOffset { partition: partition as i32, offset: fetched.offset },
         at: fetched.timestamp,
         reason: text(header::DELAYED_ERROR),
         detail: text(header::DELAYED_ERROR_DETAIL),
@@ -127,7 +128,7 @@ fn shown(bytes: &[u8], limit: usize) -> String {
     String::from_utf8_lossy(&bytes[..bytes.len().min(limit)]).into_owned()
 }
 
-pub(super) fn resend(scope: &Scope, request: Resend) -> Result<WithStatus<Resent>, ApiError> {
+pub(super) fn resend(scope: &Scope, request: ResendRequest) -> ApiResult<Json<Resent>> {
     within("the number of dead_letters", request.dead_letters.len(), 1..=MAX_PAGE)?;
     let mut scan = Scan::open(scope, &scope.intake.topics.dead, None)?;
     let mut places = request.dead_letters.clone();
@@ -140,7 +141,7 @@ pub(super) fn resend(scope: &Scope, request: Resend) -> Result<WithStatus<Resent
 
     // Letters are sent as they are read, so that their payloads are never all in memory.
     let (mut checks, mut pushed, mut failures) = (BTreeMap::new(), Vec::new(), Vec::new());
-    let sender = scope.node.sender()?;
+    let sender = scope.app.sender()?;
     let mut pipeline =
         sender.pipeline(|index, sent| failures.extend(sent.err().map(|e| (index, e))));
     let mut runs =
@@ -148,17 +149,18 @@ pub(super) fn resend(scope: &Scope, request: Resend) -> Result<WithStatus<Resent
     let read = runs.try_for_each(|run| {
         let partition = run[0].partition;
         scan.read(partition, run[0].offset..run[run.len() - 1].offset + 1, |fetched| {
-            let place = Place { partition, offset: fetched.offset };
+            let place = PartitionOffset { partition, offset: fetched.offset };
             if run.binary_search(&place).is_err() {
                 return;
             }
-            let check = again(&scope.intake.rules, fetched.record).map(|(draft, target)| {
-                if !request.dry_run {
-                    draft.lend(|record| pipeline.push(&scope.intake.topic, None, record));
-                    pushed.push(place);
-                }
-                target
-            });
+            let check =
+                resend_request(&scope.intake.rules, fetched.record).map(|(record, target)| {
+                    if !request.dry_run {
+                        record.borrowed(|record| pipeline.push(&scope.intake.topic, None, record));
+                        pushed.push(place);
+                    }
+                    target
+                });
             checks.insert(place, check);
         })
     });
@@ -171,25 +173,26 @@ pub(super) fn resend(scope: &Scope, request: Resend) -> Result<WithStatus<Resent
 
     // After a failed read the caller must still learn which were sent.
     let absent = read.map_or_else(|error| error.error, |()| "no dead letter is there".to_owned());
+    let success = if request.dry_run { ResendOutcome::WouldResend } else { ResendOutcome::Resent };
     let results = request.dead_letters.iter().map(|&place| {
         let (outcome, target, detail) = match checks.get(&place) {
-            Some(Ok(target)) if request.dry_run => {
-                (ResendOutcome::WouldResend, target.clone(), None)
-            }
-            Some(Ok(target)) => (ResendOutcome::Resent, target.clone(), None),
+            Some(Ok(target)) => (success, target.clone(), None),
             Some(Err(why)) => (ResendOutcome::Refused, None, Some(why.clone())),
             None => (ResendOutcome::Refused, None, Some(absent.clone())),
         };
         ResendResult { place, outcome, target, detail }
     });
-    Ok(WithStatus(StatusCode::OK, Resent { results: results.collect() }))
+    Ok(Json(Resent { results: results.collect() }))
 }
 
-/// The request that sends a dead letter again, and its target, unless it would die the same way.
-fn again(rules: &Rules, letter: Record<'_>) -> Result<(Draft, Option<String>), String> {
+/// The request that sends a dead letter again, and its target, unless the intake would refuse it again.
+fn resend_request(
+    rules: &Rules,
+    letter: Record<'_>,
+) -> Result<(RequestRecord, Option<String>), String> {
     let resend = rules.dialect.resend(letter).map_err(|error| error.to_string())?;
     let value = letter.value.map(<[u8]>::to_vec);
-    let draft = Draft { key: resend.key, value, headers: resend.headers };
-    let target = draft.meaning(rules, unsent())?.target;
-    Ok((draft, target))
+    let record = RequestRecord { key: resend.key, value, headers: resend.headers };
+    let target = record.summary(rules, unsent())?.target;
+    Ok((record, target))
 }

@@ -3,11 +3,16 @@
 use std::fmt::Display;
 
 use axum::Json;
-use axum::extract::rejection::{BytesRejection, JsonRejection, QueryRejection};
+use axum::extract::rejection::{BytesRejection, JsonRejection};
 use axum::http::{HeaderValue, StatusCode, header};
 use axum::response::{IntoResponse, Response};
 use kdelay_kafka::QueryError;
 use serde::{Deserialize, Serialize};
+
+/// Room for Kafka's default largest record, as base64.
+pub(super) const MAX_BODY_BYTES: usize = 2 << 20;
+
+pub(super) type ApiResult<T> = Result<T, ApiError>;
 
 #[derive(Debug, Serialize, Deserialize)]
 pub(crate) struct ApiError {
@@ -47,18 +52,12 @@ impl From<QueryError> for ApiError {
     }
 }
 
-impl From<QueryRejection> for ApiError {
-    fn from(rejection: QueryRejection) -> Self {
-        Self::invalid(rejection.body_text())
-    }
-}
-
 impl From<BytesRejection> for ApiError {
     fn from(rejection: BytesRejection) -> Self {
         match rejection.status() {
             StatusCode::PAYLOAD_TOO_LARGE => Self::new(
                 StatusCode::PAYLOAD_TOO_LARGE,
-                format!("the body is over the limit of {} bytes", super::MAX_BODY_BYTES),
+                format!("the body is over the limit of {MAX_BODY_BYTES} bytes"),
             ),
             status => Self::new(status, rejection.body_text()),
         }

@@ -1,10 +1,9 @@
-//! Puts one question to every instance of the cluster.
+//! Sends one query to every instance of the cluster.
 //!
 //! Invariant: an answer counts only if it comes from the instance that was addressed, and a
 //! partition that nobody answered for is reported as missing.
 
 use std::collections::BTreeSet;
-use std::sync::Arc;
 use std::thread;
 use std::time::Duration;
 
@@ -15,43 +14,43 @@ use serde::de::DeserializeOwned;
 use serde::{Deserialize, Serialize};
 
 use super::access::is_loopback;
-use super::error::ApiError;
+use super::error::{ApiError, ApiResult};
+use super::state::{AppState, Scope};
 use super::wire::Coverage;
-use super::{Node, Scope};
-use crate::now;
+use crate::clock::now;
+use crate::http_client::{self, base_url};
 
 /// How old a call may be. It allows for clocks that differ, and limits replays.
 const MAX_CALL_AGE: Duration = Duration::from_secs(60);
-/// The largest page, with every byte escaped.
-pub(crate) const MAX_REPLY_BYTES: u64 = 160 << 20;
 
-/// Something that each instance answers for its own partitions.
-pub(super) trait Question: Serialize + DeserializeOwned + Sync {
+/// A query that each instance answers for its own partitions.
+pub(super) trait PeerQuery: Serialize + DeserializeOwned + Sync {
     const PATH: &'static str;
     const TIMEOUT: Duration = Duration::from_secs(3);
-    type Reply: Serialize + DeserializeOwned + Send;
+    type Response: Serialize + DeserializeOwned + Send;
 
-    fn answer(&self, scope: &Scope) -> Result<Self::Reply, ApiError>;
+    fn answer(&self, scope: &Scope) -> ApiResult<Self::Response>;
 }
 
 /// All of this is signed, so that a call cannot be turned into another.
 #[derive(Serialize, Deserialize)]
-struct Call<Q> {
+struct SignedCall<Q> {
     path: String,
     instance: String,
     at: UnixMillis,
     intake: String,
-    question: Q,
+    #[serde(rename = "question")]
+    query: Q,
 }
 
-/// A reply from some partitions.
+/// A response, and the partitions that it covers.
 #[derive(Serialize, Deserialize)]
-pub(super) struct Part<T> {
+pub(super) struct Covered<T> {
     pub(super) partitions: Vec<i32>,
     pub(super) value: T,
 }
 
-/// The cluster as last committed, which may name dead instances.
+/// The partitions' owners as of their last commits. Some may have died since.
 pub(super) struct Members {
     /// By partition.
     pub(super) owners: Vec<Option<Owner>>,
@@ -67,15 +66,15 @@ impl Members {
     }
 }
 
-impl Scope {
-    pub(super) fn members(&self) -> Result<Members, ApiError> {
+impl Scope<'_> {
+    pub(super) fn members(&self) -> ApiResult<Members> {
         let owners = match pollster::block_on(self.local()?.owners()) {
             Ok(owners) => self.intake.owners.lock().insert(owners).clone(),
-            // An outage is just when people ask, and the instances can still answer.
+            // The API matters most during an outage of Kafka, and the instances can still answer.
             Err(error) => self.intake.owners.lock().clone().ok_or(error)?,
         };
-        let instance = self.handle.instance_id().to_owned();
-        let mut instances = vec![Owner { instance, url: self.node.url.clone() }];
+        let instance = self.service.instance_id().to_owned();
+        let mut instances = vec![Owner { instance, url: self.app.settings.advertised_url.clone() }];
         for owner in owners.iter().flatten() {
             if instances.iter().all(|known| known.instance != owner.instance) {
                 instances.push(owner.clone());
@@ -85,58 +84,55 @@ impl Scope {
     }
 
     /// One result for each of `members.instances`.
-    pub(super) fn ask_all<Q: Question>(
+    pub(super) fn query_all<Q: PeerQuery>(
         &self,
         members: &Members,
-        question: &Q,
-    ) -> Vec<Result<Q::Reply, String>> {
+        query: &Q,
+    ) -> Vec<Result<Q::Response, String>> {
         thread::scope(|threads| {
             let calls = members.instances.iter();
-            let calls: Vec<_> = calls.map(|to| threads.spawn(|| self.ask(to, question))).collect();
+            let calls: Vec<_> = calls.map(|to| threads.spawn(|| self.query(to, query))).collect();
             calls.into_iter().map(|call| call.join().expect("a panic ends the process")).collect()
         })
     }
 
-    /// The replies of those who answered, and what they cover.
-    pub(super) fn gather<T, Q: Question<Reply = Part<T>>>(
+    /// The responses of those who answered, and what they cover.
+    pub(super) fn gather<T, Q: PeerQuery<Response = Covered<T>>>(
         &self,
-        question: &Q,
-    ) -> Result<(Vec<T>, Coverage), ApiError> {
+        query: &Q,
+    ) -> ApiResult<(Vec<T>, Coverage)> {
         let members = self.members()?;
         let mut answered = BTreeSet::new();
         let mut values = Vec::new();
-        for part in self.ask_all(&members, question).into_iter().flatten() {
+        for part in self.query_all(&members, query).into_iter().flatten() {
             answered.extend(part.partitions);
             values.push(part.value);
         }
         Ok((values, members.coverage(&answered)))
     }
 
-    pub(super) fn ask<Q: Question>(&self, to: &Owner, question: &Q) -> Result<Q::Reply, String> {
-        if to.instance == self.handle.instance_id() {
-            return question.answer(self).map_err(|error| error.error);
+    pub(super) fn query<Q: PeerQuery>(&self, to: &Owner, query: &Q) -> Result<Q::Response, String> {
+        if to.instance == self.service.instance_id() {
+            return query.answer(self).map_err(|error| error.error);
         }
-        let call = Call {
+        let call = SignedCall {
             path: Q::PATH.to_owned(),
             instance: to.instance.clone(),
             at: now(),
             intake: self.intake.topic.clone(),
-            question,
+            query,
         };
         let body = serde_json::to_vec(&call).map_err(|error| error.to_string())?;
         let url = base_url(&to.url).map_err(|error| format!("its --advertise-url: {error}"))?;
-        let mut request = self.node.agent.post(url + Q::PATH).content_type("application/json");
-        if let Some(proof) = self.node.access.peer_proof(&body) {
-            request = request.header(header::AUTHORIZATION, proof);
+        let mut request = self.app.agent.post(url + Q::PATH).content_type("application/json");
+        if let Some(signature) = self.app.access.peer_signature(&body) {
+            request = request.header(header::AUTHORIZATION, signature);
         } else if !to.url.parse::<Uri>().is_ok_and(|url| url.host().is_some_and(is_loopback)) {
             return Err("it is off loopback; give every instance the same --token-file".into());
         }
         let request = request.config().timeout_global(Some(Q::TIMEOUT)).build();
-        let reply = request.send(&body).and_then(|mut response| {
-            let status = response.status();
-            Ok((status, response.body_mut().with_config().limit(MAX_REPLY_BYTES).read_to_vec()?))
-        });
-        match reply.map_err(|error| format!("no answer at {}: {error}", to.url))? {
+        let response = request.send(&body).and_then(http_client::read);
+        match response.map_err(|error| format!("no answer at {}: {error}", to.url))? {
             (StatusCode::OK, body) => serde_json::from_slice(&body).map_err(|e| e.to_string()),
             (StatusCode::UNAUTHORIZED, _) => Err("its token differs from this instance's".into()),
             (status, body) => Err(serde_json::from_slice::<ApiError>(&body)
@@ -146,10 +142,10 @@ impl Scope {
 }
 
 /// Answers a call that `Access` has admitted.
-pub(super) fn serve<Q: Question>(node: &Arc<Node>, body: &[u8]) -> Result<Q::Reply, ApiError> {
-    let call: Call<Q> = serde_json::from_slice(body).map_err(ApiError::invalid)?;
-    let scope = node.scope(Some(&call.intake))?;
-    let instance = scope.handle.instance_id();
+pub(super) fn serve<Q: PeerQuery>(app: &AppState, body: &[u8]) -> ApiResult<Q::Response> {
+    let call: SignedCall<Q> = serde_json::from_slice(body).map_err(ApiError::invalid)?;
+    let scope = app.scope(Some(&call.intake))?;
+    let instance = scope.service.instance_id();
     if call.instance != instance || call.path != Q::PATH {
         return Err(ApiError::invalid(format!(
             "instance {instance} has its address, so it is gone or its --advertise-url is wrong"
@@ -158,27 +154,5 @@ pub(super) fn serve<Q: Question>(node: &Arc<Node>, body: &[u8]) -> Result<Q::Rep
     if call.at.since(now()).max(now().since(call.at)) > MAX_CALL_AGE {
         return Err(ApiError::invalid("the call is over a minute old; check both clocks"));
     }
-    call.question.answer(&scope)
-}
-
-/// A client that talks only to the address that it is given: no proxy, no redirects.
-pub(crate) fn agent() -> ureq::Agent {
-    let config = ureq::Agent::config_builder().proxy(None).max_redirects(0);
-    let config = config.http_status_as_error(false).timeout_connect(Some(Duration::from_secs(2)));
-    config.build().into()
-}
-
-/// `http://host:port` with an optional path and no closing slash. The scheme may be left out.
-pub(crate) fn base_url(text: &str) -> Result<String, String> {
-    let text = text.trim().trim_end_matches('/');
-    let url = if text.contains("://") { text.to_owned() } else { format!("http://{text}") };
-    let form = "give a URL such as http://127.0.0.1:9470";
-    let parsed: Uri = url.parse().map_err(|error| format!("{error}; {form}"))?;
-    if parsed.scheme_str() != Some("http") {
-        return Err(format!("kdelay speaks plain HTTP, so use a tunnel for TLS and {form}"));
-    }
-    if parsed.host().is_none_or(str::is_empty) || url.contains(['?', '#', '@']) {
-        return Err(form.to_owned());
-    }
-    Ok(url)
+    call.query.answer(&scope)
 }

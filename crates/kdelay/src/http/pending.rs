@@ -7,19 +7,20 @@ use kdelay_kafka::{Answer, Cursor, ListQuery, Pending};
 use kdelay_protocol::UnixMillis;
 use serde::{Deserialize, Serialize};
 
-use super::error::ApiError;
-use super::peers::{Part, Question};
-use super::wire::{Lookup, Message, MessagePage, Payload};
-use super::{Scope, preview_bytes, within};
+use super::error::ApiResult;
+use super::params::{self, preview_bytes, within};
+use super::peers::{Covered, PeerQuery};
+use super::state::Scope;
+use super::wire::{Lookup, MessagePage, Payload, PendingMessage};
 
 const MAX_PAGE: usize = 10_000;
 
-type Found = Vec<(Cursor, Message)>;
+type Found = Vec<(Cursor, PendingMessage)>;
 
 #[derive(Deserialize)]
 #[serde(deny_unknown_fields)]
 pub(super) struct PageQuery {
-    #[serde(default, deserialize_with = "super::tidied")]
+    #[serde(default, deserialize_with = "params::optional_text")]
     target: Option<String>,
     from: Option<UnixMillis>,
     until: Option<UnixMillis>,
@@ -29,7 +30,7 @@ pub(super) struct PageQuery {
 }
 
 #[derive(Serialize, Deserialize)]
-pub(super) struct List {
+pub(super) struct PeerList {
     target: Option<String>,
     from: UnixMillis,
     until: UnixMillis,
@@ -38,28 +39,21 @@ pub(super) struct List {
     preview_bytes: usize,
 }
 
-impl Question for List {
+impl PeerQuery for PeerList {
     const PATH: &'static str = "/peer/v1/list";
-    type Reply = Part<Found>;
+    type Response = Covered<Found>;
 
-    fn answer(&self, scope: &Scope) -> Result<Self::Reply, ApiError> {
-        let Self { from, until, after, limit, preview_bytes, .. } = *self;
-        let target = self.target.clone();
-        let query = ListQuery {
-            target,
-            from,
-            until,
-            after,
-            limit,
-            preview_bytes: read_bytes(preview_bytes),
-        };
-        Ok(found(pollster::block_on(scope.local()?.list(query))?, preview_bytes))
+    fn answer(&self, scope: &Scope) -> ApiResult<Self::Response> {
+        let Self { from, until, after, limit, .. } = *self;
+        let (target, preview_bytes) = (self.target.clone(), read_bytes(self.preview_bytes));
+        let query = ListQuery { target, from, until, after, limit, preview_bytes };
+        Ok(found(pollster::block_on(scope.local()?.list(query))?, self.preview_bytes))
     }
 }
 
-pub(super) fn list(scope: &Scope, query: PageQuery) -> Result<MessagePage, ApiError> {
+pub(super) fn list(scope: &Scope, query: PageQuery) -> ApiResult<MessagePage> {
     let limit = within("limit", query.limit.unwrap_or(100), 1..=MAX_PAGE)?;
-    let (parts, coverage) = scope.gather(&List {
+    let (parts, coverage) = scope.gather(&PeerList {
         target: query.target,
         from: query.from.unwrap_or_default(),
         until: query.until.unwrap_or(UnixMillis(u64::MAX)),
@@ -79,25 +73,25 @@ pub(super) fn list(scope: &Scope, query: PageQuery) -> Result<MessagePage, ApiEr
 #[derive(Deserialize)]
 #[serde(deny_unknown_fields)]
 pub(super) struct LookupQuery {
-    #[serde(deserialize_with = "super::tidied_text")]
+    #[serde(deserialize_with = "params::text")]
     id: String,
-    #[serde(default, deserialize_with = "super::tidied")]
+    #[serde(default, deserialize_with = "params::optional_text")]
     target: Option<String>,
     preview_bytes: Option<usize>,
 }
 
 #[derive(Serialize, Deserialize)]
-pub(super) struct Find {
+pub(super) struct PeerFind {
     pub(super) id: String,
     pub(super) target: Option<String>,
     pub(super) preview_bytes: usize,
 }
 
-impl Question for Find {
+impl PeerQuery for PeerFind {
     const PATH: &'static str = "/peer/v1/find";
-    type Reply = Part<Found>;
+    type Response = Covered<Found>;
 
-    fn answer(&self, scope: &Scope) -> Result<Self::Reply, ApiError> {
+    fn answer(&self, scope: &Scope) -> ApiResult<Self::Response> {
         let (target, id) = (self.target.as_deref(), self.id.as_bytes());
         let answer =
             pollster::block_on(scope.local()?.find(target, id, read_bytes(self.preview_bytes)))?;
@@ -105,10 +99,10 @@ impl Question for Find {
     }
 }
 
-pub(super) fn look_up(scope: &Scope, query: LookupQuery) -> Result<Lookup, ApiError> {
+pub(super) fn look_up(scope: &Scope, query: LookupQuery) -> ApiResult<Lookup> {
     let preview_bytes = preview_bytes(query.preview_bytes, 1)?;
     let (parts, coverage) =
-        scope.gather(&Find { id: query.id, target: query.target, preview_bytes })?;
+        scope.gather(&PeerFind { id: query.id, target: query.target, preview_bytes })?;
     let messages = merged(parts).into_iter().map(|(_, message)| message).collect();
     Ok(Lookup { messages, coverage })
 }
@@ -118,14 +112,17 @@ fn read_bytes(preview_bytes: usize) -> usize {
     preview_bytes.saturating_add(1)
 }
 
-fn found(answer: Answer<Vec<Pending>>, preview_bytes: usize) -> Part<Found> {
+fn found(answer: Answer<Vec<Pending>>, preview_bytes: usize) -> Covered<Found> {
     let message = |pending: Pending| {
         let Pending { cursor, partition, id, target, due, source, series, .. } = pending;
         let (key, value) = (pending.key.as_deref(), pending.value.as_deref());
         let payload = Payload::preview(key, value, pending.value_bytes, preview_bytes);
-        (cursor, Message { id, target, due, source, partition, series, payload })
+        (cursor, PendingMessage { id, target, due, source, partition, series, payload })
     };
-    Part { partitions: answer.partitions, value: answer.value.into_iter().map(message).collect() }
+    Covered {
+        partitions: answer.partitions,
+        value: answer.value.into_iter().map(message).collect(),
+    }
 }
 
 fn merged(parts: Vec<Found>) -> Found {

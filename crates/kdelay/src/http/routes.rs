@@ -1,11 +1,11 @@
 //! Maps paths to handlers.
 //!
-//! Invariant: all under `/api/v1` passes `guard` first, whether or not the route exists.
+//! Invariant: all under `/api/v1` passes `authenticate` first, whether or not the route exists.
 
 use std::sync::Arc;
 
 use axum::body::Bytes;
-use axum::extract::rejection::{BytesRejection, JsonRejection};
+use axum::extract::rejection::{BytesRejection, JsonRejection, QueryRejection};
 use axum::extract::{DefaultBodyLimit, Query, Request, State};
 use axum::http::{HeaderMap, HeaderName, HeaderValue, StatusCode, Uri, header};
 use axum::middleware::{Next, from_fn_with_state, map_response};
@@ -16,21 +16,22 @@ use serde::de::DeserializeOwned;
 use serde::{Deserialize, Serialize};
 use tokio::sync::Semaphore;
 
-use super::error::ApiError;
-use super::peers::{self, Question};
-use super::{MAX_BODY_BYTES, Node, Scope, changes, connections, dead, pending, stats, trace};
+use super::error::{ApiError, ApiResult, MAX_BODY_BYTES};
+use super::peers::{self, PeerQuery};
+use super::state::{AppState, Scope};
+use super::{changes, connections, dead, pending, stats, trace};
 
 const POLICY: &str = "default-src 'none'; script-src 'self'; style-src 'self'; connect-src 'self'; \
                       img-src 'self' data:; base-uri 'none'; form-action 'none'; \
                       frame-ancestors 'none'";
 
-type Shared = State<Arc<Node>>;
-type Handle<In, Out> = fn(&Scope, In) -> Result<Out, ApiError>;
+type Shared = State<Arc<AppState>>;
+type Handler<In, Out> = fn(&Scope, In) -> ApiResult<Out>;
 
-pub(crate) fn router(node: Arc<Node>) -> Router {
+pub(crate) fn router(app: Arc<AppState>) -> Router {
     let api = Router::new()
         .route("/openapi.json", file("application/json", include_str!("openapi.json")))
-        .route("/service", get(async |State(node): Shared| stats::service(&node).map(Json)))
+        .route("/service", get(async |State(app): Shared| stats::service(&app).map(Json)))
         .route("/stats", query(stats::stats))
         .route("/timeline", query(stats::timeline))
         .route("/messages", query(pending::list).merge(body(changes::schedule)))
@@ -47,11 +48,11 @@ pub(crate) fn router(node: Arc<Node>) -> Router {
             ApiError::new(StatusCode::METHOD_NOT_ALLOWED, "see /api/v1/openapi.json for the method")
         })
         .fallback(not_found)
-        .layer(from_fn_with_state(node.clone(), guard));
+        .layer(from_fn_with_state(app.clone(), authenticate));
 
     Router::new()
-        .route("/healthz", get(alive))
-        .route("/readyz", get(ready))
+        .route("/healthz", get(async |State(app): Shared| probe(app.liveness(), "ok\n")))
+        .route("/readyz", get(async |State(app): Shared| probe(app.readiness(), "ready\n")))
         .route("/metrics", get(metrics))
         .route("/", file("text/html; charset=utf-8", include_str!("../../console/index.html")))
         .route("/console.js", file("text/javascript", include_str!("../../console/console.js")))
@@ -65,23 +66,23 @@ pub(crate) fn router(node: Arc<Node>) -> Router {
         .route("/timeline.js", file("text/javascript", include_str!("../../console/timeline.js")))
         .route("/console.css", file("text/css", include_str!("../../console/console.css")))
         .nest("/api/v1", api)
-        .merge(peer::<stats::Status>())
-        .merge(peer::<stats::Count>())
-        .merge(peer::<pending::List>())
-        .merge(peer::<pending::Find>())
-        .merge(peer::<changes::Apply>())
+        .merge(peer::<stats::PeerStatus>())
+        .merge(peer::<stats::PeerCount>())
+        .merge(peer::<pending::PeerList>())
+        .merge(peer::<pending::PeerFind>())
+        .merge(peer::<changes::PeerApply>())
         .fallback(not_found)
         .layer(DefaultBodyLimit::max(MAX_BODY_BYTES))
-        .layer(map_response(harden))
-        .with_state(node)
+        .layer(map_response(add_security_headers))
+        .with_state(app)
 }
 
-async fn guard(State(node): Shared, request: Request, next: Next) -> Result<Response, ApiError> {
-    node.access.admit_user(request.headers())?;
+async fn authenticate(State(app): Shared, request: Request, next: Next) -> ApiResult<Response> {
+    app.access.admit_user(request.headers())?;
     Ok(next.run(request).await)
 }
 
-async fn harden(mut response: Response) -> Response {
+async fn add_security_headers(mut response: Response) -> Response {
     const HEADERS: [(HeaderName, &str); 4] = [
         (header::CONTENT_SECURITY_POLICY, POLICY),
         (header::X_CONTENT_TYPE_OPTIONS, "nosniff"),
@@ -96,101 +97,81 @@ async fn not_found() -> ApiError {
     ApiError::new(StatusCode::NOT_FOUND, "no such route; see /api/v1/openapi.json")
 }
 
-async fn alive(State(node): Shared) -> (StatusCode, String) {
-    probe(node.liveness(), "ok\n")
-}
-
-async fn ready(State(node): Shared) -> (StatusCode, String) {
-    probe(node.readiness(), "ready\n")
-}
-
-fn probe(verdict: Result<(), String>, if_well: &str) -> (StatusCode, String) {
-    match verdict {
-        Ok(()) => (StatusCode::OK, if_well.to_owned()),
+fn probe(result: Result<(), String>, if_ok: &str) -> (StatusCode, String) {
+    match result {
+        Ok(()) => (StatusCode::OK, if_ok.to_owned()),
         Err(why) => (StatusCode::SERVICE_UNAVAILABLE, why + "\n"),
     }
 }
 
-async fn metrics(State(node): Shared) -> Result<Response, ApiError> {
+async fn metrics(State(app): Shared) -> ApiResult<Response> {
     let content_type = [(header::CONTENT_TYPE, "text/plain; version=0.0.4; charset=utf-8")];
-    blocking(node.scrapes.clone(), move || Ok((content_type, node.metrics.render()))).await
+    blocking(app.scrapes.clone(), move || Ok((content_type, app.metrics.render()))).await
 }
 
-fn file(content_type: &'static str, content: &'static str) -> MethodRouter<Arc<Node>> {
+fn file(content_type: &'static str, content: &'static str) -> MethodRouter<Arc<AppState>> {
     get(move || async move { ([(header::CONTENT_TYPE, content_type)], content) })
 }
 
-/// An answer and its status.
-pub(super) struct WithStatus<T>(pub(super) StatusCode, pub(super) T);
-
 /// A GET route, whose parameters are `intake` and the fields of `In`.
-fn query<In, Out>(handle: Handle<In, Out>) -> MethodRouter<Arc<Node>>
+fn query<In, Out>(handler: Handler<In, Out>) -> MethodRouter<Arc<AppState>>
 where
     In: DeserializeOwned + Send + 'static,
     Out: Serialize + 'static,
 {
-    get(move |State(node): Shared, uri: Uri| async move {
+    get(move |State(app): Shared, uri: Uri| async move {
         let (intake, input) = parameters(&uri)?;
-        let work = {
-            let node = node.clone();
-            move || handle(&node.scope(intake.as_deref())?, input).map(Json)
-        };
-        blocking(node.user_calls.clone(), work).await
+        let permits = app.user_calls.clone();
+        blocking(permits, move || handler(&app.scope(intake.as_deref())?, input).map(Json)).await
     })
 }
 
 /// A POST route, whose body is `In`.
-fn body<In, Out>(handle: Handle<In, WithStatus<Out>>) -> MethodRouter<Arc<Node>>
+fn body<In, Out>(handler: Handler<In, Out>) -> MethodRouter<Arc<AppState>>
 where
     In: DeserializeOwned + Send + 'static,
-    Out: Serialize + 'static,
+    Out: IntoResponse + 'static,
 {
     #[derive(Deserialize)]
     #[serde(deny_unknown_fields)]
     struct NoMore {}
 
-    post(move |State(node): Shared, uri: Uri, input: Result<Json<In>, JsonRejection>| async move {
+    post(move |State(app): Shared, uri: Uri, input: Result<Json<In>, JsonRejection>| async move {
         let ((intake, NoMore {}), Json(input)) = (parameters(&uri)?, input?);
-        let work = {
-            let node = node.clone();
-            move || {
-                let WithStatus(status, output) = handle(&node.scope(intake.as_deref())?, input)?;
-                Ok((status, Json(output)))
-            }
-        };
-        blocking(node.user_calls.clone(), work).await
+        let permits = app.user_calls.clone();
+        blocking(permits, move || handler(&app.scope(intake.as_deref())?, input)).await
     })
 }
 
-fn peer<Q: Question + 'static>() -> Router<Arc<Node>> {
-    let answer = async |State(node): Shared,
-                        headers: HeaderMap,
-                        body: Result<Bytes, BytesRejection>| {
-        let body = body?;
-        // Before a place in the queue is taken, so that strangers cannot fill it.
-        node.access.admit_peer(&headers, &body)?;
-        blocking(node.peer_calls.clone(), move || peers::serve::<Q>(&node, &body).map(Json)).await
-    };
+fn peer<Q: PeerQuery + 'static>() -> Router<Arc<AppState>> {
+    let answer =
+        async |State(app): Shared, headers: HeaderMap, body: Result<Bytes, BytesRejection>| {
+            let body = body?;
+            // Before a permit is taken, so that unauthenticated callers cannot use them up.
+            app.access.admit_peer(&headers, &body)?;
+            blocking(app.peer_calls.clone(), move || peers::serve::<Q>(&app, &body).map(Json)).await
+        };
     Router::new().route(Q::PATH, post(answer))
 }
 
-fn parameters<T: DeserializeOwned>(uri: &Uri) -> Result<(Option<String>, T), ApiError> {
-    let Query(mut pairs) = Query::<Vec<(String, String)>>::try_from_uri(uri)?;
+fn parameters<T: DeserializeOwned>(uri: &Uri) -> ApiResult<(Option<String>, T)> {
+    let invalid = |rejection: QueryRejection| ApiError::invalid(rejection.body_text());
+    let Query(mut pairs) = Query::<Vec<(String, String)>>::try_from_uri(uri).map_err(invalid)?;
     let intake = pairs.extract_if(.., |(name, _)| name == "intake").last().map(|(_, topic)| topic);
     let rest = serde_urlencoded::to_string(pairs).map_err(ApiError::invalid)?;
     let rest = format!("/?{rest}").parse().map_err(ApiError::invalid)?;
-    Ok((intake, Query::try_from_uri(&rest)?.0))
+    Ok((intake, Query::try_from_uri(&rest).map_err(invalid)?.0))
 }
 
 async fn blocking<T: IntoResponse>(
-    places: Arc<Semaphore>,
-    work: impl FnOnce() -> Result<T, ApiError> + Send + 'static,
-) -> Result<Response, ApiError> {
-    let place = places
+    permits: Arc<Semaphore>,
+    work: impl FnOnce() -> ApiResult<T> + Send + 'static,
+) -> ApiResult<Response> {
+    let permit = permits
         .try_acquire_owned()
         .map_err(|_| ApiError::unavailable("too many calls are in progress; try again"))?;
     let work = move || {
-        let _place = place;
+        let _permit = permit;
         work().map(T::into_response)
     };
     connections::working(tokio::task::spawn_blocking(work)).await.map_err(ApiError::unavailable)?

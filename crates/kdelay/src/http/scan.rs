@@ -1,6 +1,6 @@
-//! Reads stretches of the events and dead-letter topics, newest first.
+//! Reads offset ranges of the events and dead-letter topics, newest first.
 //!
-//! Invariant: only committed records are seen, and a stretch is read whole or not at all.
+//! Invariant: only committed records are seen, and a range is read whole or not at all.
 
 use std::ops::{ControlFlow, Range};
 use std::sync::{Arc, mpsc};
@@ -8,8 +8,8 @@ use std::time::{Duration, Instant};
 
 use kdelay_kafka::client::{Fetched, Isolation, Reader, ReaderOptions};
 
-use super::error::ApiError;
-use super::{KAFKA_TIMEOUT, Scope};
+use super::error::{ApiError, ApiResult};
+use super::state::{KAFKA_TIMEOUT, Scope};
 
 /// How long one call searches before it hands back a cursor.
 pub(super) const SEARCH_TIME: Duration = Duration::from_secs(2);
@@ -17,19 +17,15 @@ pub(super) const SEARCH_TIME: Duration = Duration::from_secs(2);
 pub(super) struct Scan<'a> {
     topic: &'a str,
     reader: Reader,
-    news: mpsc::Receiver<()>,
+    wakeups: mpsc::Receiver<()>,
     /// By partition, the offsets that have not been looked at yet.
     pub(super) unread: Vec<Range<u64>>,
 }
 
 impl<'a> Scan<'a> {
     /// Starts at the topic's end, or at the `cursor` of an earlier scan.
-    pub(super) fn open(
-        scope: &Scope,
-        topic: &'a str,
-        after: Option<&str>,
-    ) -> Result<Self, ApiError> {
-        let cluster = scope.handle.cluster();
+    pub(super) fn open(scope: &Scope, topic: &'a str, after: Option<&str>) -> ApiResult<Self> {
+        let cluster = scope.service.cluster();
         let info = cluster.describe_topics(&[topic], KAFKA_TIMEOUT)?.remove(0);
         let info = info.map_err(|error| ApiError::unavailable(format!("{topic}: {error}")))?;
         let partitions: Vec<_> = (0..info.partitions.len() as i32).collect();
@@ -44,7 +40,7 @@ impl<'a> Scan<'a> {
             }
         }
 
-        let (wake, news) = mpsc::sync_channel(1);
+        let (wake, wakeups) = mpsc::sync_channel(1);
         let options = ReaderOptions {
             group: scope.intake.topics.group.clone(),
             isolation: Isolation::Committed,
@@ -53,9 +49,9 @@ impl<'a> Scan<'a> {
         };
         // A full channel has woken the reader already.
         let wake = Arc::new(move || _ = wake.try_send(()));
-        let reader = Reader::new(&scope.node.connection, options, wake)?;
+        let reader = Reader::new(&scope.app.settings.connection, options, wake)?;
         let unread = starts.into_iter().zip(ends).map(|(start, end)| start..end.max(start));
-        Ok(Self { topic, reader, news, unread: unread.collect() })
+        Ok(Self { topic, reader, wakeups, unread: unread.collect() })
     }
 
     /// Reads the last `count` unread offsets of a partition, in ascending order.
@@ -64,7 +60,7 @@ impl<'a> Scan<'a> {
         partition: usize,
         count: u64,
         each: impl FnMut(Fetched<'_>),
-    ) -> Result<(), ApiError> {
+    ) -> ApiResult<()> {
         let Range { start, end } = self.unread[partition];
         let from = end.saturating_sub(count).max(start);
         self.read(partition as i32, from..end, each)?;
@@ -77,7 +73,7 @@ impl<'a> Scan<'a> {
         partition: i32,
         offsets: Range<u64>,
         mut each: impl FnMut(Fetched<'_>),
-    ) -> Result<(), ApiError> {
+    ) -> ApiResult<()> {
         if offsets.is_empty() {
             return Ok(());
         }
@@ -101,7 +97,7 @@ impl<'a> Scan<'a> {
                 )));
             } else if !drained.more {
                 // Transaction markers move the position without a wake-up.
-                let _ = self.news.recv_timeout(Duration::from_millis(20));
+                let _ = self.wakeups.recv_timeout(Duration::from_millis(20));
             }
         }
         self.reader.stop(self.topic, partition);

@@ -5,7 +5,7 @@ use std::sync::{Arc, OnceLock};
 use std::time::Duration;
 
 use axum::http::StatusCode;
-use kdelay_kafka::client::{Appended, Connection, RDKafkaErrorCode, Sender};
+use kdelay_kafka::client::{Appended, RDKafkaErrorCode, Sender};
 use kdelay_kafka::topics::Topics;
 use kdelay_kafka::{Events, IntakeHandle, Owner, Service, Settings};
 use kdelay_protocol::Rules;
@@ -14,9 +14,9 @@ use parking_lot::Mutex;
 use tokio::sync::Semaphore;
 
 use super::access::Access;
-use super::error::ApiError;
-use super::peers;
-use crate::message::Draft;
+use super::error::{ApiError, ApiResult};
+use crate::http_client;
+use crate::message::RequestRecord;
 
 /// How long a handler waits for one answer from Kafka.
 pub(super) const KAFKA_TIMEOUT: Duration = Duration::from_secs(5);
@@ -24,24 +24,22 @@ pub(super) const KAFKA_TIMEOUT: Duration = Duration::from_secs(5);
 /// none can starve another.
 const MAX_CALLS: usize = 64;
 
-pub(crate) struct Node {
-    pub(super) url: String,
+pub(crate) struct AppState {
+    pub(super) settings: Settings,
     pub(super) access: Access,
-    pub(super) embedded: bool,
-    pub(super) intakes: Vec<Arc<Intake>>,
-    pub(super) connection: Connection,
+    pub(super) intakes: Vec<ServedIntake>,
     pub(super) metrics: PrometheusHandle,
     pub(super) agent: ureq::Agent,
     pub(super) user_calls: Arc<Semaphore>,
     pub(super) peer_calls: Arc<Semaphore>,
     pub(super) scrapes: Arc<Semaphore>,
-    handle: OnceLock<Service>,
-    /// Made at the first change, so that an instance that is never asked opens no connections.
+    service: OnceLock<Service>,
+    /// Made at the first change, so that an instance that gets none opens no connections.
     sender: OnceLock<Sender>,
     stopping: AtomicBool,
 }
 
-pub(super) struct Intake {
+pub(super) struct ServedIntake {
     pub(super) topic: String,
     pub(super) topics: Topics,
     pub(super) rules: Rules,
@@ -51,15 +49,15 @@ pub(super) struct Intake {
 }
 
 /// One call's view: a running service and one of its intakes.
-pub(super) struct Scope {
-    pub(super) node: Arc<Node>,
-    pub(super) handle: Service,
-    pub(super) intake: Arc<Intake>,
+pub(super) struct Scope<'a> {
+    pub(super) app: &'a AppState,
+    pub(super) service: &'a Service,
+    pub(super) intake: &'a ServedIntake,
 }
 
-impl Node {
-    pub(crate) fn new(settings: &Settings, access: Access, metrics: PrometheusHandle) -> Self {
-        let intakes = settings.intakes.iter().map(|intake| Intake {
+impl AppState {
+    pub(crate) fn new(settings: Settings, access: Access, metrics: PrometheusHandle) -> Self {
+        let intakes = settings.intakes.iter().map(|intake| ServedIntake {
             topic: intake.topic.clone(),
             topics: Topics::of(&intake.topic),
             rules: intake.rules.clone(),
@@ -67,24 +65,22 @@ impl Node {
             owners: Mutex::default(),
         });
         Self {
-            url: settings.advertised_url.clone(),
             access,
-            embedded: settings.embedded,
-            intakes: intakes.map(Arc::new).collect(),
-            connection: settings.connection.clone(),
+            intakes: intakes.collect(),
+            settings,
             metrics,
-            agent: peers::agent(),
+            agent: http_client::agent(),
             user_calls: Semaphore::new(MAX_CALLS).into(),
             peer_calls: Semaphore::new(MAX_CALLS).into(),
             scrapes: Semaphore::new(MAX_CALLS).into(),
-            handle: OnceLock::new(),
+            service: OnceLock::new(),
             sender: OnceLock::new(),
             stopping: AtomicBool::new(false),
         }
     }
 
-    pub(crate) fn started(&self, handle: Service) {
-        self.handle.get_or_init(|| handle);
+    pub(crate) fn started(&self, service: Service) {
+        self.service.get_or_init(|| service);
     }
 
     pub(crate) fn stopping(&self) {
@@ -93,21 +89,21 @@ impl Node {
 
     /// A restart would not hasten a start or a stop, so both count as alive.
     pub(super) fn liveness(&self) -> Result<(), String> {
-        self.handle().map_or(Ok(()), Service::liveness)
+        self.service().map_or(Ok(()), Service::liveness)
     }
 
     pub(super) fn readiness(&self) -> Result<(), String> {
-        self.handle().map_err(|error| error.error)?.readiness()
+        self.service().map_err(|error| error.error)?.readiness()
     }
 
-    pub(super) fn handle(&self) -> Result<&Service, ApiError> {
+    pub(super) fn service(&self) -> ApiResult<&Service> {
         if self.stopping.load(Ordering::Relaxed) {
             return Err(ApiError::unavailable("this instance is stopping"));
         }
-        self.handle.get().ok_or_else(|| ApiError::unavailable("this instance is starting"))
+        self.service.get().ok_or_else(|| ApiError::unavailable("this instance is starting"))
     }
 
-    pub(super) fn scope(self: &Arc<Self>, intake: Option<&str>) -> Result<Scope, ApiError> {
+    pub(super) fn scope(&self, intake: Option<&str>) -> ApiResult<Scope<'_>> {
         let known = || self.intakes.iter().map(|it| &*it.topic).collect::<Vec<_>>().join(", ");
         let intake = match (intake, &self.intakes[..]) {
             (None, [only]) => only,
@@ -120,29 +116,32 @@ impl Node {
                 ApiError::new(StatusCode::NOT_FOUND, problem)
             })?,
         };
-        Ok(Scope { node: self.clone(), handle: self.handle()?.clone(), intake: intake.clone() })
+        Ok(Scope { app: self, service: self.service()?, intake })
     }
 
-    pub(super) fn sender(&self) -> Result<&Sender, ApiError> {
+    pub(super) fn sender(&self) -> ApiResult<&Sender> {
         if let Some(sender) = self.sender.get() {
             return Ok(sender);
         }
-        let sender = Sender::new(&self.connection)?;
+        let sender = Sender::new(&self.settings.connection)?;
         Ok(self.sender.get_or_init(|| sender))
     }
 }
 
-impl Scope {
+impl Scope<'_> {
     /// This instance's part of the intake.
-    pub(super) fn local(&self) -> Result<&IntakeHandle, ApiError> {
-        Ok(self.handle.intake(&self.intake.topic)?)
+    pub(super) fn local(&self) -> ApiResult<&IntakeHandle> {
+        Ok(self.service.intake(&self.intake.topic)?)
     }
 
     /// Appends a request to the intake.
-    pub(super) fn send(&self, draft: &Draft, partition: Option<i32>) -> Result<Appended, ApiError> {
-        let sender = self.node.sender()?;
-        let sent =
-            draft.lend(|record| sender.send(&self.intake.topic, partition, record, KAFKA_TIMEOUT));
+    pub(super) fn send(
+        &self,
+        record: &RequestRecord,
+        partition: Option<i32>,
+    ) -> ApiResult<Appended> {
+        let (sender, topic) = (self.app.sender()?, &self.intake.topic);
+        let sent = record.borrowed(|record| sender.send(topic, partition, record, KAFKA_TIMEOUT));
         sent.map_err(|error| match error.code {
             RDKafkaErrorCode::MessageSizeTooLarge => {
                 ApiError::new(StatusCode::PAYLOAD_TOO_LARGE, error)

@@ -7,14 +7,16 @@ use kdelay_protocol::UnixMillis;
 use serde::{Deserialize, Serialize};
 use serde_json::{Value, json};
 
-use super::error::ApiError;
-use super::peers::{Part, Question};
+use super::counters;
+use super::error::ApiResult;
+use super::params::{self, within};
+use super::peers::{Covered, PeerQuery};
+use super::state::{AppState, Scope};
 use super::wire::{Counters, Coverage, Instance, Lateness, Partition, Stats, word};
-use super::{Node, Scope, counters, within};
-use crate::now;
+use crate::clock::now;
 
-pub(super) fn service(node: &Node) -> Result<Value, ApiError> {
-    let intakes = node.intakes.iter().map(|intake| {
+pub(super) fn service(app: &AppState) -> ApiResult<Value> {
+    let intakes = app.intakes.iter().map(|intake| {
         let events = match intake.events {
             Events::Named => "named",
             Events::All => "all",
@@ -24,44 +26,44 @@ pub(super) fn service(node: &Node) -> Result<Value, ApiError> {
     });
     Ok(json!({
         "version": env!("CARGO_PKG_VERSION"),
-        "instance": node.handle()?.instance_id(),
-        "embedded": node.embedded,
+        "instance": app.service()?.instance_id(),
+        "embedded": app.settings.embedded,
         "intakes": intakes.collect::<Vec<_>>(),
     }))
 }
 
 #[derive(Serialize, Deserialize)]
 #[serde(deny_unknown_fields)]
-pub(super) struct Status {}
+pub(super) struct PeerStatus {}
 
 #[derive(Serialize, Deserialize)]
-pub(super) struct Report {
+pub(super) struct StatusReport {
     not_ready: Option<String>,
     pub(super) status: IntakeStatus,
     counters: Counters,
     lateness: Lateness,
 }
 
-impl Question for Status {
+impl PeerQuery for PeerStatus {
     const PATH: &'static str = "/peer/v1/status";
-    type Reply = Report;
+    type Response = StatusReport;
 
-    fn answer(&self, scope: &Scope) -> Result<Report, ApiError> {
+    fn answer(&self, scope: &Scope) -> ApiResult<StatusReport> {
         let topic = &scope.intake.topic;
-        let (counters, lateness) = counters::read(&scope.node.metrics.render(), topic);
+        let (counters, lateness) = counters::read(&scope.app.metrics.render(), topic);
         let status = scope.local()?.status();
-        Ok(Report { not_ready: scope.node.readiness().err(), status, counters, lateness })
+        Ok(StatusReport { not_ready: scope.app.readiness().err(), status, counters, lateness })
     }
 }
 
-pub(super) fn stats(scope: &Scope, question: Status) -> Result<Stats, ApiError> {
+pub(super) fn stats(scope: &Scope, query: PeerStatus) -> ApiResult<Stats> {
     let members = scope.members()?;
     let (mut counters, mut lateness) = (Counters::default(), Lateness::empty());
     let mut instances = Vec::new();
     let mut partitions = BTreeMap::new();
     let mut targets = BTreeMap::new();
 
-    for (member, reply) in members.instances.iter().zip(scope.ask_all(&members, &question)) {
+    for (member, response) in members.instances.iter().zip(scope.query_all(&members, &query)) {
         let owned = (0..).zip(&members.owners).filter_map(|(partition, owner)| {
             (owner.as_ref()?.instance == member.instance).then_some(partition)
         });
@@ -69,12 +71,12 @@ pub(super) fn stats(scope: &Scope, question: Status) -> Result<Stats, ApiError> 
             instance: member.instance.clone(),
             url: member.url.clone(),
             state: "unreachable".to_owned(),
-            detail: reply.as_ref().err().cloned(),
+            detail: response.as_ref().err().cloned(),
             partitions: owned.collect(),
             counters: None,
             lateness: None,
         };
-        if let Ok(report) = reply {
+        if let Ok(report) = response {
             counters.add(&report.counters);
             lateness.add(&report.lateness);
             for status in &report.status.partitions {
@@ -148,7 +150,7 @@ fn merge(targets: &mut BTreeMap<String, TargetStatus>, more: TargetStatus) {
 #[derive(Deserialize)]
 #[serde(deny_unknown_fields)]
 pub(super) struct TimelineQuery {
-    #[serde(default, deserialize_with = "super::tidied")]
+    #[serde(default, deserialize_with = "params::optional_text")]
     target: Option<String>,
     from: Option<UnixMillis>,
     bucket_ms: Option<u64>,
@@ -156,7 +158,7 @@ pub(super) struct TimelineQuery {
 }
 
 #[derive(Serialize, Deserialize)]
-pub(super) struct Count {
+pub(super) struct PeerCount {
     target: Option<String>,
     from: UnixMillis,
     bucket_ms: u64,
@@ -164,23 +166,24 @@ pub(super) struct Count {
 }
 
 #[derive(Serialize, Deserialize)]
-pub(super) struct Tally {
+pub(super) struct BucketCounts {
     before: u64,
     buckets: Vec<u64>,
     after: u64,
 }
 
-impl Question for Count {
+impl PeerQuery for PeerCount {
     const PATH: &'static str = "/peer/v1/count";
-    type Reply = Part<Tally>;
+    type Response = Covered<BucketCounts>;
 
-    fn answer(&self, scope: &Scope) -> Result<Self::Reply, ApiError> {
+    fn answer(&self, scope: &Scope) -> ApiResult<Self::Response> {
         let Self { from, bucket_ms, buckets, .. } = *self;
         let query = CountQuery { target: self.target.clone(), from, bucket_ms, buckets };
         let answer = pollster::block_on(scope.local()?.count(query))?;
         let counts = answer.value;
-        let value = Tally { before: counts.before, buckets: counts.buckets, after: counts.after };
-        Ok(Part { partitions: answer.partitions, value })
+        let value =
+            BucketCounts { before: counts.before, buckets: counts.buckets, after: counts.after };
+        Ok(Covered { partitions: answer.partitions, value })
     }
 }
 
@@ -189,25 +192,25 @@ pub(super) struct Timeline {
     from: UnixMillis,
     bucket_ms: u64,
     #[serde(flatten)]
-    tally: Tally,
+    counts: BucketCounts,
     #[serde(flatten)]
     coverage: Coverage,
 }
 
-pub(super) fn timeline(scope: &Scope, query: TimelineQuery) -> Result<Timeline, ApiError> {
+pub(super) fn timeline(scope: &Scope, query: TimelineQuery) -> ApiResult<Timeline> {
     let latest = UnixMillis::MAX_DUE.0;
-    let count = Count {
+    let count = PeerCount {
         target: query.target,
         from: UnixMillis(within("from", query.from.unwrap_or_else(now).0, 0..=latest)?),
         bucket_ms: within("bucket_ms", query.bucket_ms.unwrap_or(3_600_000), 1..=latest)?,
         buckets: within("buckets", query.buckets.unwrap_or(24), 1..=1000)?,
     };
     let (parts, coverage) = scope.gather(&count)?;
-    let mut tally = Tally { before: 0, buckets: vec![0; count.buckets], after: 0 };
+    let mut counts = BucketCounts { before: 0, buckets: vec![0; count.buckets], after: 0 };
     for part in parts {
-        tally.before += part.before;
-        tally.after += part.after;
-        tally.buckets.iter_mut().zip(part.buckets).for_each(|(sum, count)| *sum += count);
+        counts.before += part.before;
+        counts.after += part.after;
+        counts.buckets.iter_mut().zip(part.buckets).for_each(|(sum, count)| *sum += count);
     }
-    Ok(Timeline { from: count.from, bucket_ms: count.bucket_ms, tally, coverage })
+    Ok(Timeline { from: count.from, bucket_ms: count.bucket_ms, counts, coverage })
 }

@@ -8,10 +8,11 @@ use kdelay_kafka::client::Stability;
 use kdelay_protocol::{Event, EventKind, Record};
 use serde::Deserialize;
 
-use super::error::ApiError;
+use super::error::{ApiError, ApiResult};
+use super::params;
 use super::scan::{SEARCH_TIME, Scan};
+use super::state::{KAFKA_TIMEOUT, Scope};
 use super::wire::{Trace, TracedEvent};
-use super::{KAFKA_TIMEOUT, Scope};
 
 /// Offsets read at a time.
 const STEP: u64 = 50_000;
@@ -21,18 +22,18 @@ const PAGE: usize = 1000;
 #[derive(Deserialize)]
 #[serde(deny_unknown_fields)]
 pub(super) struct TraceQuery {
-    #[serde(default, deserialize_with = "super::tidied")]
+    #[serde(default, deserialize_with = "params::optional_text")]
     id: Option<String>,
-    #[serde(default, deserialize_with = "super::tidied")]
+    #[serde(default, deserialize_with = "params::optional_text")]
     source: Option<String>,
-    #[serde(default, deserialize_with = "super::tidied")]
+    #[serde(default, deserialize_with = "params::optional_text")]
     target: Option<String>,
-    #[serde(default, deserialize_with = "super::tidied")]
+    #[serde(default, deserialize_with = "params::optional_text")]
     group: Option<String>,
     after: Option<String>,
 }
 
-pub(super) fn trace(scope: &Scope, query: TraceQuery) -> Result<Trace, ApiError> {
+pub(super) fn trace(scope: &Scope, query: TraceQuery) -> ApiResult<Trace> {
     if query.id.is_some() == query.source.is_some() {
         return Err(ApiError::invalid("give either `id` or `source`"));
     }
@@ -82,7 +83,7 @@ impl TraceQuery {
     }
 }
 
-fn mark_read(scope: &Scope, group: &str, events: &mut [TracedEvent]) -> Result<(), ApiError> {
+fn mark_read(scope: &Scope, group: &str, events: &mut [TracedEvent]) -> ApiResult<()> {
     let mut positions = BTreeMap::new();
     for TracedEvent { event, read } in events {
         let (EventKind::Delivered, Some(target), Some(partition), Some(offset)) =
@@ -92,7 +93,7 @@ fn mark_read(scope: &Scope, group: &str, events: &mut [TracedEvent]) -> Result<(
         };
         let place = (target.clone(), partition);
         if !positions.contains_key(&place) {
-            let cluster = scope.handle.cluster();
+            let cluster = scope.service.cluster();
             let mut committed =
                 cluster.committed(group, target, &[partition], Stability::Any, KAFKA_TIMEOUT)?;
             positions.insert(place.clone(), committed.remove(0).map_or(0, |it| it.offset));

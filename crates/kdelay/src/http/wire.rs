@@ -1,15 +1,13 @@
 //! The API's bodies, shared by its handlers and by the commands that call it.
 //!
-//! Invariant: each type matches its namesake in `openapi.json`.
+//! Invariant: each type matches a schema in `openapi.json`.
 
 use base64::prelude::{BASE64_STANDARD, Engine};
 use kdelay_kafka::{Cursor, TargetStatus};
 use kdelay_protocol::UnixMillis;
 use serde::{Deserialize, Serialize};
 
-use crate::message::Text;
-
-/// How much of the cluster stands behind an answer.
+/// Whether every partition answered.
 #[derive(Serialize, Deserialize)]
 pub(crate) struct Coverage {
     pub(crate) complete: bool,
@@ -61,7 +59,7 @@ fn text_or_base64(
 }
 
 #[derive(Serialize, Deserialize)]
-pub(crate) struct Message {
+pub(crate) struct PendingMessage {
     pub(crate) id: Option<String>,
     pub(crate) target: String,
     pub(crate) due: UnixMillis,
@@ -74,7 +72,7 @@ pub(crate) struct Message {
 
 #[derive(Serialize, Deserialize)]
 pub(crate) struct MessagePage {
-    pub(crate) messages: Vec<Message>,
+    pub(crate) messages: Vec<PendingMessage>,
     pub(crate) next: Option<Cursor>,
     #[serde(flatten)]
     pub(crate) coverage: Coverage,
@@ -82,38 +80,12 @@ pub(crate) struct MessagePage {
 
 #[derive(Serialize, Deserialize)]
 pub(crate) struct Lookup {
-    pub(crate) messages: Vec<Message>,
+    pub(crate) messages: Vec<PendingMessage>,
     #[serde(flatten)]
     pub(crate) coverage: Coverage,
 }
 
-#[derive(Serialize)]
-pub(crate) struct Scheduled {
-    pub(crate) id: Option<String>,
-    pub(crate) target: Option<String>,
-    pub(crate) due: Option<UnixMillis>,
-    pub(crate) source: String,
-}
-
-#[derive(Clone, Serialize, Deserialize)]
-#[serde(deny_unknown_fields)]
-pub(crate) struct Name {
-    pub(crate) id: Text,
-    pub(crate) target: Option<String>,
-}
-
-#[derive(Clone, Serialize, Deserialize)]
-#[serde(deny_unknown_fields)]
-pub(crate) struct Move {
-    pub(crate) id: Text,
-    pub(crate) target: Option<String>,
-    #[serde(rename = "for")]
-    pub(crate) delay: Option<Text>,
-    pub(crate) until: Option<Text>,
-    pub(crate) zone: Option<Text>,
-}
-
-/// In the order of how much each says.
+/// The most definite first: of two outcomes, the lesser is reported.
 #[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
 #[serde(rename_all = "kebab-case")]
 pub(crate) enum Outcome {
@@ -124,7 +96,7 @@ pub(crate) enum Outcome {
 }
 
 #[derive(Serialize, Deserialize)]
-pub(crate) struct Change {
+pub(crate) struct ChangeResult {
     pub(crate) outcome: Outcome,
     pub(crate) id: String,
     pub(crate) target: Option<String>,
@@ -214,9 +186,9 @@ pub(crate) struct Trace {
     pub(crate) next: Option<String>,
 }
 
-/// A record's place in the dead-letter topic.
+/// A record's position in the dead-letter topic.
 #[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
-pub(crate) struct Place {
+pub(crate) struct PartitionOffset {
     pub(crate) partition: i32,
     pub(crate) offset: u64,
 }
@@ -224,7 +196,7 @@ pub(crate) struct Place {
 #[derive(Serialize, Deserialize)]
 pub(crate) struct DeadLetter {
     #[serde(flatten)]
-    pub(crate) place: Place,
+    pub(crate) place: PartitionOffset,
     pub(crate) at: Option<UnixMillis>,
     pub(crate) reason: Option<String>,
     pub(crate) detail: Option<String>,
@@ -247,8 +219,8 @@ pub(crate) struct DeadLetterPage {
 
 #[derive(Serialize, Deserialize)]
 #[serde(deny_unknown_fields)]
-pub(crate) struct Resend {
-    pub(crate) dead_letters: Vec<Place>,
+pub(crate) struct ResendRequest {
+    pub(crate) dead_letters: Vec<PartitionOffset>,
     #[serde(default)]
     pub(crate) dry_run: bool,
 }
@@ -264,7 +236,7 @@ pub(crate) enum ResendOutcome {
 #[derive(Serialize, Deserialize)]
 pub(crate) struct ResendResult {
     #[serde(flatten)]
-    pub(crate) place: Place,
+    pub(crate) place: PartitionOffset,
     pub(crate) outcome: ResendOutcome,
     pub(crate) target: Option<String>,
     pub(crate) detail: Option<String>,

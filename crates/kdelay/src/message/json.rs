@@ -11,9 +11,9 @@ use serde_json::value::RawValue;
 
 /// A header's value: a string, or a number as it was written.
 #[derive(Clone, Serialize)]
-pub(crate) struct Text(pub(crate) String);
+pub(crate) struct HeaderText(pub(crate) String);
 
-impl Text {
+impl HeaderText {
     /// The service reads such a header as an absent one.
     pub(super) fn is_blank(&self) -> bool {
         kdelay_protocol::tidy(&self.0).is_empty()
@@ -21,7 +21,7 @@ impl Text {
 }
 
 /// For a flag, which is blank only when a shell's variable was not set.
-impl FromStr for Text {
+impl FromStr for HeaderText {
     type Err = &'static str;
 
     fn from_str(text: &str) -> Result<Self, Self::Err> {
@@ -34,7 +34,7 @@ impl FromStr for Text {
     }
 }
 
-impl<'de> Deserialize<'de> for Text {
+impl<'de> Deserialize<'de> for HeaderText {
     fn deserialize<D: Deserializer<'de>>(deserializer: D) -> Result<Self, D::Error> {
         let raw = Box::<RawValue>::deserialize(deserializer)?;
         if !raw.get().starts_with(|first: char| matches!(first, '"' | '-' | '0'..='9')) {
@@ -71,7 +71,7 @@ fn text_of<E: de::Error>(raw: &RawValue) -> Result<String, E> {
     serde_json::from_str(raw.get()).map_err(|_| E::custom("a string holds half a surrogate pair"))
 }
 
-pub(super) type Pairs = Vec<(String, Option<Text>)>;
+pub(super) type Pairs = Vec<(String, Option<HeaderText>)>;
 
 /// Headers from an object or a list of pairs, in order and with repeats.
 pub(super) fn headers<'de, D: Deserializer<'de>>(deserializer: D) -> Result<Pairs, D::Error> {

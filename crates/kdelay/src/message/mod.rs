@@ -3,18 +3,19 @@
 //! Invariant: values are passed on as headers and judged by the service's own parser, so the
 //! command line, the API and a Kafka client accept exactly the same things.
 
-mod draft;
-mod etf1;
+mod change;
 mod json;
+mod request;
 
 use base64::prelude::{BASE64_STANDARD, Engine};
 use clap::Args;
-use kdelay_protocol::header;
+use kdelay_protocol::{Rules, header};
 use serde::Deserialize;
 
-pub(crate) use draft::{Checked, Draft, unsent};
+pub(crate) use change::{ChangeRequest, MessageName, NewDueTime};
 use json::Content;
-pub(crate) use json::Text;
+pub(crate) use json::HeaderText;
+pub(crate) use request::{CheckedRequest, RequestRecord, SentRequest, unsent};
 
 /// A message to schedule: the flags of `send`, a line of its input, and a body of the API.
 #[derive(Args, Clone, Deserialize)]
@@ -22,17 +23,17 @@ pub(crate) use json::Text;
 pub(crate) struct NewMessage {
     /// The topic to deliver to
     #[arg(long, short, value_name = "TOPIC")]
-    target: Option<Text>,
+    target: Option<HeaderText>,
     /// The delay, such as 250ms, 15m or 30d
     #[arg(long = "for", value_name = "DURATION", allow_hyphen_values = true)]
     #[serde(rename = "for")]
-    delay: Option<Text>,
+    delay: Option<HeaderText>,
     /// The due time, such as 2027-01-05T09:00:00Z or '2027-01-05T09:00[Europe/Berlin]'
     #[arg(long, value_name = "INSTANT")]
-    until: Option<Text>,
+    until: Option<HeaderText>,
     /// A name by which to cancel, reschedule or replace the message
     #[arg(long)]
-    id: Option<Text>,
+    id: Option<HeaderText>,
     /// The record's key [default: null]
     #[arg(long, short)]
     key: Option<Content>,
@@ -48,109 +49,86 @@ pub(crate) struct NewMessage {
     /// A header of your own. Repeatable
     #[arg(long = "header", short = 'H', value_name = "NAME=VALUE", value_parser = header_pair)]
     #[serde(default, deserialize_with = "json::headers")]
-    headers: Vec<(String, Option<Text>)>,
+    headers: Vec<(String, Option<HeaderText>)>,
     /// The target's partition [default: by key, as the Java client chooses]
     #[arg(long, value_name = "N")]
-    partition: Option<Text>,
+    partition: Option<HeaderText>,
     /// Add an offset within this window, to flatten a burst
     #[arg(long, value_name = "DURATION")]
-    spread: Option<Text>,
+    spread: Option<HeaderText>,
     /// Dead-letter the message rather than deliver it later than this
     #[arg(long, value_name = "DURATION")]
     #[serde(alias = "max-late")]
-    max_late: Option<Text>,
+    max_late: Option<HeaderText>,
     /// A retry ladder, such as 5s,10s,30s
     #[arg(long, value_name = "LADDER")]
-    backoff: Option<Text>,
+    backoff: Option<HeaderText>,
     /// Repeat by a cron expression; needs --id and a zone
     #[arg(long, value_name = "EXPRESSION")]
-    cron: Option<Text>,
+    cron: Option<HeaderText>,
     /// Repeat at a fixed rate; needs --id
     #[arg(long, value_name = "DURATION")]
-    every: Option<Text>,
+    every: Option<HeaderText>,
     /// End a series after this many occurrences
     #[arg(long, value_name = "N")]
-    times: Option<Text>,
+    times: Option<HeaderText>,
     /// What a series does with missed occurrences: once, all or skip
     #[arg(long, value_name = "WHAT")]
-    misfire: Option<Text>,
+    misfire: Option<HeaderText>,
     /// The IANA time zone for --cron, or for an --until without an offset
     #[arg(long)]
-    zone: Option<Text>,
+    zone: Option<HeaderText>,
 }
 
 impl NewMessage {
-    /// This message, with whatever it leaves out or blank taken from `shared`.
-    pub(crate) fn or(mut self, shared: &Self) -> Self {
-        for option in [
-            &mut self.target,
-            &mut self.delay,
-            &mut self.until,
-            &mut self.id,
-            &mut self.partition,
-            &mut self.spread,
-            &mut self.max_late,
-            &mut self.backoff,
-            &mut self.cron,
-            &mut self.every,
-            &mut self.times,
-            &mut self.misfire,
-            &mut self.zone,
-        ] {
-            option.take_if(|text| text.is_blank());
-        }
-        let shared = shared.clone();
-        Self {
-            target: self.target.or(shared.target),
-            id: self.id.or(shared.id),
-            partition: self.partition.or(shared.partition),
-            spread: self.spread.or(shared.spread),
-            max_late: self.max_late.or(shared.max_late),
-            backoff: self.backoff.or(shared.backoff),
-            cron: self.cron.or(shared.cron),
-            every: self.every.or(shared.every),
-            times: self.times.or(shared.times),
-            misfire: self.misfire.or(shared.misfire),
-            zone: self.zone.or(shared.zone),
-            headers: [shared.headers, self.headers].concat(),
-            // Each of these pairs is two ways to say one thing.
-            delay: self.delay.clone().or(shared.delay.filter(|_| self.until.is_none())),
-            until: self.until.or(shared.until.filter(|_| self.delay.is_none())),
-            key: self.key.clone().or(shared.key.filter(|_| self.key_base64.is_none())),
-            key_base64: self.key_base64.or(shared.key_base64.filter(|_| self.key.is_none())),
-            value: self.value.clone().or(shared.value.filter(|_| self.value_base64.is_none())),
-            value_base64: self
-                .value_base64
-                .or(shared.value_base64.filter(|_| self.value.is_none())),
-        }
+    /// Each control header, with the field that gives its value.
+    fn controls(&mut self) -> [(&'static str, &mut Option<HeaderText>); 13] {
+        [
+            (header::TARGET, &mut self.target),
+            (header::FOR, &mut self.delay),
+            (header::UNTIL, &mut self.until),
+            (header::ID, &mut self.id),
+            (header::PARTITION, &mut self.partition),
+            (header::SPREAD, &mut self.spread),
+            (header::MAX_LATE, &mut self.max_late),
+            (header::BACKOFF, &mut self.backoff),
+            (header::CRON, &mut self.cron),
+            (header::EVERY, &mut self.every),
+            (header::TIMES, &mut self.times),
+            (header::MISFIRE, &mut self.misfire),
+            (header::ZONE, &mut self.zone),
+        ]
     }
 
-    pub(crate) fn draft(self) -> Result<Draft, String> {
+    /// This message, with whatever it leaves out or blank taken from `shared`.
+    pub(crate) fn or(mut self, shared: &Self) -> Self {
+        let mut shared = shared.clone();
+        // Each of these pairs is two ways to say one thing, so it is taken whole or not at all.
+        if !self.delay.iter().chain(&self.until).all(HeaderText::is_blank) {
+            (shared.delay, shared.until) = (None, None);
+        }
+        if self.key.is_none() && self.key_base64.is_none() {
+            (self.key, self.key_base64) = (shared.key.take(), shared.key_base64.take());
+        }
+        if self.value.is_none() && self.value_base64.is_none() {
+            (self.value, self.value_base64) = (shared.value.take(), shared.value_base64.take());
+        }
+        for ((_, own), (_, default)) in self.controls().into_iter().zip(shared.controls()) {
+            *own = own.take().filter(|text| !text.is_blank()).or(default.take());
+        }
+        Self { headers: [shared.headers, self.headers].concat(), ..self }
+    }
+
+    pub(crate) fn check(mut self, rules: &Rules) -> Result<CheckedRequest, String> {
         if self.headers.iter().any(|(name, _)| name.contains('\0')) {
             return Err("a header's name holds a NUL, at which clients cut it; remove it".into());
         }
+        let controls = self.controls().map(|(name, value)| (name, value.take()));
         let own = self.headers.into_iter();
         let own = own.map(|(name, value)| (name.into(), value.map(|text| text.0.into())));
-        let draft = Draft {
-            key: bytes("key", self.key, self.key_base64)?,
-            value: bytes("value", self.value, self.value_base64)?,
-            headers: own.collect(),
-        };
-        Ok(draft.with([
-            (header::TARGET, self.target),
-            (header::FOR, self.delay),
-            (header::UNTIL, self.until),
-            (header::ID, self.id),
-            (header::PARTITION, self.partition),
-            (header::SPREAD, self.spread),
-            (header::MAX_LATE, self.max_late),
-            (header::BACKOFF, self.backoff),
-            (header::CRON, self.cron),
-            (header::EVERY, self.every),
-            (header::TIMES, self.times),
-            (header::MISFIRE, self.misfire),
-            (header::ZONE, self.zone),
-        ]))
+        let key = bytes("key", self.key, self.key_base64)?;
+        let value = bytes("value", self.value, self.value_base64)?;
+        RequestRecord { key, value, headers: own.collect() }.with(controls).check(rules)
     }
 }
 
@@ -169,7 +147,7 @@ fn bytes(
     }
 }
 
-fn header_pair(text: &str) -> Result<(String, Option<Text>), &'static str> {
+fn header_pair(text: &str) -> Result<(String, Option<HeaderText>), &'static str> {
     let (name, value) = text.split_once('=').ok_or("write it as NAME=VALUE")?;
-    Ok((name.to_owned(), Some(Text(value.to_owned()))))
+    Ok((name.to_owned(), Some(HeaderText(value.to_owned()))))
 }

@@ -12,8 +12,11 @@ use kdelay_kafka::client::{
 use kdelay_kafka::topics::Topics;
 use kdelay_protocol::UnixMillis;
 
-use super::{Checks, TIMEOUT, Verdict, output};
-use crate::now;
+use super::checks::Checks;
+use super::result::CheckResult;
+use crate::clock::now;
+use crate::commands::intake::CONNECT_TIMEOUT as TIMEOUT;
+use crate::commands::output;
 
 /// A difference of clocks that users would notice in their deliveries.
 const NOTICEABLE_SKEW: Duration = Duration::from_millis(250);
@@ -21,7 +24,7 @@ const NOTICEABLE_SKEW: Duration = Duration::from_millis(250);
 const TRANSACTION_TIMEOUT: Duration = Duration::from_secs(5);
 
 impl Checks<'_> {
-    pub(super) fn transaction(&self) -> Vec<Verdict> {
+    pub(super) fn transaction(&self) -> Vec<CheckResult> {
         let Topics { intake, group, .. } = Topics::of(&self.intake.topic);
         let id = format!("{group}.doctor");
         let producer =
@@ -33,23 +36,23 @@ impl Checks<'_> {
                 let problem =
                     format!("ids that begin with {group}. are denied by the broker's ACLs");
                 let remedy = super::requirements::allow_transactions(self.commands, &group);
-                return vec![Verdict::error("transactions", problem, Some(remedy))];
+                return vec![CheckResult::error("transactions", problem).remedy(remedy)];
             }
             Err(error) => {
                 let remedy = "check that the brokers are healthy; if there are fewer than three, \
                               lower their transaction.state.log.replication.factor and .min.isr";
-                return vec![Verdict::error("transactions", error.detail, Some(remedy.to_owned()))];
+                return vec![CheckResult::error("transactions", error.detail).remedy(remedy)];
             }
         };
         let clock = match self.stamps(producer, &intake, &group) {
-            Ok(Some(stamps)) => judge(stamps),
+            Ok(Some(stamps)) => compare_clocks(stamps),
             Ok(None) => {
                 let why = format!("not compared: that needs {intake}, on LogAppendTime");
-                Verdict::warning("clock", why, None)
+                CheckResult::warning("clock", why)
             }
-            Err(error) => Verdict::warning("clock", format!("not compared: {error}"), None),
+            Err(error) => CheckResult::warning("clock", format!("not compared: {error}")),
         };
-        vec![Verdict::ok("transactions", format!("ids that begin with {group}. work")), clock]
+        vec![CheckResult::ok("transactions", format!("ids that begin with {group}. work")), clock]
     }
 
     /// This machine's clock before a record is sent, the broker's stamp, and the clock after.
@@ -106,18 +109,18 @@ impl Checks<'_> {
     }
 }
 
-fn judge([before, stamp, after]: [UnixMillis; 3]) -> Verdict {
+fn compare_clocks([before, stamp, after]: [UnixMillis; 3]) -> CheckResult {
     let (skew, side, effect) = match (before.since(stamp), stamp.since(after)) {
         (ahead, _) if ahead >= NOTICEABLE_SKEW => (ahead, "ahead of", "short"),
         (_, behind) if behind >= NOTICEABLE_SKEW => (behind, "behind", "long"),
         _ => {
             let bound = output::span(after.since(stamp).max(stamp.since(before)));
-            return Verdict::ok("clock", format!("within {bound} of the broker's"));
+            return CheckResult::ok("clock", format!("within {bound} of the broker's"));
         }
     };
     let skew = output::span(skew);
     let problem = format!("this machine is {skew} {side} the broker, so delays would run {effect}");
-    Verdict::error("clock", problem, Some("timedatectl set-ntp true  # on both".to_owned()))
+    CheckResult::error("clock", problem).remedy("timedatectl set-ntp true  # on both")
 }
 
 #[cfg(test)]
@@ -126,7 +129,7 @@ mod tests {
 
     #[test]
     fn a_slow_round_trip_is_not_taken_for_skew() {
-        let detail = |stamps: [u64; 3]| judge(stamps.map(UnixMillis)).detail;
+        let detail = |stamps: [u64; 3]| compare_clocks(stamps.map(UnixMillis)).detail;
         assert_eq!(detail([10_000, 10_900, 11_000]), "within 900ms of the broker's");
         assert!(detail([10_000, 8_000, 10_005]).contains("2.0s ahead of the broker"));
         assert!(detail([10_000, 10_505, 10_005]).contains("500ms behind the broker"));
