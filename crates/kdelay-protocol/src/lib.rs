@@ -27,6 +27,7 @@ mod etf1;
 mod event;
 pub mod header;
 mod instant;
+mod keyword;
 mod millis;
 mod read;
 mod record;

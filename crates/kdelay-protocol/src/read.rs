@@ -4,32 +4,25 @@
 //! may carry a copy of its schedule's headers.
 
 use crate::controls::{Control, Controls};
+use crate::keyword::keyword_enum;
 use crate::request::checked_id;
 use crate::rules::checked_topic;
 use crate::timing::{FirstDue, Timing};
 use crate::{Dialect, Record, Refusal, Request, Rules, Schedule, Source};
-use crate::{etf1, header, parse_duration, text};
+use crate::{etf1, header, parse_duration};
 
-#[derive(Clone, Copy, PartialEq, Eq)]
-pub(crate) enum Op {
-    Schedule,
-    Cancel,
-    Reschedule,
+keyword_enum! {
+    #[derive(Clone, Copy, PartialEq, Eq)]
+    pub(crate) enum Op {
+        Schedule = "schedule",
+        Cancel = "cancel",
+        Reschedule = "reschedule",
+    }
 }
 
 impl Op {
-    pub(crate) fn as_str(self) -> &'static str {
-        match self {
-            Self::Schedule => "schedule",
-            Self::Cancel => "cancel",
-            Self::Reschedule => "reschedule",
-        }
-    }
-
     pub(crate) fn of(controls: &Controls<'_>) -> Result<Self, Refusal> {
-        let all = [Self::Schedule, Self::Cancel, Self::Reschedule];
-        let op = controls.parse(Control::Op, |text| text::keyword(text, &all, Self::as_str))?;
-        Ok(op.unwrap_or(Self::Schedule))
+        Ok(controls.parse(Control::Op, str::parse)?.unwrap_or(Self::Schedule))
     }
 }
 

@@ -3,28 +3,30 @@
 //! Invariant: a detail is at most [`MAX_DETAIL_BYTES`] long, whatever the request held.
 
 use std::fmt;
-use std::str::FromStr;
 
-use crate::{ParseError, UnixMillis, text};
+use crate::keyword::keyword_enum;
+use crate::{ParseError, UnixMillis};
 
 const MAX_DETAIL_BYTES: usize = 1000;
 
-/// The value of `delayed-error`.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
-#[non_exhaustive]
-pub enum Reason {
-    /// The request could not be understood, or is past a limit.
-    InvalidRequest,
-    /// The intake's rules or the broker do not allow the target.
-    TargetForbidden,
-    /// The target topic or partition does not exist.
-    TargetMissing,
-    /// The target would not take this record.
-    TargetRejected,
-    /// The message was later than its `delay-max-late`.
-    TooLate,
-    /// The retry ladder has no further step.
-    RetriesExhausted,
+keyword_enum! {
+    /// The value of `delayed-error`.
+    #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
+    #[non_exhaustive]
+    pub enum Reason {
+        /// The request could not be understood, or is past a limit.
+        InvalidRequest = "invalid-request",
+        /// The intake's rules or the broker do not allow the target.
+        TargetForbidden = "target-forbidden",
+        /// The target topic or partition does not exist.
+        TargetMissing = "target-missing",
+        /// The target would not take this record.
+        TargetRejected = "target-rejected",
+        /// The message was later than its `delay-max-late`.
+        TooLate = "too-late",
+        /// The retry ladder has no further step.
+        RetriesExhausted = "retries-exhausted",
+    }
 }
 
 impl Reason {
@@ -37,31 +39,11 @@ impl Reason {
         Self::TooLate,
         Self::RetriesExhausted,
     ];
-
-    /// The reason as headers and metrics spell it.
-    pub const fn as_str(self) -> &'static str {
-        match self {
-            Self::InvalidRequest => "invalid-request",
-            Self::TargetForbidden => "target-forbidden",
-            Self::TargetMissing => "target-missing",
-            Self::TargetRejected => "target-rejected",
-            Self::TooLate => "too-late",
-            Self::RetriesExhausted => "retries-exhausted",
-        }
-    }
 }
 
 impl fmt::Display for Reason {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         f.pad(self.as_str())
-    }
-}
-
-impl FromStr for Reason {
-    type Err = ParseError;
-
-    fn from_str(text: &str) -> Result<Self, ParseError> {
-        text::keyword(text, &Self::ALL, Self::as_str)
     }
 }
 

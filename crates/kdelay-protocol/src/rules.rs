@@ -3,11 +3,11 @@
 //! Invariant: no setting lets a request write to kdelay's or Kafka's own topics.
 
 use std::fmt;
-use std::str::FromStr;
 use std::time::Duration;
 
 use crate::duration::format_duration;
-use crate::text::{self, Quoted};
+use crate::keyword::keyword_enum;
+use crate::text::Quoted;
 use crate::{ParseError, Reason, Refusal, Zone};
 
 /// The longest that ten calendar years can be.
@@ -17,31 +17,15 @@ pub const MAX_TOPIC_BYTES: usize = 249;
 /// What follows an intake's name in the names of its other topics.
 pub const COMPANION_SUFFIXES: [&str; 4] = [".state", ".ids", ".dead", ".events"];
 
-/// The wire format of an intake's requests.
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Hash)]
-pub enum Dialect {
-    /// The `delay-*` headers.
-    #[default]
-    Kdelay,
-    /// The `scheduler-*` headers of etf1/kafka-message-scheduler.
-    Etf1,
-}
-
-impl Dialect {
-    /// The dialect as the configuration spells it.
-    pub const fn as_str(self) -> &'static str {
-        match self {
-            Self::Kdelay => "kdelay",
-            Self::Etf1 => "etf1",
-        }
-    }
-}
-
-impl FromStr for Dialect {
-    type Err = ParseError;
-
-    fn from_str(text: &str) -> Result<Self, ParseError> {
-        text::keyword(text, &[Self::Kdelay, Self::Etf1], Self::as_str)
+keyword_enum! {
+    /// The wire format of an intake's requests.
+    #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Hash)]
+    pub enum Dialect {
+        /// The `delay-*` headers.
+        #[default]
+        Kdelay = "kdelay",
+        /// The `scheduler-*` headers of etf1/kafka-message-scheduler.
+        Etf1 = "etf1",
     }
 }
 

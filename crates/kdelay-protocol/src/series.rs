@@ -2,10 +2,9 @@
 //!
 //! Invariant: occurrences depend on the series' fields alone, never on when it last fired.
 
-use std::str::FromStr;
-
 use crate::cron::Expression;
-use crate::{ParseError, UnixMillis, Zone, text};
+use crate::keyword::keyword_enum;
+use crate::{ParseError, UnixMillis, Zone};
 
 /// How a message recurs. Whoever holds it counts `times` and applies `misfire`.
 #[derive(Clone, Debug, PartialEq, Eq)]
@@ -39,16 +38,18 @@ pub enum Cadence {
     },
 }
 
-/// What a series does with occurrences that it missed.
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Hash)]
-pub enum Misfire {
-    /// Deliver one, and go on from now.
-    #[default]
-    Once,
-    /// Deliver each.
-    All,
-    /// Deliver none.
-    Skip,
+keyword_enum! {
+    /// What a series does with occurrences that it missed.
+    #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Hash)]
+    pub enum Misfire {
+        /// Deliver one, and go on from now.
+        #[default]
+        Once = "once",
+        /// Deliver each.
+        All = "all",
+        /// Deliver none.
+        Skip = "skip",
+    }
 }
 
 impl Series {
@@ -78,24 +79,5 @@ impl Series {
             }
         };
         Some(UnixMillis(next.checked_add(self.shift_ms)?)).filter(|&due| due <= UnixMillis::MAX_DUE)
-    }
-}
-
-impl Misfire {
-    /// The value of `delay-misfire`.
-    pub const fn as_str(self) -> &'static str {
-        match self {
-            Self::Once => "once",
-            Self::All => "all",
-            Self::Skip => "skip",
-        }
-    }
-}
-
-impl FromStr for Misfire {
-    type Err = ParseError;
-
-    fn from_str(text: &str) -> Result<Self, ParseError> {
-        text::keyword(text, &[Self::Once, Self::All, Self::Skip], Self::as_str)
     }
 }
