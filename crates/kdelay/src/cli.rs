@@ -8,7 +8,7 @@ use clap::{ArgMatches, Command, CommandFactory, FromArgMatches, Parser, Subcomma
 use clap_complete::Shell;
 
 use crate::commands::{Exit, change, dead, demo, dev, doctor, pause, pending, send, stats, trace};
-use crate::config::{Config, ServeOptions};
+use crate::config::{ServeOptions, ServerConfig};
 use crate::server;
 
 /// Delayed delivery for Apache Kafka
@@ -159,7 +159,7 @@ fn with_env_rules(command: Command) -> Command {
 }
 
 fn serve(flags: &ArgMatches) -> Result<Exit> {
-    let config = Config::for_cluster(flags)?;
+    let config = ServerConfig::for_cluster(flags)?;
     config.log.install("info");
     server::run(config, None)?;
     Ok(Exit::Done)

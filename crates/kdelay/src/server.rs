@@ -10,10 +10,10 @@ use anyhow::{Context, Result, anyhow};
 use kdelay_kafka::{LATENESS_BUCKETS, Service, Settings};
 use metrics_exporter_prometheus::{PrometheusBuilder, PrometheusHandle};
 use tokio::net::TcpListener;
-use tokio::signal::unix::{Signal, SignalKind, signal};
+use tokio::signal::unix::{SignalKind, signal};
 use tokio::task::spawn_blocking;
 
-use crate::config::Config;
+use crate::config::ServerConfig;
 use crate::http::connections::{self, ConnectionLimits};
 use crate::http::{Access, AppState, router};
 
@@ -22,7 +22,7 @@ const UPKEEP_INTERVAL: Duration = Duration::from_secs(1);
 /// Work to do beside the service. It gets the HTTP address, and the service stops when it returns.
 pub(crate) type Script = Box<dyn FnOnce(Service, SocketAddr) -> Result<()> + Send>;
 
-pub(crate) fn run(config: Config, script: Option<Script>) -> Result<()> {
+pub(crate) fn run(config: ServerConfig, script: Option<Script>) -> Result<()> {
     let runtime = tokio::runtime::Builder::new_current_thread().enable_all().build()?;
     let result = runtime.block_on(serve(config, script));
     // A handler may be waiting for a broker that is gone.
@@ -30,9 +30,9 @@ pub(crate) fn run(config: Config, script: Option<Script>) -> Result<()> {
     result
 }
 
-async fn serve(config: Config, script: Option<Script>) -> Result<()> {
-    let Config { mut settings, http, token, .. } = config;
-    let mut signals = Signals::listen(settings.embedded)?;
+async fn serve(config: ServerConfig, script: Option<Script>) -> Result<()> {
+    let ServerConfig { mut settings, http, token, .. } = config;
+    let mut stop_signal = stop_signals(settings.embedded)?;
     let listener = TcpListener::bind(http).await.map_err(|error| {
         anyhow!("cannot listen on {http}: {error}\n help: choose another address with --http")
     })?;
@@ -52,7 +52,7 @@ async fn serve(config: Config, script: Option<Script>) -> Result<()> {
 
     let service = tokio::select! {
         started = spawn_blocking(|| Service::start(settings)) => started??,
-        () = signals.next() => return Ok(()),
+        () = stop_signal() => return Ok(()),
     };
     app.started(service.clone());
     let script = async {
@@ -63,14 +63,14 @@ async fn serve(config: Config, script: Option<Script>) -> Result<()> {
     let result = tokio::select! {
         result = script => result,
         failure = watch(&service, &metrics) => Err(anyhow!(failure)),
-        () = signals.next() => Ok(()),
+        () = stop_signal() => Ok(()),
     };
 
     tracing::info!("stopping");
     app.stopping();
     tokio::select! {
         _ = spawn_blocking(move || pollster::block_on(service.stop())) => tracing::info!("stopped"),
-        () = signals.next() => tracing::warn!("a second signal: leaving without a checkpoint"),
+        () = stop_signal() => tracing::warn!("a second signal: leaving without a checkpoint"),
     }
     result
 }
@@ -115,36 +115,20 @@ fn announce(settings: &Settings, address: SocketAddr, access: &Access) {
     }
 }
 
-struct Signals {
-    terminate: Signal,
-    interrupt: Signal,
-    hang_up: Signal,
-    /// `dev` and `demo` belong to their terminal, and would otherwise keep their ports after it.
-    stop_on_hang_up: bool,
-}
-
-impl Signals {
-    fn listen(stop_on_hang_up: bool) -> Result<Self> {
-        Ok(Self {
-            terminate: signal(SignalKind::terminate())?,
-            interrupt: signal(SignalKind::interrupt())?,
-            hang_up: signal(SignalKind::hangup())?,
-            stop_on_hang_up,
-        })
-    }
-
-    /// Waits for a signal to stop.
-    async fn next(&mut self) {
+/// Starts to listen, and returns a function that waits for the next signal to stop.
+fn stop_signals(embedded: bool) -> Result<impl AsyncFnMut()> {
+    let mut terminate = signal(SignalKind::terminate())?;
+    let mut interrupt = signal(SignalKind::interrupt())?;
+    let mut hang_up = signal(SignalKind::hangup())?;
+    Ok(async move || {
         loop {
             tokio::select! {
-                _ = self.terminate.recv() => return,
-                _ = self.interrupt.recv() => return,
-                _ = self.hang_up.recv() => {}
-            }
-            if self.stop_on_hang_up {
-                return;
+                _ = terminate.recv() => return,
+                _ = interrupt.recv() => return,
+                // `dev` and `demo` would otherwise keep their ports after their terminal closes.
+                _ = hang_up.recv() => if embedded { return },
             }
             tracing::info!("ignoring SIGHUP: settings and secrets are read only at start");
         }
-    }
+    })
 }

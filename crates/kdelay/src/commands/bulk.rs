@@ -13,7 +13,7 @@ use serde_json::{Value, json};
 use super::Exit;
 use super::intake::{IntakeProducer, refused};
 use super::output::{self, Format};
-use crate::http::wire::Payload;
+use crate::http::wire::Preview;
 use crate::message::{CheckedRequest, NewMessage};
 
 const MAX_LINE_BYTES: u64 = 16 << 20;
@@ -77,9 +77,7 @@ impl<'a> Lines<'a> {
                 line.map_err(|why| anyhow!("line {number}: {why}; the lines before it were sent"))?;
             numbers.push(number);
             let partition = checked.partition(intake.partitions);
-            checked
-                .record
-                .borrowed(|record| pipeline.push(&intake.config.intake, partition, record));
+            checked.record.view(|record| pipeline.push(&intake.config.intake, partition, record));
             Ok(())
         });
         pipeline.finish();
@@ -143,8 +141,7 @@ impl<'a> Lines<'a> {
 /// The record that would be sent.
 pub(super) fn as_json(CheckedRequest { record, summary }: &CheckedRequest) -> Value {
     let size = record.value.as_ref().map_or(0, Vec::len);
-    let payload =
-        Payload::preview(record.key.as_deref(), record.value.as_deref(), size, usize::MAX);
+    let payload = Preview::new(record.key.as_deref(), record.value.as_deref(), size, usize::MAX);
     let headers = record.headers.iter().map(|(name, value)| {
         json!([String::from_utf8_lossy(name), value.as_deref().map(String::from_utf8_lossy)])
     });

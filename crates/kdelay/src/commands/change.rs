@@ -15,11 +15,11 @@ use super::intake::{IntakeProducer, refused};
 use super::output::Format;
 use super::remote::ServiceOptions;
 use crate::config::{ProducerConfig, ProducerOptions};
-use crate::http::wire::{ChangeResult, Outcome};
+use crate::http::wire::{ChangeOutcome, ChangeResult};
 use crate::message::{ChangeRequest, HeaderText, MessageName, NewDueTime};
 
 #[derive(Args)]
-struct Destination {
+struct ChangeOptions {
     #[command(flatten)]
     format: Format,
     #[command(flatten)]
@@ -36,13 +36,13 @@ pub(crate) struct Cancel {
     #[arg(long, short, value_name = "TOPIC")]
     target: Option<String>,
     #[command(flatten)]
-    destination: Destination,
+    options: ChangeOptions,
 }
 
 impl Cancel {
     pub(crate) fn run(self, flags: &ArgMatches) -> Result<Exit> {
         let name = MessageName { id: HeaderText(self.id.get()), target: self.target };
-        self.destination.run(flags, ChangeRequest::Cancel(name))
+        self.options.run(flags, ChangeRequest::Cancel(name))
     }
 }
 
@@ -67,7 +67,7 @@ pub(crate) struct Reschedule {
     #[arg(long)]
     zone: Option<HeaderText>,
     #[command(flatten)]
-    destination: Destination,
+    options: ChangeOptions,
 }
 
 impl Reschedule {
@@ -75,12 +75,12 @@ impl Reschedule {
         let delay = self.delay.or(self.now.then(|| HeaderText("0s".to_owned())));
         let (id, target, until, zone) =
             (HeaderText(self.id.get()), self.target, self.until, self.zone);
-        self.destination
+        self.options
             .run(flags, ChangeRequest::Reschedule(NewDueTime { id, target, delay, until, zone }))
     }
 }
 
-impl Destination {
+impl ChangeOptions {
     fn run(&self, flags: &ArgMatches, request: ChangeRequest) -> Result<Exit> {
         // Only a typed flag bypasses the service: KDELAY_BROKERS is also set where it runs.
         let is_typed = |flag| flags.value_source(flag) == Some(ValueSource::CommandLine);
@@ -98,10 +98,10 @@ impl Destination {
             if lacks_target { anyhow!("{error}\n help: give it as --target TOPIC") } else { error }
         })?;
         let (exit, outcome) = match change.outcome {
-            Outcome::Cancelled => (Exit::Done, "cancelled"),
-            Outcome::Rescheduled => (Exit::Done, "rescheduled"),
-            Outcome::NotPending => (Exit::NotFound, "not pending"),
-            Outcome::Unconfirmed => (Exit::Partial, "unconfirmed"),
+            ChangeOutcome::Cancelled => (Exit::Done, "cancelled"),
+            ChangeOutcome::Rescheduled => (Exit::Done, "rescheduled"),
+            ChangeOutcome::NotPending => (Exit::NotFound, "not pending"),
+            ChangeOutcome::Unconfirmed => (Exit::Partial, "unconfirmed"),
         };
         let detail = change.detail.as_ref().map(|it| format!(": {it}")).unwrap_or_default();
         // Ids are per target, so a wrong target is the likeliest mistake.

@@ -14,7 +14,7 @@ use kdelay_protocol::{RequestBuilder, UnixMillis, header};
 use super::dev::{GREETINGS as TARGET, KEEPS_NOTHING, Sandbox, wait_until_ready};
 use super::{Exit, output};
 use crate::clock::now;
-use crate::config::Config;
+use crate::config::ServerConfig;
 use crate::message::RequestRecord;
 use crate::server::Script;
 
@@ -32,7 +32,7 @@ const TIMEOUT: Duration = Duration::from_secs(30);
 
 pub(crate) fn run() -> Result<Exit> {
     let sandbox = Sandbox::start(0)?;
-    let config = Config::for_demo(sandbox.broker.address(), sandbox.data.path())?;
+    let config = ServerConfig::for_demo(sandbox.broker.address(), sandbox.data.path())?;
     sandbox.broker.create_topic(TARGET, 1)?;
     let connection = config.settings.connection.clone();
     let intake = config.settings.intakes[0].topic.clone();
@@ -56,7 +56,7 @@ fn send(connection: &Connection, intake: &str) -> Result<()> {
         let shown = shown.collect::<Vec<_>>().join(" ");
         let headers = headers.into_iter().map(|(name, value)| (name.into(), Some(value))).collect();
         let record = RequestRecord { key: None, value: value.map(Vec::from), headers };
-        record.borrowed(|record| sender.send(intake, None, record, TIMEOUT))?;
+        record.view(|record| sender.send(intake, None, record, TIMEOUT))?;
         Ok(output::line(&format!("sent to {intake}: {shown}"))?)
     };
     for (name, delay) in MESSAGES {

@@ -16,7 +16,7 @@ use kdelay_kafka::topics::Topics;
 use tempfile::TempDir;
 
 use super::{Exit, output};
-use crate::config::{Config, LocalOptions};
+use crate::config::{LocalOptions, ServerConfig};
 use crate::server::{self, Script};
 
 pub(super) const KEEPS_NOTHING: &str = "The embedded broker keeps nothing: it forgets all on \
@@ -41,7 +41,8 @@ pub(crate) struct Dev {
 impl Dev {
     pub(crate) fn run(self, flags: &ArgMatches) -> Result<Exit> {
         let sandbox = Sandbox::start(self.port)?;
-        let config = Config::for_embedded(flags, sandbox.broker.address(), sandbox.data.path())?;
+        let config =
+            ServerConfig::for_embedded(flags, sandbox.broker.address(), sandbox.data.path())?;
         for topic in self.topic.iter().map(String::as_str).chain([GREETINGS]) {
             sandbox.broker.create_topic(topic, 1).context("--topic")?;
         }
@@ -69,7 +70,7 @@ impl Sandbox {
         Ok(Self { broker: Arc::new(Embedded::start(port)?), data })
     }
 
-    pub(super) fn run(self, config: Config, script: Script) -> Result<Exit> {
+    pub(super) fn run(self, config: ServerConfig, script: Script) -> Result<Exit> {
         config.log.install("warn");
         for intake in &config.settings.intakes {
             if intake.partitions.is_some_and(|partitions| partitions > 1) {

@@ -38,7 +38,7 @@ impl<'a> IntakeProducer<'a> {
         let ProducerConfig { intake, rules, .. } = self.config;
         let partition = checked.partition(self.partitions);
         let sent =
-            checked.record.borrowed(|it| self.sender.send(intake, partition, it, SEND_TIMEOUT))?;
+            checked.record.view(|it| self.sender.send(intake, partition, it, SEND_TIMEOUT))?;
         Ok(checked.sent(rules, intake, sent))
     }
 }

@@ -13,7 +13,7 @@ use serde::Serialize;
 use unicode_width::UnicodeWidthStr;
 
 use crate::clock::now;
-use crate::http::wire::{Coverage, Payload};
+use crate::http::wire::{Coverage, Preview};
 
 /// The exit code of a command that ran to its end. clap takes 2, for wrong usage.
 #[derive(Clone, Copy, PartialEq, Eq)]
@@ -138,11 +138,11 @@ pub(super) fn relative(instant: UnixMillis) -> String {
     }
 }
 
-pub(super) fn key(payload: &Payload) -> String {
+pub(super) fn key(payload: &Preview) -> String {
     shown(&payload.key, &payload.key_base64) + if payload.key_truncated { "..." } else { "" }
 }
 
-pub(super) fn value(payload: &Payload, preview_bytes: usize) -> String {
+pub(super) fn value(payload: &Preview, preview_bytes: usize) -> String {
     let text = shown(&payload.value, &payload.value_base64);
     if payload.value_bytes <= preview_bytes {
         return text;

@@ -11,7 +11,7 @@ use crate::http::wire::{Trace, TracedEvent};
 
 #[derive(Args)]
 #[group(required = true, multiple = false)]
-struct Subject {
+struct TraceKey {
     /// The message's id
     #[arg(value_name = "ID")]
     name: Option<String>,
@@ -26,7 +26,7 @@ struct Subject {
 #[derive(Args)]
 pub(crate) struct ShowTrace {
     #[command(flatten)]
-    subject: Subject,
+    subject: TraceKey,
     /// Only events for this topic
     #[arg(long, short, value_name = "TOPIC")]
     target: Option<String>,
@@ -40,7 +40,7 @@ pub(crate) struct ShowTrace {
 impl ShowTrace {
     pub(crate) fn run(self) -> Result<Exit> {
         let remote = self.remote.open()?;
-        let Subject { name, id, source } = self.subject;
+        let TraceKey { name, id, source } = self.subject;
         let id = name.or(id);
         let progress = output::progress("searching the events, step", None);
         let (mut pages, mut after) = (Vec::new(), None);

@@ -18,13 +18,13 @@ const FLAGS_ONLY: [&str; 4] = ["config", "property", "property-file", "rate-limi
 const TABLES: [&str; 4] = ["intakes", "kafka", "kafka-files", "rate-limits"];
 
 /// One `key = value`, with the value as it would be typed after a flag.
-pub(super) struct Entry {
+pub(super) struct KeyValue {
     pub(super) key: String,
     values: Vec<String>,
     line: usize,
 }
 
-impl Entry {
+impl KeyValue {
     pub(super) fn value(&self) -> String {
         self.values.join(",")
     }
@@ -33,11 +33,11 @@ impl Entry {
 #[derive(Default)]
 pub(super) struct ConfigFile {
     path: PathBuf,
-    pub(super) top: Vec<Entry>,
-    pub(super) intakes: Vec<(String, Vec<Entry>)>,
-    pub(super) kafka: Vec<Entry>,
-    pub(super) kafka_files: Vec<Entry>,
-    pub(super) rate_limits: Vec<Entry>,
+    pub(super) top: Vec<KeyValue>,
+    pub(super) intakes: Vec<(String, Vec<KeyValue>)>,
+    pub(super) kafka: Vec<KeyValue>,
+    pub(super) kafka_files: Vec<KeyValue>,
+    pub(super) rate_limits: Vec<KeyValue>,
 }
 
 impl ConfigFile {
@@ -73,7 +73,7 @@ impl ConfigFile {
     }
 
     /// `T` from the top of the file, then from `table`, then from variables and flags.
-    pub(super) fn layered<T: Args>(&self, table: &[Entry], flags: &ArgMatches) -> Result<T> {
+    pub(super) fn layered<T: Args>(&self, table: &[KeyValue], flags: &ArgMatches) -> Result<T> {
         let command = command::<T>();
         let mut options = T::from_arg_matches(&command.clone().try_get_matches_from([""; 0])?)?;
         for entry in self.top.iter().chain(table) {
@@ -85,11 +85,11 @@ impl ConfigFile {
         Ok(options)
     }
 
-    pub(super) fn error(&self, entry: &Entry, problem: &str) -> anyhow::Error {
+    pub(super) fn error(&self, entry: &KeyValue, problem: &str) -> anyhow::Error {
         anyhow!("{} line {}: `{}`: {problem}", self.path.display(), entry.line, entry.key)
     }
 
-    fn check<T: Args>(&self, entries: &[Entry], tables: &[&str]) -> Result<()> {
+    fn check<T: Args>(&self, entries: &[KeyValue], tables: &[&str]) -> Result<()> {
         let command = command::<T>();
         for entry in entries {
             if keys(&command).any(|key| key == entry.key) {
@@ -104,7 +104,7 @@ impl ConfigFile {
         Ok(())
     }
 
-    fn parse(&self, command: &Command, entry: &Entry) -> Result<ArgMatches> {
+    fn parse(&self, command: &Command, entry: &KeyValue) -> Result<ArgMatches> {
         // An empty allow-list must not come to mean "no list", which allows everything.
         if entry.values.is_empty() {
             return Err(self.error(entry, "the list is empty; fill it or remove the key"));
@@ -146,7 +146,7 @@ impl TomlText<'_> {
         anyhow!("{} line {}: {problem}", self.path.display(), self.line(at))
     }
 
-    fn intakes(&self, table: &DeTable) -> Result<Vec<(String, Vec<Entry>)>> {
+    fn intakes(&self, table: &DeTable) -> Result<Vec<(String, Vec<KeyValue>)>> {
         let intakes = table.iter().map(|(topic, settings)| match settings.get_ref() {
             DeValue::Table(table) => Ok((topic.get_ref().to_string(), self.entries(table, "")?)),
             _ => Err(self.error(topic.span().start, "give each intake a table: [intakes.TOPIC]")),
@@ -154,7 +154,7 @@ impl TomlText<'_> {
         intakes.collect()
     }
 
-    fn entries(&self, table: &DeTable, prefix: &str) -> Result<Vec<Entry>> {
+    fn entries(&self, table: &DeTable, prefix: &str) -> Result<Vec<KeyValue>> {
         let mut entries = Vec::new();
         for (key, value) in table {
             let (at, key) = (key.span().start, format!("{prefix}{}", key.get_ref()));
@@ -164,7 +164,7 @@ impl TomlText<'_> {
     }
 
     /// Joins nested keys with dots, so that `sasl.username` needs no quotes.
-    fn flatten(&self, key: String, at: usize, value: &DeValue) -> Result<Vec<Entry>> {
+    fn flatten(&self, key: String, at: usize, value: &DeValue) -> Result<Vec<KeyValue>> {
         let values = match value {
             DeValue::Table(table) if !table.is_empty() => return self.entries(table, &(key + ".")),
             DeValue::Array(items) => items.iter().map(|item| scalar(item.get_ref())).collect(),
@@ -174,7 +174,7 @@ impl TomlText<'_> {
             let tables = "[intakes.TOPIC], [kafka], [kafka-files] and [rate-limits]";
             self.error(at, &format!("`{key}` is not a plain value; the tables are {tables}"))
         })?;
-        Ok(vec![Entry { key, values, line: self.line(at) }])
+        Ok(vec![KeyValue { key, values, line: self.line(at) }])
     }
 }
 

@@ -20,7 +20,7 @@ use kdelay_kafka::topics::Topics;
 use kdelay_kafka::{Events, IntakeSettings, Settings};
 use kdelay_protocol::Rules;
 
-use file::{ConfigFile, Entry};
+use file::{ConfigFile, KeyValue};
 use options::{
     HttpOptions, InstanceOptions, IntakeOptions, KafkaOptions, LimitOptions, RuleOptions, Selection,
 };
@@ -33,7 +33,7 @@ const DEFAULT_INTAKE: &str = "delay";
 const DEFAULT_BROKERS: &str = "127.0.0.1:9092";
 const DEFAULT_HTTP: (Ipv4Addr, u16) = (Ipv4Addr::LOCALHOST, 9470);
 
-pub(crate) struct Config {
+pub(crate) struct ServerConfig {
     /// An empty `advertised_url` is filled in once the HTTP port is bound.
     pub(crate) settings: Settings,
     pub(crate) http: SocketAddr,
@@ -54,7 +54,7 @@ struct Layers<'a> {
     flags: &'a ArgMatches,
 }
 
-impl Config {
+impl ServerConfig {
     /// From the matches of `ServeOptions`.
     pub(crate) fn for_cluster(flags: &ArgMatches) -> Result<Self> {
         let layers = Layers::read(flags)?;
@@ -99,7 +99,7 @@ impl<'a> Layers<'a> {
         connection: Connection,
         instance: InstanceOptions,
         embedded: bool,
-    ) -> Result<Config> {
+    ) -> Result<ServerConfig> {
         let session_timeout = instance.session_timeout.unwrap_or(Duration::from_secs(6));
         ensure!(
             (1..=1800).contains(&session_timeout.as_secs()),
@@ -126,7 +126,7 @@ impl<'a> Layers<'a> {
             None => http.token.read()?,
         };
         let log = self.file.layered(&[], self.flags)?;
-        Ok(Config { settings, http: http.http.unwrap_or(DEFAULT_HTTP.into()), token, log })
+        Ok(ServerConfig { settings, http: http.http.unwrap_or(DEFAULT_HTTP.into()), token, log })
     }
 
     fn connection(&self) -> Result<Connection> {
@@ -140,7 +140,7 @@ impl<'a> Layers<'a> {
     }
 
     /// The intakes to work on, each with its table of the file.
-    fn intakes(&self) -> Result<Vec<(String, &[Entry])>> {
+    fn intakes(&self) -> Result<Vec<(String, &[KeyValue])>> {
         let named = self.file.layered::<Selection>(&[], self.flags)?.intake;
         if self.file.intakes.is_empty() {
             return Ok(vec![(named.unwrap_or_else(|| DEFAULT_INTAKE.to_owned()), &[])]);
@@ -163,7 +163,7 @@ impl<'a> Layers<'a> {
         Ok(intakes)
     }
 
-    fn intake(&self, topic: String, table: &[Entry]) -> Result<IntakeSettings> {
+    fn intake(&self, topic: String, table: &[KeyValue]) -> Result<IntakeSettings> {
         let Topics { state, ids, dead, events, .. } = Topics::of(&topic);
         for (other, _) in &self.file.intakes {
             let is_taken = [&state, &ids, &dead, &events].contains(&other);

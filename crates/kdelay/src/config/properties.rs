@@ -8,7 +8,7 @@ use std::path::Path;
 
 use anyhow::{Context, Result, anyhow};
 
-use super::file::{ConfigFile, Entry};
+use super::file::{ConfigFile, KeyValue};
 use super::options::KafkaOptions;
 use super::text::read_text;
 
@@ -18,7 +18,7 @@ pub(super) fn gather(
     file: &ConfigFile,
     options: &KafkaOptions,
 ) -> Result<BTreeMap<String, String>> {
-    let table = |entries: &[Entry]| -> Pairs {
+    let table = |entries: &[KeyValue]| -> Pairs {
         entries.iter().map(|entry| (entry.key.clone(), entry.value())).collect()
     };
     // Later layers win. A path is opened only if it wins: it may exist on another machine alone.

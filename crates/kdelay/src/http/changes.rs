@@ -20,7 +20,7 @@ use super::peers::{Members, PeerQuery};
 use super::pending::PeerFind;
 use super::state::{KAFKA_TIMEOUT, Scope};
 use super::stats::PeerStatus;
-use super::wire::{ChangeResult, Outcome, Paused, TargetName};
+use super::wire::{ChangeOutcome, ChangeResult, Paused, TargetName};
 use crate::message::{
     ChangeRequest, CheckedRequest, HeaderText, MessageName, NewDueTime, NewMessage, SentRequest,
 };
@@ -55,7 +55,7 @@ pub(super) fn resume(scope: &Scope, name: TargetName) -> ApiResult<Json<Paused>>
 fn set_paused(scope: &Scope, target: String, paused: bool) -> ApiResult<Json<Paused>> {
     let notice = kdelay_kafka::pause_notice(&target, paused);
     let record = kdelay_protocol::Record { value: Some(&notice), ..Default::default() };
-    scope.app.sender()?.send(&scope.intake.topics.ids, Some(0), record, KAFKA_TIMEOUT)?;
+    scope.app.sender()?.send(&scope.topics.ids, Some(0), record, KAFKA_TIMEOUT)?;
     tracing::info!(intake = scope.intake.topic, topic = target, paused, "a target's pause changed");
     Ok(Json(Paused { target, paused }))
 }
@@ -83,14 +83,14 @@ pub(super) fn deliver_now(
 }
 
 /// An outcome, and the reason if the change was not seen to apply.
-type Resolution = (Outcome, Option<String>);
+type Resolution = (ChangeOutcome, Option<String>);
 
 fn change(scope: &Scope, request: ChangeRequest) -> ApiResult<WithStatus<ChangeResult>> {
     let checked = request.check(&scope.intake.rules).map_err(ApiError::invalid)?;
     let (outcome, detail) = resolve(scope, &request, &checked)?;
     let (id, target) = (checked.summary.id.unwrap_or_default(), checked.summary.target);
     let status =
-        if outcome == Outcome::Unconfirmed { StatusCode::ACCEPTED } else { StatusCode::OK };
+        if outcome == ChangeOutcome::Unconfirmed { StatusCode::ACCEPTED } else { StatusCode::OK };
     Ok((status, Json(ChangeResult { outcome, id, target, detail })))
 }
 
@@ -122,9 +122,9 @@ fn resolve(
         } else if !missing.is_empty() {
             break unconfirmed(format!("nobody answered for partitions {missing:?}"));
         } else if has_read_all {
-            return Ok((Outcome::NotPending, None));
+            return Ok((ChangeOutcome::NotPending, None));
         } else if seems_idle {
-            break (Outcome::NotPending, None);
+            break (ChangeOutcome::NotPending, None);
         }
         if started.elapsed() >= CONFIRM_TIMEOUT {
             break unconfirmed("the service has not read all earlier requests yet");
@@ -137,11 +137,14 @@ fn resolve(
 }
 
 fn unconfirmed(why: impl Display) -> Resolution {
-    (Outcome::Unconfirmed, Some(format!("the request is in Kafka and will be applied, but {why}")))
+    (
+        ChangeOutcome::Unconfirmed,
+        Some(format!("the request is in Kafka and will be applied, but {why}")),
+    )
 }
 
 fn has_committed(scope: &Scope, partitions: &[i32], ends: &[u64]) -> bool {
-    let (cluster, topics) = (scope.service.cluster(), &scope.intake.topics);
+    let (cluster, topics) = (scope.service.cluster(), &scope.topics);
     let offsets =
         cluster.committed(&topics.group, &topics.intake, partitions, Stability::Any, KAFKA_TIMEOUT);
     offsets.is_ok_and(|offsets| {
@@ -158,12 +161,16 @@ fn is_idle(scope: &Scope, members: &Members) -> bool {
 }
 
 /// Who holds the message, and the partitions that nobody answered for.
-fn search<'a>(scope: &Scope, members: &'a Members, find: &PeerFind) -> (Vec<Holder<'a>>, Vec<i32>) {
+fn search<'a>(
+    scope: &Scope,
+    members: &'a Members,
+    find: &PeerFind,
+) -> (Vec<Located<'a>>, Vec<i32>) {
     let (mut holders, mut answered) = (Vec::new(), BTreeSet::new());
     for (owner, response) in members.instances.iter().zip(scope.query_all(members, find)) {
         let Ok(part) = response else { continue };
         answered.extend(part.partitions);
-        holders.extend(part.value.into_iter().map(|(_, message)| Holder {
+        holders.extend(part.value.into_iter().map(|(_, message)| Located {
             owner,
             target: message.target,
             is_series: message.series.is_some(),
@@ -172,7 +179,8 @@ fn search<'a>(scope: &Scope, members: &'a Members, find: &PeerFind) -> (Vec<Hold
     (holders, members.coverage(&answered).missing_partitions)
 }
 
-struct Holder<'a> {
+/// A pending message that a search found, and the instance that holds it.
+struct Located<'a> {
     owner: &'a Owner,
     target: String,
     is_series: bool,
@@ -181,11 +189,11 @@ struct Holder<'a> {
 /// Until a replacement has been relayed there are two holders. The most definite outcome counts.
 fn apply(
     scope: &Scope,
-    holders: &[Holder],
+    holders: &[Located],
     request: &ChangeRequest,
 ) -> Result<Option<Resolution>, String> {
     let mut resolutions = Vec::new();
-    for Holder { owner, target, is_series } in holders {
+    for Located { owner, target, is_series } in holders {
         let apply =
             PeerApply { request: request.clone(), target: target.clone(), is_series: *is_series };
         resolutions.extend(scope.query(owner, &apply)?);
@@ -246,14 +254,17 @@ impl PeerQuery for PeerApply {
 impl PeerApply {
     fn resolution_of(&self, event: EventKind) -> Option<Resolution> {
         match (event, &self.request) {
-            (EventKind::Cancelled, ChangeRequest::Cancel(_)) => Some((Outcome::Cancelled, None)),
+            (EventKind::Cancelled, ChangeRequest::Cancel(_)) => {
+                Some((ChangeOutcome::Cancelled, None))
+            }
             (EventKind::Rescheduled, ChangeRequest::Reschedule(_)) => {
-                Some((Outcome::Rescheduled, None))
+                Some((ChangeOutcome::Rescheduled, None))
             }
             (EventKind::Delivered | EventKind::DeadLettered, _) if self.is_series => None,
-            (EventKind::Delivered | EventKind::DeadLettered | EventKind::Cancelled, _) => {
-                Some((Outcome::NotPending, Some(format!("it was {} just now", event.as_str()))))
-            }
+            (EventKind::Delivered | EventKind::DeadLettered | EventKind::Cancelled, _) => Some((
+                ChangeOutcome::NotPending,
+                Some(format!("it was {} just now", event.as_str())),
+            )),
             _ => None,
         }
     }

@@ -13,10 +13,10 @@ use serde::Deserialize;
 
 use super::error::{ApiError, ApiResult};
 use super::params::{self, preview_bytes, within};
-use super::scan::{SEARCH_TIME, Scan};
+use super::scan::{SEARCH_TIME, TopicScan};
 use super::state::Scope;
 use super::wire::{
-    DeadLetter, DeadLetterPage, PartitionOffset, Payload, ResendOutcome, ResendRequest,
+    DeadLetter, DeadLetterPage, PartitionOffset, Preview, ResendOutcome, ResendRequest,
     ResendResult, Resent,
 };
 use crate::message::{RequestRecord, unsent};
@@ -51,7 +51,7 @@ pub(super) fn list(scope: &Scope, query: DeadQuery) -> ApiResult<DeadLetterPage>
     };
 
     let started = Instant::now();
-    let mut scan = Scan::open(scope, &scope.intake.topics.dead, query.after.as_deref())?;
+    let mut scan = TopicScan::open(scope, &scope.topics.dead, query.after.as_deref())?;
     // By partition, the newest letters that are wanted, in offset order.
     let mut newest = Vec::new();
     for partition in 0..scan.unread.len() {
@@ -118,7 +118,7 @@ fn describe(rules: &Rules, partition: usize, fetched: &Fetched, preview: usize) 
         target: target.or_else(|| rules.default_target.clone()),
         due: text(header::DELAYED_DUE).and_then(|due| due.parse().ok().map(UnixMillis)),
         source: text(header::DELAYED_SOURCE),
-        payload: Payload::preview(record.key, record.value, value_bytes, preview),
+        payload: Preview::new(record.key, record.value, value_bytes, preview),
         headers: headers.collect(),
         headers_truncated,
     }
@@ -130,7 +130,7 @@ fn shown(bytes: &[u8], limit: usize) -> String {
 
 pub(super) fn resend(scope: &Scope, request: ResendRequest) -> ApiResult<Json<Resent>> {
     within("the number of dead_letters", request.dead_letters.len(), 1..=MAX_PAGE)?;
-    let mut scan = Scan::open(scope, &scope.intake.topics.dead, None)?;
+    let mut scan = TopicScan::open(scope, &scope.topics.dead, None)?;
     let mut places = request.dead_letters.clone();
     places.sort_unstable();
     places.dedup();
@@ -156,7 +156,7 @@ pub(super) fn resend(scope: &Scope, request: ResendRequest) -> ApiResult<Json<Re
             let check =
                 resend_request(&scope.intake.rules, fetched.record).map(|(record, target)| {
                     if !request.dry_run {
-                        record.borrowed(|record| pipeline.push(&scope.intake.topic, None, record));
+                        record.view(|record| pipeline.push(&scope.intake.topic, None, record));
                         pushed.push(place);
                     }
                     target

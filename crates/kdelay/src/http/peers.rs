@@ -68,10 +68,11 @@ impl Members {
 
 impl Scope<'_> {
     pub(super) fn members(&self) -> ApiResult<Members> {
+        let (topic, cache) = (&self.intake.topic, &self.app.owners);
         let owners = match pollster::block_on(self.local()?.owners()) {
-            Ok(owners) => self.intake.owners.lock().insert(owners).clone(),
+            Ok(owners) => cache.lock().entry(topic.clone()).insert_entry(owners).get().clone(),
             // The API matters most during an outage of Kafka, and the instances can still answer.
-            Err(error) => self.intake.owners.lock().clone().ok_or(error)?,
+            Err(error) => cache.lock().get(topic).cloned().ok_or(error)?,
         };
         let instance = self.service.instance_id().to_owned();
         let mut instances = vec![Owner { instance, url: self.app.settings.advertised_url.clone() }];

@@ -11,7 +11,7 @@ use super::error::ApiResult;
 use super::params::{self, preview_bytes, within};
 use super::peers::{Covered, PeerQuery};
 use super::state::Scope;
-use super::wire::{Lookup, MessagePage, Payload, PendingMessage};
+use super::wire::{Lookup, MessagePage, PendingMessage, Preview};
 
 const MAX_PAGE: usize = 10_000;
 
@@ -116,7 +116,7 @@ fn found(answer: Answer<Vec<Pending>>, preview_bytes: usize) -> Covered<Found> {
     let message = |pending: Pending| {
         let Pending { cursor, partition, id, target, due, source, series, .. } = pending;
         let (key, value) = (pending.key.as_deref(), pending.value.as_deref());
-        let payload = Payload::preview(key, value, pending.value_bytes, preview_bytes);
+        let payload = Preview::new(key, value, pending.value_bytes, preview_bytes);
         (cursor, PendingMessage { id, target, due, source, partition, series, payload })
     };
     Covered {

@@ -25,13 +25,13 @@ const POLICY: &str = "default-src 'none'; script-src 'self'; style-src 'self'; c
                       img-src 'self' data:; base-uri 'none'; form-action 'none'; \
                       frame-ancestors 'none'";
 
-type Shared = State<Arc<AppState>>;
+type App = State<Arc<AppState>>;
 type Handler<In, Out> = fn(&Scope, In) -> ApiResult<Out>;
 
 pub(crate) fn router(app: Arc<AppState>) -> Router {
     let api = Router::new()
         .route("/openapi.json", file("application/json", include_str!("openapi.json")))
-        .route("/service", get(async |State(app): Shared| stats::service(&app).map(Json)))
+        .route("/service", get(async |State(app): App| stats::service(&app).map(Json)))
         .route("/stats", query(stats::stats))
         .route("/timeline", query(stats::timeline))
         .route("/messages", query(pending::list).merge(body(changes::schedule)))
@@ -51,8 +51,8 @@ pub(crate) fn router(app: Arc<AppState>) -> Router {
         .layer(from_fn_with_state(app.clone(), authenticate));
 
     Router::new()
-        .route("/healthz", get(async |State(app): Shared| probe(app.liveness(), "ok\n")))
-        .route("/readyz", get(async |State(app): Shared| probe(app.readiness(), "ready\n")))
+        .route("/healthz", get(async |State(app): App| probe(app.liveness(), "ok\n")))
+        .route("/readyz", get(async |State(app): App| probe(app.readiness(), "ready\n")))
         .route("/metrics", get(metrics))
         .route("/", file("text/html; charset=utf-8", include_str!("../../console/index.html")))
         .route("/console.js", file("text/javascript", include_str!("../../console/console.js")))
@@ -77,7 +77,7 @@ pub(crate) fn router(app: Arc<AppState>) -> Router {
         .with_state(app)
 }
 
-async fn authenticate(State(app): Shared, request: Request, next: Next) -> ApiResult<Response> {
+async fn authenticate(State(app): App, request: Request, next: Next) -> ApiResult<Response> {
     app.access.admit_user(request.headers())?;
     Ok(next.run(request).await)
 }
@@ -104,7 +104,7 @@ fn probe(result: Result<(), String>, if_ok: &str) -> (StatusCode, String) {
     }
 }
 
-async fn metrics(State(app): Shared) -> ApiResult<Response> {
+async fn metrics(State(app): App) -> ApiResult<Response> {
     let content_type = [(header::CONTENT_TYPE, "text/plain; version=0.0.4; charset=utf-8")];
     blocking(app.scrapes.clone(), move || Ok((content_type, app.metrics.render()))).await
 }
@@ -119,7 +119,7 @@ where
     In: DeserializeOwned + Send + 'static,
     Out: Serialize + 'static,
 {
-    get(move |State(app): Shared, uri: Uri| async move {
+    get(move |State(app): App, uri: Uri| async move {
         let (intake, input) = parameters(&uri)?;
         let permits = app.user_calls.clone();
         blocking(permits, move || handler(&app.scope(intake.as_deref())?, input).map(Json)).await
@@ -136,7 +136,7 @@ where
     #[serde(deny_unknown_fields)]
     struct NoMore {}
 
-    post(move |State(app): Shared, uri: Uri, input: Result<Json<In>, JsonRejection>| async move {
+    post(move |State(app): App, uri: Uri, input: Result<Json<In>, JsonRejection>| async move {
         let ((intake, NoMore {}), Json(input)) = (parameters(&uri)?, input?);
         let permits = app.user_calls.clone();
         blocking(permits, move || handler(&app.scope(intake.as_deref())?, input)).await
@@ -145,7 +145,7 @@ where
 
 fn peer<Q: PeerQuery + 'static>() -> Router<Arc<AppState>> {
     let answer =
-        async |State(app): Shared, headers: HeaderMap, body: Result<Bytes, BytesRejection>| {
+        async |State(app): App, headers: HeaderMap, body: Result<Bytes, BytesRejection>| {
             let body = body?;
             // Before a permit is taken, so that unauthenticated callers cannot use them up.
             app.access.admit_peer(&headers, &body)?;

@@ -14,7 +14,7 @@ use super::state::{KAFKA_TIMEOUT, Scope};
 /// How long one call searches before it hands back a cursor.
 pub(super) const SEARCH_TIME: Duration = Duration::from_secs(2);
 
-pub(super) struct Scan<'a> {
+pub(super) struct TopicScan<'a> {
     topic: &'a str,
     reader: Reader,
     wakeups: mpsc::Receiver<()>,
@@ -22,7 +22,7 @@ pub(super) struct Scan<'a> {
     pub(super) unread: Vec<Range<u64>>,
 }
 
-impl<'a> Scan<'a> {
+impl<'a> TopicScan<'a> {
     /// Starts at the topic's end, or at the `cursor` of an earlier scan.
     pub(super) fn open(scope: &Scope, topic: &'a str, after: Option<&str>) -> ApiResult<Self> {
         let cluster = scope.service.cluster();
@@ -42,7 +42,7 @@ impl<'a> Scan<'a> {
 
         let (wake, wakeups) = mpsc::sync_channel(1);
         let options = ReaderOptions {
-            group: scope.intake.topics.group.clone(),
+            group: scope.topics.group.clone(),
             isolation: Isolation::Committed,
             fetch_wait: Duration::from_millis(10),
             queue_kbytes: 1024,

@@ -1,5 +1,6 @@
 //! What the handlers share: this instance, and the service once it has started.
 
+use std::collections::HashMap;
 use std::sync::atomic::{AtomicBool, Ordering};
 use std::sync::{Arc, OnceLock};
 use std::time::Duration;
@@ -7,8 +8,7 @@ use std::time::Duration;
 use axum::http::StatusCode;
 use kdelay_kafka::client::{Appended, RDKafkaErrorCode, Sender};
 use kdelay_kafka::topics::Topics;
-use kdelay_kafka::{Events, IntakeHandle, Owner, Service, Settings};
-use kdelay_protocol::Rules;
+use kdelay_kafka::{IntakeHandle, IntakeSettings, Owner, Service, Settings};
 use metrics_exporter_prometheus::PrometheusHandle;
 use parking_lot::Mutex;
 use tokio::sync::Semaphore;
@@ -27,7 +27,8 @@ const MAX_CALLS: usize = 64;
 pub(crate) struct AppState {
     pub(super) settings: Settings,
     pub(super) access: Access,
-    pub(super) intakes: Vec<ServedIntake>,
+    /// By intake and partition, as last read, for when Kafka does not answer.
+    pub(super) owners: Mutex<HashMap<String, Vec<Option<Owner>>>>,
     pub(super) metrics: PrometheusHandle,
     pub(super) agent: ureq::Agent,
     pub(super) user_calls: Arc<Semaphore>,
@@ -39,34 +40,19 @@ pub(crate) struct AppState {
     stopping: AtomicBool,
 }
 
-pub(super) struct ServedIntake {
-    pub(super) topic: String,
-    pub(super) topics: Topics,
-    pub(super) rules: Rules,
-    pub(super) events: Events,
-    /// As last read, for when Kafka does not answer.
-    pub(super) owners: Mutex<Option<Vec<Option<Owner>>>>,
-}
-
 /// One call's view: a running service and one of its intakes.
 pub(super) struct Scope<'a> {
     pub(super) app: &'a AppState,
     pub(super) service: &'a Service,
-    pub(super) intake: &'a ServedIntake,
+    pub(super) intake: &'a IntakeSettings,
+    pub(super) topics: Topics,
 }
 
 impl AppState {
     pub(crate) fn new(settings: Settings, access: Access, metrics: PrometheusHandle) -> Self {
-        let intakes = settings.intakes.iter().map(|intake| ServedIntake {
-            topic: intake.topic.clone(),
-            topics: Topics::of(&intake.topic),
-            rules: intake.rules.clone(),
-            events: intake.events,
-            owners: Mutex::default(),
-        });
         Self {
             access,
-            intakes: intakes.collect(),
+            owners: Mutex::default(),
             settings,
             metrics,
             agent: http_client::agent(),
@@ -104,8 +90,9 @@ impl AppState {
     }
 
     pub(super) fn scope(&self, intake: Option<&str>) -> ApiResult<Scope<'_>> {
-        let known = || self.intakes.iter().map(|it| &*it.topic).collect::<Vec<_>>().join(", ");
-        let intake = match (intake, &self.intakes[..]) {
+        let intakes = &self.settings.intakes;
+        let known = || intakes.iter().map(|it| &*it.topic).collect::<Vec<_>>().join(", ");
+        let intake = match (intake, &intakes[..]) {
             (None, [only]) => only,
             (None, _) => {
                 let remedy = "choose one with --intake or ?intake=";
@@ -116,7 +103,7 @@ impl AppState {
                 ApiError::new(StatusCode::NOT_FOUND, problem)
             })?,
         };
-        Ok(Scope { app: self, service: self.service()?, intake })
+        Ok(Scope { app: self, service: self.service()?, intake, topics: Topics::of(&intake.topic) })
     }
 
     pub(super) fn sender(&self) -> ApiResult<&Sender> {
@@ -141,7 +128,7 @@ impl Scope<'_> {
         partition: Option<i32>,
     ) -> ApiResult<Appended> {
         let (sender, topic) = (self.app.sender()?, &self.intake.topic);
-        let sent = record.borrowed(|record| sender.send(topic, partition, record, KAFKA_TIMEOUT));
+        let sent = record.view(|record| sender.send(topic, partition, record, KAFKA_TIMEOUT));
         sent.map_err(|error| match error.code {
             RDKafkaErrorCode::MessageSizeTooLarge => {
                 ApiError::new(StatusCode::PAYLOAD_TOO_LARGE, error)

@@ -12,11 +12,11 @@ use super::error::ApiResult;
 use super::params::{self, within};
 use super::peers::{Covered, PeerQuery};
 use super::state::{AppState, Scope};
-use super::wire::{Counters, Coverage, Instance, Lateness, Partition, Stats, word};
+use super::wire::{Counters, Coverage, InstanceStats, Lateness, PartitionStats, Stats, word};
 use crate::clock::now;
 
 pub(super) fn service(app: &AppState) -> ApiResult<Value> {
-    let intakes = app.intakes.iter().map(|intake| {
+    let intakes = app.settings.intakes.iter().map(|intake| {
         let events = match intake.events {
             Events::Named => "named",
             Events::All => "all",
@@ -67,7 +67,7 @@ pub(super) fn stats(scope: &Scope, query: PeerStatus) -> ApiResult<Stats> {
         let owned = (0..).zip(&members.owners).filter_map(|(partition, owner)| {
             (owner.as_ref()?.instance == member.instance).then_some(partition)
         });
-        let mut instance = Instance {
+        let mut instance = InstanceStats {
             instance: member.instance.clone(),
             url: member.url.clone(),
             state: "unreachable".to_owned(),
@@ -83,7 +83,7 @@ pub(super) fn stats(scope: &Scope, query: PeerStatus) -> ApiResult<Stats> {
                 // In a hand-over two may report one partition; the committed owner is believed.
                 let is_owner = instance.partitions.contains(&status.partition);
                 if is_owner || !partitions.contains_key(&status.partition) {
-                    let partition = Partition {
+                    let partition = PartitionStats {
                         partition: status.partition,
                         instance: Some(member.instance.clone()),
                         state: word(status.state),
@@ -109,14 +109,12 @@ pub(super) fn stats(scope: &Scope, query: PeerStatus) -> ApiResult<Stats> {
     let counted = partitions.values().filter(|p| !["restoring", "halted"].contains(&&*p.state));
     let coverage = members.coverage(&counted.map(|p| p.partition).collect::<BTreeSet<_>>());
     for (partition, owner) in (0..).zip(&members.owners) {
-        partitions.entry(partition).or_insert_with(|| Partition {
+        partitions.entry(partition).or_insert_with(|| PartitionStats {
             partition,
             instance: owner.as_ref().map(|owner| owner.instance.clone()),
             state: "unknown".to_owned(),
             detail: Some("no instance answered for it".to_owned()),
-            pending: None,
-            pending_bytes: None,
-            lag: None,
+            ..PartitionStats::default()
         });
     }
     instances.sort_by(|a, b| a.instance.cmp(&b.instance));

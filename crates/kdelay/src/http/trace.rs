@@ -10,7 +10,7 @@ use serde::Deserialize;
 
 use super::error::{ApiError, ApiResult};
 use super::params;
-use super::scan::{SEARCH_TIME, Scan};
+use super::scan::{SEARCH_TIME, TopicScan};
 use super::state::{KAFKA_TIMEOUT, Scope};
 use super::wire::{Trace, TracedEvent};
 
@@ -41,7 +41,7 @@ pub(super) fn trace(scope: &Scope, query: TraceQuery) -> ApiResult<Trace> {
         return Err(ApiError::invalid("this intake keeps no events; run it with --events named"));
     }
     let started = Instant::now();
-    let mut scan = Scan::open(scope, &scope.intake.topics.events, query.after.as_deref())?;
+    let mut scan = TopicScan::open(scope, &scope.topics.events, query.after.as_deref())?;
     let mut found = Vec::new();
     // Always the partition with the most left, so that all go back at about the same pace.
     while let Some((partition, _)) = (scan.unread.iter().enumerate())

@@ -16,7 +16,7 @@ pub(crate) struct Coverage {
 
 /// A key and a value: as text where they are UTF-8, otherwise as base64.
 #[derive(Serialize, Deserialize)]
-pub(crate) struct Payload {
+pub(crate) struct Preview {
     pub(crate) key: Option<String>,
     #[serde(skip_serializing_if = "Option::is_none")]
     pub(crate) key_base64: Option<String>,
@@ -28,8 +28,8 @@ pub(crate) struct Payload {
     pub(crate) value_bytes: usize,
 }
 
-impl Payload {
-    pub(crate) fn preview(
+impl Preview {
+    pub(crate) fn new(
         key: Option<&[u8]>,
         value: Option<&[u8]>,
         value_bytes: usize,
@@ -67,7 +67,7 @@ pub(crate) struct PendingMessage {
     pub(crate) partition: i32,
     pub(crate) series: Option<String>,
     #[serde(flatten)]
-    pub(crate) payload: Payload,
+    pub(crate) payload: Preview,
 }
 
 #[derive(Serialize, Deserialize)]
@@ -88,7 +88,7 @@ pub(crate) struct Lookup {
 /// The most definite first: of two outcomes, the lesser is reported.
 #[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
 #[serde(rename_all = "kebab-case")]
-pub(crate) enum Outcome {
+pub(crate) enum ChangeOutcome {
     Cancelled,
     Rescheduled,
     NotPending,
@@ -97,7 +97,7 @@ pub(crate) enum Outcome {
 
 #[derive(Serialize, Deserialize)]
 pub(crate) struct ChangeResult {
-    pub(crate) outcome: Outcome,
+    pub(crate) outcome: ChangeOutcome,
     pub(crate) id: String,
     pub(crate) target: Option<String>,
     pub(crate) detail: Option<String>,
@@ -126,8 +126,8 @@ pub(crate) struct Stats {
     pub(crate) lag: u64,
     pub(crate) counters: Counters,
     pub(crate) lateness: Lateness,
-    pub(crate) instances: Vec<Instance>,
-    pub(crate) partitions: Vec<Partition>,
+    pub(crate) instances: Vec<InstanceStats>,
+    pub(crate) partitions: Vec<PartitionStats>,
     pub(crate) targets: Vec<TargetStatus>,
 }
 
@@ -148,7 +148,7 @@ pub(crate) struct Lateness {
 }
 
 #[derive(Serialize, Deserialize)]
-pub(crate) struct Instance {
+pub(crate) struct InstanceStats {
     pub(crate) instance: String,
     pub(crate) url: String,
     pub(crate) state: String,
@@ -160,8 +160,8 @@ pub(crate) struct Instance {
     pub(crate) lateness: Option<Lateness>,
 }
 
-#[derive(Serialize, Deserialize)]
-pub(crate) struct Partition {
+#[derive(Default, Serialize, Deserialize)]
+pub(crate) struct PartitionStats {
     pub(crate) partition: i32,
     pub(crate) instance: Option<String>,
     pub(crate) state: String,
@@ -205,7 +205,7 @@ pub(crate) struct DeadLetter {
     pub(crate) due: Option<UnixMillis>,
     pub(crate) source: Option<String>,
     #[serde(flatten)]
-    pub(crate) payload: Payload,
+    pub(crate) payload: Preview,
     pub(crate) headers: Vec<(String, Option<String>)>,
     #[serde(default, skip_serializing_if = "std::ops::Not::not")]
     pub(crate) headers_truncated: bool,
@@ -259,13 +259,13 @@ mod tests {
 
     #[test]
     fn a_preview_that_cuts_a_character_is_still_text() {
-        let payload = Payload::preview(None, Some("añ".as_bytes()), 3, 2);
+        let payload = Preview::new(None, Some("añ".as_bytes()), 3, 2);
         assert_eq!((payload.value.as_deref(), payload.value_base64), (Some("a"), None));
     }
 
     #[test]
     fn a_whole_value_that_ends_in_half_a_character_loses_nothing() {
-        let payload = Payload::preview(None, Some(b"a\xc3"), 2, 2);
+        let payload = Preview::new(None, Some(b"a\xc3"), 2, 2);
         assert_eq!((payload.value, payload.value_base64.as_deref()), (None, Some("YcM=")));
     }
 }

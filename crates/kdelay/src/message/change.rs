@@ -47,7 +47,7 @@ impl ChangeRequest {
             }
             Self::Reschedule(it) => (it.id, it.target, it.delay, it.until, it.zone),
         };
-        let controls = [
+        let controls = vec![
             (header::OP, Some(HeaderText(self.op().to_owned()))),
             (header::ID, Some(id)),
             (header::TARGET, target.map(HeaderText)),

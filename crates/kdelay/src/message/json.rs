@@ -71,31 +71,31 @@ fn text_of<E: de::Error>(raw: &RawValue) -> Result<String, E> {
     serde_json::from_str(raw.get()).map_err(|_| E::custom("a string holds half a surrogate pair"))
 }
 
-pub(super) type Pairs = Vec<(String, Option<HeaderText>)>;
+pub(super) type Headers = Vec<(String, Option<HeaderText>)>;
 
 /// Headers from an object or a list of pairs, in order and with repeats.
-pub(super) fn headers<'de, D: Deserializer<'de>>(deserializer: D) -> Result<Pairs, D::Error> {
-    struct Headers;
+pub(super) fn headers<'de, D: Deserializer<'de>>(deserializer: D) -> Result<Headers, D::Error> {
+    struct HeadersVisitor;
 
-    impl<'de> Visitor<'de> for Headers {
-        type Value = Pairs;
+    impl<'de> Visitor<'de> for HeadersVisitor {
+        type Value = Headers;
 
         fn expecting(&self, f: &mut fmt::Formatter) -> fmt::Result {
             f.write_str("headers as an object, or as a list of [name, value] pairs")
         }
 
-        fn visit_unit<E>(self) -> Result<Pairs, E> {
+        fn visit_unit<E>(self) -> Result<Headers, E> {
             Ok(Vec::new())
         }
 
-        fn visit_map<A: MapAccess<'de>>(self, mut map: A) -> Result<Pairs, A::Error> {
+        fn visit_map<A: MapAccess<'de>>(self, mut map: A) -> Result<Headers, A::Error> {
             std::iter::from_fn(|| map.next_entry().transpose()).collect()
         }
 
-        fn visit_seq<A: SeqAccess<'de>>(self, mut list: A) -> Result<Pairs, A::Error> {
+        fn visit_seq<A: SeqAccess<'de>>(self, mut list: A) -> Result<Headers, A::Error> {
             std::iter::from_fn(|| list.next_element().transpose()).collect()
         }
     }
 
-    deserializer.deserialize_any(Headers)
+    deserializer.deserialize_any(HeadersVisitor)
 }

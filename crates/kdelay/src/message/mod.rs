@@ -128,7 +128,7 @@ impl NewMessage {
         let own = own.map(|(name, value)| (name.into(), value.map(|text| text.0.into())));
         let key = bytes("key", self.key, self.key_base64)?;
         let value = bytes("value", self.value, self.value_base64)?;
-        RequestRecord { key, value, headers: own.collect() }.with(controls).check(rules)
+        RequestRecord { key, value, headers: own.collect() }.with(controls.into()).check(rules)
     }
 }
 

@@ -41,19 +41,17 @@ pub(crate) struct CheckedRequest {
 
 impl RequestRecord {
     /// Adds the control headers that have a value.
-    pub(super) fn with<const N: usize>(
-        mut self,
-        controls: [(&str, Option<HeaderText>); N],
-    ) -> Self {
+    pub(super) fn with(mut self, controls: Vec<(&str, Option<HeaderText>)>) -> Self {
         let given = controls.into_iter().filter_map(|(name, value)| Some((name, value?.0)));
         self.headers.extend(given.map(|(name, value)| (name.into(), Some(value.into()))));
         self
     }
 
-    pub(crate) fn borrowed<T>(&self, to: impl FnOnce(Record<'_>) -> T) -> T {
+    /// Calls `f` with this as a `Record`, whose header list lives only for the call.
+    pub(crate) fn view<T>(&self, f: impl FnOnce(Record<'_>) -> T) -> T {
         let headers: Vec<Header> =
             self.headers.iter().map(|(name, value)| (&name[..], value.as_deref())).collect();
-        to(Record { key: self.key.as_deref(), value: self.value.as_deref(), headers: &headers })
+        f(Record { key: self.key.as_deref(), value: self.value.as_deref(), headers: &headers })
     }
 
     /// Translates a request from kdelay's own dialect into that of `rules`, and checks it.
@@ -72,7 +70,7 @@ impl RequestRecord {
         rules: &Rules,
         source: Source<'_>,
     ) -> Result<RequestSummary, String> {
-        self.borrowed(|record| {
+        self.view(|record| {
             let (id, target, due) = match rules.read(record, source).map_err(|r| r.detail)? {
                 Request::Schedule(it) => (it.id, Some(it.target), Some(it.due)),
                 Request::Cancel { id, target, .. } => (Some(id), target, None),
@@ -85,7 +83,7 @@ impl RequestRecord {
 
     fn into_etf1(self, rules: &Rules) -> Result<Self, String> {
         let mut rules = Rules { dialect: Dialect::Kdelay, ..rules.clone() };
-        self.borrowed(|record| {
+        self.view(|record| {
             if record.last_header(header::OP) == Some(b"cancel") {
                 // Its ids are per intake, so a cancel needs no target.
                 rules.default_target = Some("any".to_owned());

@@ -16,7 +16,7 @@ use self::checks::Checks;
 use self::result::{CheckResult, CheckStatus};
 use super::intake::CONNECT_TIMEOUT;
 use super::output::{self, Exit, Format};
-use crate::config::{Config, ServeOptions};
+use crate::config::{ServeOptions, ServerConfig};
 
 #[derive(Args)]
 pub(crate) struct Doctor {
@@ -37,7 +37,7 @@ pub(crate) struct Doctor {
 
 impl Doctor {
     pub(crate) fn run(self, flags: &ArgMatches) -> Result<Exit> {
-        let config = Config::for_cluster(flags)?;
+        let config = ServerConfig::for_cluster(flags)?;
         config.log.install("off");
         let settings = &config.settings;
         let commands = Commands::new(settings.connection.brokers(), &self.principal);
