@@ -3,12 +3,12 @@
 //! Invariant: no setting lets a request write to kdelay's or Kafka's own topics.
 
 use std::fmt;
-use std::str::FromStr;
 use std::time::Duration;
 
 use crate::duration::format_duration;
-use crate::text::{self, Quoted};
-use crate::{ParseError, Reason, Record, Refusal, Request, Source, Zone, etf1, read};
+use crate::keyword::keyword_enum;
+use crate::text::Quoted;
+use crate::{ParseError, Reason, Refusal, Zone};
 
 /// The longest that ten calendar years can be.
 const TEN_YEARS: Duration = Duration::from_secs(3653 * 24 * 3600);
@@ -17,31 +17,15 @@ pub const MAX_TOPIC_BYTES: usize = 249;
 /// What follows an intake's name in the names of its other topics.
 pub const COMPANION_SUFFIXES: [&str; 4] = [".state", ".ids", ".dead", ".events"];
 
-/// The wire format of an intake's requests.
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Hash)]
-pub enum Dialect {
-    /// The `delay-*` headers.
-    #[default]
-    Kdelay,
-    /// The `scheduler-*` headers of etf1/kafka-message-scheduler.
-    Etf1,
-}
-
-impl Dialect {
-    /// The dialect as the configuration spells it.
-    pub const fn as_str(self) -> &'static str {
-        match self {
-            Self::Kdelay => "kdelay",
-            Self::Etf1 => "etf1",
-        }
-    }
-}
-
-impl FromStr for Dialect {
-    type Err = ParseError;
-
-    fn from_str(text: &str) -> Result<Self, ParseError> {
-        text::keyword(text, &[Self::Kdelay, Self::Etf1], Self::as_str)
+keyword_enum! {
+    /// The wire format of an intake's requests.
+    #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Hash)]
+    pub enum Dialect {
+        /// The `delay-*` headers.
+        #[default]
+        Kdelay = "kdelay",
+        /// The `scheduler-*` headers of etf1/kafka-message-scheduler.
+        Etf1 = "etf1",
     }
 }
 
@@ -85,22 +69,21 @@ impl Default for Rules {
 }
 
 impl Rules {
-    /// Reads one record of the intake. A cancel, or a one-shot in a usual form, allocates nothing.
-    pub fn read<'a>(
-        &'a self,
-        record: Record<'a>,
-        source: Source<'_>,
-    ) -> Result<Request<'a>, Refusal> {
-        match self.dialect {
-            Dialect::Kdelay => read::read(self, record, source),
-            Dialect::Etf1 => etf1::read(self, record, source),
-        }
-    }
-
     /// Checks that `target` is a legal topic name, and one that this intake may deliver to.
     pub fn check_target(&self, target: &str) -> Result<(), Refusal> {
         checked_topic(target).map_err(|error| Refusal::bad_value("target", error))?;
         self.check_allowed(target).map_err(|refusal| refusal.naming(Some(target), None))
+    }
+
+    /// The target of a request that lacks the header `missing`.
+    pub(crate) fn target_without(&self, missing: &str) -> Result<&str, Refusal> {
+        let target = self.default_target.as_deref().ok_or_else(|| {
+            Refusal::invalid(format_args!(
+                "{missing} is missing and this intake has no default; add it, naming the topic \
+                 that the message is for"
+            ))
+        })?;
+        checked_topic(target).map_err(|why| Refusal::bad_value("the intake's default target", why))
     }
 
     pub(crate) fn check_allowed(&self, target: &str) -> Result<(), Refusal> {

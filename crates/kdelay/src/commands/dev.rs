@@ -16,7 +16,7 @@ use kdelay_kafka::topics::Topics;
 use tempfile::TempDir;
 
 use super::{Exit, output};
-use crate::config::{Config, LocalOptions};
+use crate::config::{LocalOptions, ServerConfig};
 use crate::server::{self, Script};
 
 pub(super) const KEEPS_NOTHING: &str = "The embedded broker keeps nothing: it forgets all on \
@@ -41,20 +41,19 @@ pub(crate) struct Dev {
 impl Dev {
     pub(crate) fn run(self, flags: &ArgMatches) -> Result<Exit> {
         let sandbox = Sandbox::start(self.port)?;
-        let config = Config::for_embedded(flags, sandbox.broker.address(), sandbox.data.path())?;
+        let config =
+            ServerConfig::for_embedded(flags, sandbox.broker.address(), sandbox.data.path())?;
         for topic in self.topic.iter().map(String::as_str).chain([GREETINGS]) {
             sandbox.broker.create_topic(topic, 1).context("--topic")?;
         }
         let intakes: Vec<_> = config.settings.intakes.iter().map(|it| it.topic.clone()).collect();
         let broker = sandbox.broker.clone();
-        sandbox.run(
-            config,
-            Box::new(move |handle, http| {
-                wait_until_ready(&handle)?;
-                greet(broker.address(), http, &intakes[0]);
-                create_targets(&broker, &handle, &intakes)
-            }),
-        )
+        let script: Script = Box::new(move |service, http| {
+            wait_until_ready(&service)?;
+            greet(broker.address(), http, &intakes[0]);
+            create_targets(&broker, &service, &intakes)
+        });
+        sandbox.run(config, script)
     }
 }
 
@@ -71,7 +70,7 @@ impl Sandbox {
         Ok(Self { broker: Arc::new(Embedded::start(port)?), data })
     }
 
-    pub(super) fn run(self, config: Config, script: Script) -> Result<Exit> {
+    pub(super) fn run(self, config: ServerConfig, script: Script) -> Result<Exit> {
         config.log.install("warn");
         for intake in &config.settings.intakes {
             if intake.partitions.is_some_and(|partitions| partitions > 1) {
@@ -89,9 +88,9 @@ impl Sandbox {
     }
 }
 
-pub(super) fn wait_until_ready(handle: &Service) -> Result<()> {
+pub(super) fn wait_until_ready(service: &Service) -> Result<()> {
     let started = Instant::now();
-    while let Err(why) = handle.readiness() {
+    while let Err(why) = service.readiness() {
         if started.elapsed() > READY_TIMEOUT {
             bail!("the service was not ready after {READY_TIMEOUT:?}: {why}");
         }
@@ -117,11 +116,11 @@ Targets are created as requests name them. Try this, and press Ctrl-C to stop:
 }
 
 /// The service never creates a target, and this broker has no tool with which the user could.
-fn create_targets(broker: &Embedded, handle: &Service, intakes: &[String]) -> Result<()> {
+fn create_targets(broker: &Embedded, service: &Service, intakes: &[String]) -> Result<()> {
     let mut created = HashSet::new();
     loop {
         let statuses =
-            intakes.iter().filter_map(|intake| Some(handle.intake(intake).ok()?.status()));
+            intakes.iter().filter_map(|intake| Some(service.intake(intake).ok()?.status()));
         for status in statuses.flat_map(|status| status.targets) {
             if status.fault.is_some() && created.insert(status.target.clone()) {
                 broker.create_topic(&status.target, 1)?;

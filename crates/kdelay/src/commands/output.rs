@@ -1,4 +1,4 @@
-//! Prints for people and for programs.
+//! What a command gives back: text for people, JSON for programs, and an exit code.
 //!
 //! Invariant: no control character from a key, an id, a payload or a server reaches the terminal.
 
@@ -12,15 +12,30 @@ use kdelay_protocol::UnixMillis;
 use serde::Serialize;
 use unicode_width::UnicodeWidthStr;
 
-use super::Exit;
-use crate::http::wire::{Coverage, Payload};
-use crate::now;
+use crate::clock::now;
+use crate::http::wire::{Coverage, Preview};
+
+/// The exit code of a command that ran to its end. clap takes 2, for wrong usage.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub(crate) enum Exit {
+    Done = 0,
+    Failed = 1,
+    NotFound = 3,
+    Partial = 4,
+}
 
 #[derive(Args)]
 pub(crate) struct Format {
     /// Print JSON Lines
     #[arg(long)]
     pub(super) json: bool,
+}
+
+impl Format {
+    /// Prints one result: `value` as JSON, or else `text`.
+    pub(super) fn print(&self, value: impl Serialize, text: &str) -> io::Result<()> {
+        if self.json { json_lines([value]) } else { line(text) }
+    }
 }
 
 /// Controls, and the marks that reorder text or break a line.
@@ -123,11 +138,11 @@ pub(super) fn relative(instant: UnixMillis) -> String {
     }
 }
 
-pub(super) fn key(payload: &Payload) -> String {
+pub(super) fn key(payload: &Preview) -> String {
     shown(&payload.key, &payload.key_base64) + if payload.key_truncated { "..." } else { "" }
 }
 
-pub(super) fn value(payload: &Payload, preview_bytes: usize) -> String {
+pub(super) fn value(payload: &Preview, preview_bytes: usize) -> String {
     let text = shown(&payload.value, &payload.value_base64);
     if payload.value_bytes <= preview_bytes {
         return text;

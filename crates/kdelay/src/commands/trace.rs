@@ -5,13 +5,13 @@ use clap::Args;
 use kdelay_protocol::EventKind;
 
 use super::Exit;
-use super::output::{self, Format, Table, or_dash};
+use super::output::{self, Table, or_dash};
 use super::remote::RemoteOptions;
 use crate::http::wire::{Trace, TracedEvent};
 
 #[derive(Args)]
 #[group(required = true, multiple = false)]
-struct Subject {
+struct TraceKey {
     /// The message's id
     #[arg(value_name = "ID")]
     name: Option<String>,
@@ -26,7 +26,7 @@ struct Subject {
 #[derive(Args)]
 pub(crate) struct ShowTrace {
     #[command(flatten)]
-    subject: Subject,
+    subject: TraceKey,
     /// Only events for this topic
     #[arg(long, short, value_name = "TOPIC")]
     target: Option<String>,
@@ -34,15 +34,13 @@ pub(crate) struct ShowTrace {
     #[arg(long, short)]
     group: Option<String>,
     #[command(flatten)]
-    format: Format,
-    #[command(flatten)]
     remote: RemoteOptions,
 }
 
 impl ShowTrace {
     pub(crate) fn run(self) -> Result<Exit> {
         let remote = self.remote.open()?;
-        let Subject { name, id, source } = self.subject;
+        let TraceKey { name, id, source } = self.subject;
         let id = name.or(id);
         let progress = output::progress("searching the events, step", None);
         let (mut pages, mut after) = (Vec::new(), None);
@@ -72,7 +70,7 @@ impl ShowTrace {
             );
             return Ok(Exit::NotFound);
         }
-        if self.format.json {
+        if self.remote.format.json {
             output::json_lines(&events)?;
         } else {
             let rows = events.iter().map(|traced| row(traced, self.group.as_deref()));
@@ -83,15 +81,15 @@ impl ShowTrace {
 }
 
 fn row(TracedEvent { event, read }: &TracedEvent, group: Option<&str>) -> [String; 6] {
-    let mut facts = Vec::new();
+    let mut details = Vec::new();
     if let (EventKind::Delivered, Some(due)) = (event.event, event.due) {
-        facts.push(format!("{} late", output::span(event.at.since(due))));
+        details.push(format!("{} late", output::span(event.at.since(due))));
     }
     if let (Some(partition), Some(offset)) = (event.partition, event.offset) {
-        facts.push(format!("partition {partition}, offset {offset}"));
+        details.push(format!("partition {partition}, offset {offset}"));
     }
     if let (Some(group), Some(read)) = (group, read) {
-        facts.push(format!("{group} has {}", if *read { "read past it" } else { "not read it" }));
+        details.push(format!("{group} has {}", if *read { "read past it" } else { "not read it" }));
     }
     [
         event.at.to_rfc3339(),
@@ -99,6 +97,6 @@ fn row(TracedEvent { event, read }: &TracedEvent, group: Option<&str>) -> [Strin
         or_dash(event.target.as_ref()),
         or_dash(event.due.map(|due| due.to_rfc3339())),
         event.source.clone(),
-        facts.join("; "),
+        details.join("; "),
     ]
 }

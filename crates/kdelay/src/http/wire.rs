@@ -1,15 +1,13 @@
 //! The API's bodies, shared by its handlers and by the commands that call it.
 //!
-//! Invariant: each type matches its namesake in `openapi.json`.
+//! Invariant: each type matches a schema in `openapi.json`.
 
 use base64::prelude::{BASE64_STANDARD, Engine};
 use kdelay_kafka::{Cursor, TargetStatus};
 use kdelay_protocol::UnixMillis;
 use serde::{Deserialize, Serialize};
 
-use crate::message::Text;
-
-/// How much of the cluster stands behind an answer.
+/// Whether every partition answered.
 #[derive(Serialize, Deserialize)]
 pub(crate) struct Coverage {
     pub(crate) complete: bool,
@@ -18,7 +16,7 @@ pub(crate) struct Coverage {
 
 /// A key and a value: as text where they are UTF-8, otherwise as base64.
 #[derive(Serialize, Deserialize)]
-pub(crate) struct Payload {
+pub(crate) struct Preview {
     pub(crate) key: Option<String>,
     #[serde(skip_serializing_if = "Option::is_none")]
     pub(crate) key_base64: Option<String>,
@@ -30,8 +28,8 @@ pub(crate) struct Payload {
     pub(crate) value_bytes: usize,
 }
 
-impl Payload {
-    pub(crate) fn preview(
+impl Preview {
+    pub(crate) fn new(
         key: Option<&[u8]>,
         value: Option<&[u8]>,
         value_bytes: usize,
@@ -61,7 +59,7 @@ fn text_or_base64(
 }
 
 #[derive(Serialize, Deserialize)]
-pub(crate) struct Message {
+pub(crate) struct PendingMessage {
     pub(crate) id: Option<String>,
     pub(crate) target: String,
     pub(crate) due: UnixMillis,
@@ -69,12 +67,12 @@ pub(crate) struct Message {
     pub(crate) partition: i32,
     pub(crate) series: Option<String>,
     #[serde(flatten)]
-    pub(crate) payload: Payload,
+    pub(crate) payload: Preview,
 }
 
 #[derive(Serialize, Deserialize)]
 pub(crate) struct MessagePage {
-    pub(crate) messages: Vec<Message>,
+    pub(crate) messages: Vec<PendingMessage>,
     pub(crate) next: Option<Cursor>,
     #[serde(flatten)]
     pub(crate) coverage: Coverage,
@@ -82,41 +80,15 @@ pub(crate) struct MessagePage {
 
 #[derive(Serialize, Deserialize)]
 pub(crate) struct Lookup {
-    pub(crate) messages: Vec<Message>,
+    pub(crate) messages: Vec<PendingMessage>,
     #[serde(flatten)]
     pub(crate) coverage: Coverage,
 }
 
-#[derive(Serialize)]
-pub(crate) struct Scheduled {
-    pub(crate) id: Option<String>,
-    pub(crate) target: Option<String>,
-    pub(crate) due: Option<UnixMillis>,
-    pub(crate) source: String,
-}
-
-#[derive(Clone, Serialize, Deserialize)]
-#[serde(deny_unknown_fields)]
-pub(crate) struct Name {
-    pub(crate) id: Text,
-    pub(crate) target: Option<String>,
-}
-
-#[derive(Clone, Serialize, Deserialize)]
-#[serde(deny_unknown_fields)]
-pub(crate) struct Move {
-    pub(crate) id: Text,
-    pub(crate) target: Option<String>,
-    #[serde(rename = "for")]
-    pub(crate) delay: Option<Text>,
-    pub(crate) until: Option<Text>,
-    pub(crate) zone: Option<Text>,
-}
-
-/// In the order of how much each says.
+/// The most definite first: of two outcomes, the lesser is reported.
 #[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
 #[serde(rename_all = "kebab-case")]
-pub(crate) enum Outcome {
+pub(crate) enum ChangeOutcome {
     Cancelled,
     Rescheduled,
     NotPending,
@@ -124,8 +96,8 @@ pub(crate) enum Outcome {
 }
 
 #[derive(Serialize, Deserialize)]
-pub(crate) struct Change {
-    pub(crate) outcome: Outcome,
+pub(crate) struct ChangeResult {
+    pub(crate) outcome: ChangeOutcome,
     pub(crate) id: String,
     pub(crate) target: Option<String>,
     pub(crate) detail: Option<String>,
@@ -154,8 +126,8 @@ pub(crate) struct Stats {
     pub(crate) lag: u64,
     pub(crate) counters: Counters,
     pub(crate) lateness: Lateness,
-    pub(crate) instances: Vec<Instance>,
-    pub(crate) partitions: Vec<Partition>,
+    pub(crate) instances: Vec<InstanceStats>,
+    pub(crate) partitions: Vec<PartitionStats>,
     pub(crate) targets: Vec<TargetStatus>,
 }
 
@@ -176,7 +148,7 @@ pub(crate) struct Lateness {
 }
 
 #[derive(Serialize, Deserialize)]
-pub(crate) struct Instance {
+pub(crate) struct InstanceStats {
     pub(crate) instance: String,
     pub(crate) url: String,
     pub(crate) state: String,
@@ -188,8 +160,8 @@ pub(crate) struct Instance {
     pub(crate) lateness: Option<Lateness>,
 }
 
-#[derive(Serialize, Deserialize)]
-pub(crate) struct Partition {
+#[derive(Default, Serialize, Deserialize)]
+pub(crate) struct PartitionStats {
     pub(crate) partition: i32,
     pub(crate) instance: Option<String>,
     pub(crate) state: String,
@@ -214,9 +186,9 @@ pub(crate) struct Trace {
     pub(crate) next: Option<String>,
 }
 
-/// A record's place in the dead-letter topic.
+/// A record's position in the dead-letter topic.
 #[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
-pub(crate) struct Place {
+pub(crate) struct PartitionOffset {
     pub(crate) partition: i32,
     pub(crate) offset: u64,
 }
@@ -224,7 +196,7 @@ pub(crate) struct Place {
 #[derive(Serialize, Deserialize)]
 pub(crate) struct DeadLetter {
     #[serde(flatten)]
-    pub(crate) place: Place,
+    pub(crate) place: PartitionOffset,
     pub(crate) at: Option<UnixMillis>,
     pub(crate) reason: Option<String>,
     pub(crate) detail: Option<String>,
@@ -233,7 +205,7 @@ pub(crate) struct DeadLetter {
     pub(crate) due: Option<UnixMillis>,
     pub(crate) source: Option<String>,
     #[serde(flatten)]
-    pub(crate) payload: Payload,
+    pub(crate) payload: Preview,
     pub(crate) headers: Vec<(String, Option<String>)>,
     #[serde(default, skip_serializing_if = "std::ops::Not::not")]
     pub(crate) headers_truncated: bool,
@@ -247,8 +219,8 @@ pub(crate) struct DeadLetterPage {
 
 #[derive(Serialize, Deserialize)]
 #[serde(deny_unknown_fields)]
-pub(crate) struct Resend {
-    pub(crate) dead_letters: Vec<Place>,
+pub(crate) struct ResendRequest {
+    pub(crate) dead_letters: Vec<PartitionOffset>,
     #[serde(default)]
     pub(crate) dry_run: bool,
 }
@@ -264,7 +236,7 @@ pub(crate) enum ResendOutcome {
 #[derive(Serialize, Deserialize)]
 pub(crate) struct ResendResult {
     #[serde(flatten)]
-    pub(crate) place: Place,
+    pub(crate) place: PartitionOffset,
     pub(crate) outcome: ResendOutcome,
     pub(crate) target: Option<String>,
     pub(crate) detail: Option<String>,
@@ -287,13 +259,13 @@ mod tests {
 
     #[test]
     fn a_preview_that_cuts_a_character_is_still_text() {
-        let payload = Payload::preview(None, Some("añ".as_bytes()), 3, 2);
+        let payload = Preview::new(None, Some("añ".as_bytes()), 3, 2);
         assert_eq!((payload.value.as_deref(), payload.value_base64), (Some("a"), None));
     }
 
     #[test]
     fn a_whole_value_that_ends_in_half_a_character_loses_nothing() {
-        let payload = Payload::preview(None, Some(b"a\xc3"), 2, 2);
+        let payload = Preview::new(None, Some(b"a\xc3"), 2, 2);
         assert_eq!((payload.value, payload.value_base64.as_deref()), (None, Some("YcM=")));
     }
 }

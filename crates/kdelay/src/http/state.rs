@@ -1,0 +1,139 @@
+//! What the handlers share: this instance, and the service once it has started.
+
+use std::collections::HashMap;
+use std::sync::atomic::{AtomicBool, Ordering};
+use std::sync::{Arc, OnceLock};
+use std::time::Duration;
+
+use axum::http::StatusCode;
+use kdelay_kafka::client::{Appended, RDKafkaErrorCode, Sender};
+use kdelay_kafka::topics::Topics;
+use kdelay_kafka::{IntakeHandle, IntakeSettings, Owner, Service, Settings};
+use metrics_exporter_prometheus::PrometheusHandle;
+use parking_lot::Mutex;
+use tokio::sync::Semaphore;
+
+use super::access::Access;
+use super::error::{ApiError, ApiResult};
+use crate::http_client;
+use crate::message::RequestRecord;
+
+/// How long a handler waits for one answer from Kafka.
+pub(super) const KAFKA_TIMEOUT: Duration = Duration::from_secs(5);
+/// Calls in progress, each on a thread. Users, peers and scrapes have this many each, so that
+/// none can starve another.
+const MAX_CALLS: usize = 64;
+
+pub(crate) struct AppState {
+    pub(super) settings: Settings,
+    pub(super) access: Access,
+    /// By intake and partition, as last read, for when Kafka does not answer.
+    pub(super) owners: Mutex<HashMap<String, Vec<Option<Owner>>>>,
+    pub(super) metrics: PrometheusHandle,
+    pub(super) agent: ureq::Agent,
+    pub(super) user_calls: Arc<Semaphore>,
+    pub(super) peer_calls: Arc<Semaphore>,
+    pub(super) scrapes: Arc<Semaphore>,
+    service: OnceLock<Service>,
+    /// Made at the first change, so that an instance that gets none opens no connections.
+    sender: OnceLock<Sender>,
+    stopping: AtomicBool,
+}
+
+/// One call's view: a running service and one of its intakes.
+pub(super) struct Scope<'a> {
+    pub(super) app: &'a AppState,
+    pub(super) service: &'a Service,
+    pub(super) intake: &'a IntakeSettings,
+    pub(super) topics: Topics,
+}
+
+impl AppState {
+    pub(crate) fn new(settings: Settings, access: Access, metrics: PrometheusHandle) -> Self {
+        Self {
+            access,
+            owners: Mutex::default(),
+            settings,
+            metrics,
+            agent: http_client::agent(),
+            user_calls: Semaphore::new(MAX_CALLS).into(),
+            peer_calls: Semaphore::new(MAX_CALLS).into(),
+            scrapes: Semaphore::new(MAX_CALLS).into(),
+            service: OnceLock::new(),
+            sender: OnceLock::new(),
+            stopping: AtomicBool::new(false),
+        }
+    }
+
+    pub(crate) fn started(&self, service: Service) {
+        self.service.get_or_init(|| service);
+    }
+
+    pub(crate) fn stopping(&self) {
+        self.stopping.store(true, Ordering::Relaxed);
+    }
+
+    /// A restart would not hasten a start or a stop, so both count as alive.
+    pub(super) fn liveness(&self) -> Result<(), String> {
+        self.service().map_or(Ok(()), Service::liveness)
+    }
+
+    pub(super) fn readiness(&self) -> Result<(), String> {
+        self.service().map_err(|error| error.error)?.readiness()
+    }
+
+    pub(super) fn service(&self) -> ApiResult<&Service> {
+        if self.stopping.load(Ordering::Relaxed) {
+            return Err(ApiError::unavailable("this instance is stopping"));
+        }
+        self.service.get().ok_or_else(|| ApiError::unavailable("this instance is starting"))
+    }
+
+    pub(super) fn scope(&self, intake: Option<&str>) -> ApiResult<Scope<'_>> {
+        let intakes = &self.settings.intakes;
+        let known = || intakes.iter().map(|it| &*it.topic).collect::<Vec<_>>().join(", ");
+        let intake = match (intake, &intakes[..]) {
+            (None, [only]) => only,
+            (None, _) => {
+                let remedy = "choose one with --intake or ?intake=";
+                return Err(ApiError::invalid(format!("the intakes are {}; {remedy}", known())));
+            }
+            (Some(topic), all) => all.iter().find(|it| it.topic == topic).ok_or_else(|| {
+                let problem = format!("{topic:?} is not an intake here; use one of: {}", known());
+                ApiError::new(StatusCode::NOT_FOUND, problem)
+            })?,
+        };
+        Ok(Scope { app: self, service: self.service()?, intake, topics: Topics::of(&intake.topic) })
+    }
+
+    pub(super) fn sender(&self) -> ApiResult<&Sender> {
+        if let Some(sender) = self.sender.get() {
+            return Ok(sender);
+        }
+        let sender = Sender::new(&self.settings.connection)?;
+        Ok(self.sender.get_or_init(|| sender))
+    }
+}
+
+impl Scope<'_> {
+    /// This instance's part of the intake.
+    pub(super) fn local(&self) -> ApiResult<&IntakeHandle> {
+        Ok(self.service.intake(&self.intake.topic)?)
+    }
+
+    /// Appends a request to the intake.
+    pub(super) fn send(
+        &self,
+        record: &RequestRecord,
+        partition: Option<i32>,
+    ) -> ApiResult<Appended> {
+        let (sender, topic) = (self.app.sender()?, &self.intake.topic);
+        let sent = record.view(|record| sender.send(topic, partition, record, KAFKA_TIMEOUT));
+        sent.map_err(|error| match error.code {
+            RDKafkaErrorCode::MessageSizeTooLarge => {
+                ApiError::new(StatusCode::PAYLOAD_TOO_LARGE, error)
+            }
+            _ => error.into(),
+        })
+    }
+}
