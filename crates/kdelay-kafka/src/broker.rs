@@ -2,13 +2,13 @@
 
 use std::collections::BTreeMap;
 use std::ops::ControlFlow;
-use std::time::{Duration, Instant};
+use std::time::Duration;
 
-use kdelay_node::*;
-use kdelay_protocol::{Header, UnixMillis};
+use kdelay_node::{Broker, Committed, Drained, ErrorKind, Fetched, KafkaError, Member, OffsetSpec};
+use kdelay_node::{Reader, ReaderOptions, Rebalance, Result, Stability, TopicInfo, Topics, Wake};
 
 use crate::client::{
-    self, Cluster, Connection, Generation, GroupProtocol, MemberOptions, RDKafkaErrorCode,
+    self, Cluster, Connection, Generation, GroupProtocol, MemberOptions, TopicError,
 };
 use crate::topics;
 
@@ -19,45 +19,6 @@ pub struct Librdkafka {
     pub(crate) session_timeout: Duration,
 }
 
-impl From<client::Error> for KafkaError {
-    fn from(error: client::Error) -> Self {
-        use RDKafkaErrorCode::*;
-        let kind = match error.code {
-            UnstableOffsetCommit => ErrorKind::UnstableOffsets,
-            _ if error.is_passing() => ErrorKind::Retriable,
-            _ if error.is_missing() => ErrorKind::Missing,
-            TopicAuthorizationFailed => ErrorKind::TopicDenied,
-            GroupAuthorizationFailed => ErrorKind::GroupDenied,
-            TransactionalIdAuthorizationFailed => ErrorKind::TransactionalIdDenied,
-            IllegalGeneration | UnknownMemberId | RebalanceInProgress | StaleMemberEpoch => {
-                ErrorKind::Rebalanced
-            }
-            FencedInstanceId => ErrorKind::InstanceIdInUse,
-            Fatal | Fenced | InvalidProducerEpoch | ProducerFenced => ErrorKind::Fenced,
-            State
-            | InvalidTransactionalState
-            | InvalidProducerIdMapping
-            | UnknownProducerId
-            | OutOfOrderSequenceNumber
-            | QueueFull => ErrorKind::ProducerState,
-            PurgeQueue | PurgeInflight => ErrorKind::Purged,
-            MessageSizeTooLarge
-            | MessageBatchTooLarge
-            | InvalidRecord
-            | InvalidDifferentRecord
-            | InvalidMessage
-            | InvalidMessageSize
-            | InvalidTimestamp
-            | PolicyViolation
-            | UnsupportedForMessageFormat => ErrorKind::Rejected,
-            InvalidTransactionTimeout => ErrorKind::InvalidTransactionTimeout,
-            UnsupportedFeature => ErrorKind::Unsupported,
-            _ => ErrorKind::Other,
-        };
-        Self::new(kind, error.detail)
-    }
-}
-
 fn setup_error(error: topics::SetupError) -> KafkaError {
     KafkaError::new(ErrorKind::Other, error.to_string())
 }
@@ -65,7 +26,7 @@ fn setup_error(error: topics::SetupError) -> KafkaError {
 impl Broker for Librdkafka {
     type Generation = Generation;
     type Member = client::Member;
-    type Producer = P;
+    type Producer = client::TransactionalProducer;
     type Reader = client::Reader;
 
     fn cluster_id(&self) -> &str {
@@ -86,17 +47,10 @@ impl Broker for Librdkafka {
     fn producer(&self, topics: &Topics, id: &str, timeout: Duration) -> Result<Self::Producer> {
         let mut producer = client::TransactionalProducer::new(&self.connection, id, timeout)?;
         producer.warm(&topics.state);
-        Ok(P(producer, Vec::new()))
+        Ok(producer)
     }
 
     fn reader(&self, options: ReaderOptions, wake: Wake) -> Result<client::Reader> {
-        let ReaderOptions { group, isolation, fetch_wait, queue_kbytes } = options;
-        let isolation = if isolation == Isolation::Committed {
-            client::Isolation::Committed
-        } else {
-            client::Isolation::Uncommitted
-        };
-        let options = client::ReaderOptions { group, isolation, fetch_wait, queue_kbytes };
         Ok(client::Reader::new(&self.connection, options, wake)?)
     }
 
@@ -105,34 +59,13 @@ impl Broker for Librdkafka {
         topics: &[&str],
         timeout: Duration,
     ) -> Result<Vec<Result<TopicInfo>>> {
-        let error = |error: client::TopicError| match error {
-            client::TopicError::Missing => KafkaError::new(ErrorKind::Missing, error.to_string()),
-            client::TopicError::Denied => {
-                KafkaError::new(ErrorKind::TopicDenied, error.to_string())
-            }
-            client::TopicError::Other(error) => error.into(),
+        let error = |error: TopicError| match error {
+            TopicError::Missing => KafkaError::new(ErrorKind::Missing, error.to_string()),
+            TopicError::Denied => KafkaError::new(ErrorKind::TopicDenied, error.to_string()),
+            TopicError::Other(error) => error.into(),
         };
         let found = self.cluster.describe_topics(topics, timeout)?;
-        Ok(found
-            .into_iter()
-            .map(|info| {
-                info.map(|it| TopicInfo {
-                    id: it.id,
-                    may_read: it.may_read,
-                    may_write: it.may_write,
-                    partitions: it
-                        .partitions
-                        .iter()
-                        .map(|p| PartitionInfo {
-                            has_leader: p.has_leader,
-                            in_sync: p.in_sync,
-                            replicas: p.replicas,
-                        })
-                        .collect(),
-                })
-                .map_err(error)
-            })
-            .collect())
+        Ok(found.into_iter().map(|info| info.map_err(error)).collect())
     }
 
     async fn topic_configs(
@@ -165,17 +98,7 @@ impl Broker for Librdkafka {
         stability: Stability,
         timeout: Duration,
     ) -> Result<Vec<Option<Committed>>> {
-        let stability = if stability == Stability::Stable {
-            client::Stability::Stable
-        } else {
-            client::Stability::Any
-        };
-        Ok(self
-            .cluster
-            .committed(&topics.group, &topics.intake, partitions, stability, timeout)?
-            .into_iter()
-            .map(|it| it.map(|it| Committed { offset: it.offset, metadata: it.metadata }))
-            .collect())
+        Ok(self.cluster.committed(&topics.group, &topics.intake, partitions, stability, timeout)?)
     }
 
     async fn delete_records(
@@ -198,102 +121,21 @@ impl Broker for Librdkafka {
 
 impl Member for client::Member {
     type Generation = Generation;
+
     fn poll(&mut self) -> Result<Option<Rebalance>> {
-        Ok(self.poll()?.map(|it| match it {
-            client::Change::Assigned(it) => Rebalance::Assigned(it),
-            client::Change::Revoked(it) => Rebalance::Revoked(it),
-        }))
+        Ok(self.poll()?)
     }
+
     fn generation(&self) -> Option<Generation> {
         self.generation()
     }
+
     fn trouble(&self) -> Option<String> {
         self.trouble()
     }
-    async fn leave(self) {
-        self.leave()
-    }
-}
 
-pub struct P(client::TransactionalProducer, Vec<Report>);
-impl P {
-    fn sync(&mut self) {
-        self.1 = self
-            .0
-            .reports()
-            .iter()
-            .map(|it| match *it {
-                client::Report::Pending => Report::Pending,
-                client::Report::Acked { partition, offset } => Report::Acked { partition, offset },
-                client::Report::Failed(code) => {
-                    Report::Failed(Box::new(client::Error::from(code).into()))
-                }
-            })
-            .collect();
-    }
-}
-impl Producer for P {
-    type Generation = Generation;
-    async fn init(&mut self, timeout: Duration) -> Result<()> {
-        Ok(self.0.init(timeout)?)
-    }
-    fn begin(&mut self) -> Result<()> {
-        self.0.begin()?;
-        self.sync();
-        Ok(())
-    }
-    async fn send_offsets(
-        &mut self,
-        topic: &str,
-        offsets: &[(i32, u64, String)],
-        generation: &Generation,
-        timeout: Duration,
-    ) -> Result<()> {
-        Ok(self.0.send_offsets(topic, offsets, generation, timeout)?)
-    }
-    fn send<'a>(
-        &mut self,
-        topic: &str,
-        partition: Option<i32>,
-        key: Option<&[u8]>,
-        value: Option<&[u8]>,
-        headers: impl Iterator<Item = Header<'a>>,
-    ) -> Result<()> {
-        self.0.send(topic, partition, key, value, headers)?;
-        self.1.push(Report::Pending);
-        Ok(())
-    }
-    async fn flush(&mut self, timeout: Duration) -> bool {
-        let done = self.0.flush(timeout);
-        self.sync();
-        done
-    }
-    fn reports(&self) -> &[Report] {
-        &self.1
-    }
-    async fn commit(&mut self, timeout: Duration) -> Result<()> {
-        Ok(self.0.commit(timeout)?)
-    }
-    async fn abort(&mut self, timeout: Duration) -> Result<()> {
-        Ok(self.0.abort(timeout)?)
-    }
-    fn set_timestamp(&mut self, timestamp: UnixMillis) {
-        self.0.set_timestamp(timestamp)
-    }
-    fn acked_timestamp(&self) -> UnixMillis {
-        self.0.acked_timestamp()
-    }
-    fn compress(&mut self, topic: &str) -> bool {
-        self.0.compress(topic)
-    }
-    fn throttled_until(&self) -> Option<Instant> {
-        self.0.throttled().map(|(pause, from)| from + pause)
-    }
-    fn sockets_closed(&self) -> u64 {
-        self.0.sockets_closed()
-    }
-    fn topics_used(&self) -> usize {
-        self.0.topics_used()
+    async fn leave(self) {
+        self.leave();
     }
 }
 
@@ -301,27 +143,22 @@ impl Reader for client::Reader {
     fn start(&mut self, topic: &str, partition: i32, offset: u64) -> Result<()> {
         Ok(self.start(topic, partition, offset)?)
     }
+
     fn stop(&mut self, topic: &str, partition: i32) {
-        self.stop(topic, partition)
+        self.stop(topic, partition);
     }
+
     fn has_news(&self, topic: &str, partition: i32) -> bool {
         self.has_news(topic, partition)
     }
+
     fn drain(
         &mut self,
         topic: &str,
         partition: i32,
         max_records: usize,
-        mut each: impl FnMut(Fetched<'_>) -> ControlFlow<()>,
+        each: impl FnMut(Fetched<'_>) -> ControlFlow<()>,
     ) -> Result<Drained> {
-        let it = self.drain(topic, partition, max_records, |it| {
-            each(Fetched {
-                offset: it.offset,
-                timestamp: it.timestamp,
-                log_append_time: it.log_append_time,
-                record: it.record,
-            })
-        })?;
-        Ok(Drained { position: it.position, more: it.more })
+        Ok(self.drain(topic, partition, max_records, each)?)
     }
 }

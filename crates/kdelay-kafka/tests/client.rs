@@ -112,16 +112,16 @@ fn stable_offsets_wait_for_an_open_transaction() {
 fn check_hand_over(protocol: GroupProtocol) {
     let ((connection, cluster), topic) = (connect(), new_topic(2));
     let mut first = member(&connection, &topic, "a", protocol);
-    assert_eq!(next_change(&mut first), Change::Assigned(vec![0, 1]));
+    assert_eq!(next_change(&mut first), Rebalance::Assigned(vec![0, 1]));
     let mut second = member(&connection, &topic, "b", protocol);
-    let Change::Revoked(moved) = next_change(&mut first) else { panic!("expected a revoke") };
-    assert_eq!(next_change(&mut second), Change::Assigned(vec![]));
+    let Rebalance::Revoked(moved) = next_change(&mut first) else { panic!("expected a revoke") };
+    assert_eq!(next_change(&mut second), Rebalance::Assigned(vec![]));
     std::thread::sleep(Duration::from_secs(1));
     assert_eq!(second.poll(), Ok(None), "nothing moves until the revoke is answered");
     let gains = |member: &mut Member, mut other: Option<&mut Member>, expected: &[i32]| {
         eventually(WAIT, "the partitions to move", || {
             other.iter_mut().for_each(|other| drop(other.poll()));
-            member.poll().unwrap() == Some(Change::Assigned(expected.to_vec()))
+            member.poll().unwrap() == Some(Rebalance::Assigned(expected.to_vec()))
         });
     };
     gains(&mut second, Some(&mut first), &moved);
@@ -159,7 +159,7 @@ fn a_second_member_with_the_same_instance_id_takes_over() {
     let mut old = member(&connection, &topic, "a", GroupProtocol::Classic);
     next_change(&mut old);
     let mut new = member(&connection, &topic, "a", GroupProtocol::Classic);
-    assert_eq!(next_change(&mut new), Change::Assigned(vec![0]));
+    assert_eq!(next_change(&mut new), Rebalance::Assigned(vec![0]));
     let error = eventually_some(WAIT, "the fence", || old.poll().err());
     assert_eq!(error.code, RDKafkaErrorCode::FencedInstanceId);
     old.leave();

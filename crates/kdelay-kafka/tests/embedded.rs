@@ -157,7 +157,7 @@ fn a_partition_that_is_not_drained_holds_back_no_other() {
 fn reports_belong_to_the_current_transaction() {
     let (_broker, connection) = broker();
     let mut member = member(&connection, "t", "a", GroupProtocol::Classic);
-    assert_eq!(next_change(&mut member), Change::Assigned(vec![0, 1]));
+    assert_eq!(next_change(&mut member), Rebalance::Assigned(vec![0, 1]));
     let generation = member.generation().unwrap();
     let mut producer = TransactionalProducer::new(&connection, "id", WAIT).unwrap();
     producer.init(WAIT).unwrap();

@@ -2,6 +2,8 @@
 
 use std::fmt;
 
+use kdelay_node::{ErrorKind, KafkaError};
+
 use super::RDKafkaErrorCode;
 
 pub type Result<T, E = Error> = std::result::Result<T, E>;
@@ -31,10 +33,6 @@ impl Error {
     /// Says what was being done, in front of the cause.
     pub(crate) fn during(self, action: impl fmt::Display) -> Self {
         Self::new(self.code, format!("{action}: {}", self.detail))
-    }
-
-    pub fn is_passing(&self) -> bool {
-        self.is_retriable()
     }
 
     /// Whether the cause is of a kind that heals by itself, such as a restart or an election.
@@ -82,6 +80,45 @@ impl Error {
 impl From<RDKafkaErrorCode> for Error {
     fn from(code: RDKafkaErrorCode) -> Self {
         Self::new(code, code.to_string())
+    }
+}
+
+impl From<Error> for KafkaError {
+    fn from(error: Error) -> Self {
+        use RDKafkaErrorCode::*;
+        let kind = match error.code {
+            UnstableOffsetCommit => ErrorKind::UnstableOffsets,
+            _ if error.is_retriable() => ErrorKind::Retriable,
+            _ if error.is_missing() => ErrorKind::Missing,
+            TopicAuthorizationFailed => ErrorKind::TopicDenied,
+            GroupAuthorizationFailed => ErrorKind::GroupDenied,
+            TransactionalIdAuthorizationFailed => ErrorKind::TransactionalIdDenied,
+            IllegalGeneration | UnknownMemberId | RebalanceInProgress | StaleMemberEpoch => {
+                ErrorKind::Rebalanced
+            }
+            FencedInstanceId => ErrorKind::InstanceIdInUse,
+            Fatal | Fenced | InvalidProducerEpoch | ProducerFenced => ErrorKind::Fenced,
+            State
+            | InvalidTransactionalState
+            | InvalidProducerIdMapping
+            | UnknownProducerId
+            | OutOfOrderSequenceNumber
+            | QueueFull => ErrorKind::ProducerState,
+            PurgeQueue | PurgeInflight => ErrorKind::Purged,
+            MessageSizeTooLarge
+            | MessageBatchTooLarge
+            | InvalidRecord
+            | InvalidDifferentRecord
+            | InvalidMessage
+            | InvalidMessageSize
+            | InvalidTimestamp
+            | PolicyViolation
+            | UnsupportedForMessageFormat => ErrorKind::Rejected,
+            InvalidTransactionTimeout => ErrorKind::InvalidTransactionTimeout,
+            UnsupportedFeature => ErrorKind::Unsupported,
+            _ => ErrorKind::Other,
+        };
+        Self::new(kind, error.detail)
     }
 }
 

@@ -42,5 +42,5 @@ pub use reader::Reader;
 pub use sender::{Pipeline, Sender};
 pub(crate) use settings::BATCH_BYTES;
 pub(crate) use stall::{CLIENT_KINDS, CLIENT_REPLACEMENTS};
-pub use transactional::{Report, TransactionalProducer};
+pub use transactional::TransactionalProducer;
 pub use types::*;

@@ -33,7 +33,7 @@ pub(super) struct Times {
 pub(crate) struct Traffic {
     made: Instant,
     by_key: [Times; API_KEYS],
-    throttled: Mutex<Option<(Duration, Instant)>>,
+    throttled: Mutex<Option<Instant>>,
 }
 
 impl Default for Traffic {
@@ -69,18 +69,14 @@ impl Traffic {
     }
 
     /// The latest throttle time above zero, and when a broker reported it.
-    pub(super) fn throttled(&self) -> Option<(Duration, Instant)> {
-        *self.throttled.lock()
-    }
-
     /// A broker reads nothing from a client while it throttles it.
     pub(super) fn throttled_until(&self) -> Option<Instant> {
-        self.throttled().map(|(time, reported)| reported + time)
+        *self.throttled.lock()
     }
 
     pub(super) fn note_throttle(&self, millis: i32) {
         if let Ok(millis @ 1..) = u64::try_from(millis) {
-            *self.throttled.lock() = Some((Duration::from_millis(millis), Instant::now()));
+            *self.throttled.lock() = Some(Instant::now() + Duration::from_millis(millis));
         }
     }
 

@@ -5,6 +5,7 @@
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
+use kdelay_node::{KafkaError, Producer, Report};
 use kdelay_protocol::{Header, UnixMillis};
 use parking_lot::Mutex;
 
@@ -12,22 +13,10 @@ use super::call_thread::CallThread;
 use super::native::produce::{Outgoing, TxnCall, WhenFull};
 use super::native::{Client, offset_list};
 use super::producer::{MetadataPoller, TopicCache};
-use super::{Appended, Connection, Error, Generation, RDKafkaErrorCode, Result};
+use super::{Appended, Connection, Error, Generation, Result};
 
 /// Beginning sends no request, so only a client that is stuck takes this long.
 const BEGIN_TIMEOUT: Duration = Duration::from_secs(5);
-
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum Report {
-    Pending,
-    /// The offset is `u64::MAX` in the rare case that the broker took a resent batch as a
-    /// duplicate and did not say where the first copy is.
-    Acked {
-        partition: i32,
-        offset: u64,
-    },
-    Failed(RDKafkaErrorCode),
-}
 
 /// Filled by the client's thread.
 #[derive(Default)]
@@ -38,7 +27,7 @@ struct Arrived {
     acked_timestamp: UnixMillis,
 }
 
-/// After a call has timed out, its request may still be on its way: drop the producer.
+/// [`Producer`] says what each call means. These block, and their errors have librdkafka's codes.
 pub struct TransactionalProducer {
     topics: TopicCache,
     client: Client,
@@ -60,7 +49,8 @@ impl TransactionalProducer {
         let shared = Arc::clone(&arrived);
         let on_report = move |token, outcome: Result<Appended, _>| {
             let mut arrived = shared.lock();
-            let report = outcome.map_or_else(Report::Failed, |it| {
+            let failed = |code| Report::Failed(Box::new(Error::from(code).into()));
+            let report = outcome.map_or_else(failed, |it| {
                 arrived.acked_timestamp = it.timestamp;
                 Report::Acked { partition: it.partition, offset: it.offset }
             });
@@ -73,7 +63,6 @@ impl TransactionalProducer {
         Ok(Self { topics, client, arrived, first_token: 0, reports, calls, timestamp })
     }
 
-    /// Takes the transactional id, ending whatever its last holder left open.
     pub fn init(&mut self, timeout: Duration) -> Result<()> {
         let _poller = MetadataPoller::start(&self.client, self.topics.any());
         self.call("the request for a producer id", TxnCall::Init, timeout)
@@ -94,30 +83,7 @@ impl TransactionalProducer {
         }
     }
 
-    /// Gives the records that follow this timestamp, in place of the system's time.
-    pub fn set_timestamp(&mut self, timestamp: UnixMillis) {
-        self.timestamp = Some(timestamp);
-    }
-
-    /// The timestamp in the latest acknowledgement: the broker's, from a `LogAppendTime` topic.
-    pub fn acked_timestamp(&self) -> UnixMillis {
-        self.arrived.lock().acked_timestamp
-    }
-
-    /// Has the topic's records compressed. False if this producer has already used it without.
-    pub fn compress(&mut self, topic: &str) -> bool {
-        self.topics.compress(topic)
-    }
-
-    /// The latest time for which a broker has throttled it, and when that was.
-    pub fn throttled(&self) -> Option<(Duration, Instant)> {
-        self.client.traffic().throttled()
-    }
-
     /// Copies a record into the transaction and returns its index in `reports`.
-    ///
-    /// An error here takes no index and does **not** doom the transaction, which would commit
-    /// without the record. A `Report::Failed` dooms all of it.
     pub fn send<'a>(
         &mut self,
         topic: &str,
@@ -140,8 +106,6 @@ impl TransactionalProducer {
         Ok(index)
     }
 
-    /// Adds `(partition, offset, metadata)` to the transaction. This is the fence: it fails unless
-    /// `generation` is still current.
     pub fn send_offsets(
         &mut self,
         topic: &str,
@@ -158,14 +122,12 @@ impl TransactionalProducer {
         self.call("the transaction's offsets", call, timeout)
     }
 
-    /// Sends what is queued and waits for the reports. True when all are in, good or bad.
     pub fn flush(&mut self, timeout: Duration) -> bool {
         let complete = self.client.flush(timeout);
         self.collect_reports();
         complete
     }
 
-    /// By index, as of the last `flush`, `commit` or `abort`.
     pub fn reports(&self) -> &[Report] {
         &self.reports
     }
@@ -176,22 +138,6 @@ impl TransactionalProducer {
 
     pub fn abort(&mut self, timeout: Duration) -> Result<()> {
         self.call("the abort", TxnCall::Abort, timeout)
-    }
-
-    /// How many connections, to any broker, this producer has closed.
-    ///
-    /// librdkafka resends an unanswered EndTxn only after a broken connection or a time-out, and
-    /// with `socket.max.fails=1` both close the socket before the copy leaves. So if this count is
-    /// the same before and after a commit or abort that succeeded, no copy is left on its way to
-    /// end the next transaction (KAFKA-17754).
-    pub fn sockets_closed(&self) -> u64 {
-        self.client.sockets_closed()
-    }
-
-    /// How many topics it has used. librdkafka keeps each, and refreshes its metadata, until the
-    /// producer is dropped.
-    pub(crate) fn topics_used(&self) -> usize {
-        self.topics.opened()
     }
 
     fn call(&mut self, what: &'static str, call: TxnCall, timeout: Duration) -> Result<()> {
@@ -210,5 +156,80 @@ impl TransactionalProducer {
                 *slot = report;
             }
         }
+    }
+}
+
+impl Producer for TransactionalProducer {
+    type Generation = Generation;
+
+    async fn init(&mut self, timeout: Duration) -> Result<(), KafkaError> {
+        Ok(self.init(timeout)?)
+    }
+
+    fn begin(&mut self) -> Result<(), KafkaError> {
+        Ok(self.begin()?)
+    }
+
+    async fn send_offsets(
+        &mut self,
+        topic: &str,
+        offsets: &[(i32, u64, String)],
+        generation: &Generation,
+        timeout: Duration,
+    ) -> Result<(), KafkaError> {
+        Ok(self.send_offsets(topic, offsets, generation, timeout)?)
+    }
+
+    fn send<'a>(
+        &mut self,
+        topic: &str,
+        partition: Option<i32>,
+        key: Option<&[u8]>,
+        value: Option<&[u8]>,
+        headers: impl Iterator<Item = Header<'a>>,
+    ) -> Result<(), KafkaError> {
+        Ok(self.send(topic, partition, key, value, headers).map(drop)?)
+    }
+
+    async fn flush(&mut self, timeout: Duration) -> bool {
+        self.flush(timeout)
+    }
+
+    fn reports(&self) -> &[Report] {
+        &self.reports
+    }
+
+    async fn commit(&mut self, timeout: Duration) -> Result<(), KafkaError> {
+        Ok(self.commit(timeout)?)
+    }
+
+    async fn abort(&mut self, timeout: Duration) -> Result<(), KafkaError> {
+        Ok(self.abort(timeout)?)
+    }
+
+    fn set_timestamp(&mut self, timestamp: UnixMillis) {
+        self.timestamp = Some(timestamp);
+    }
+
+    fn acked_timestamp(&self) -> UnixMillis {
+        self.arrived.lock().acked_timestamp
+    }
+
+    fn compress(&mut self, topic: &str) -> bool {
+        self.topics.compress(topic)
+    }
+
+    fn throttled_until(&self) -> Option<Instant> {
+        self.client.traffic().throttled_until()
+    }
+
+    /// librdkafka resends an unanswered EndTxn only after a broken connection or a time-out, and
+    /// with `socket.max.fails=1` both close the socket before the copy leaves.
+    fn sockets_closed(&self) -> u64 {
+        self.client.sockets_closed()
+    }
+
+    fn topics_used(&self) -> usize {
+        self.topics.opened()
     }
 }

@@ -51,7 +51,7 @@ impl From<Finding> for SetupError {
 }
 
 pub(super) fn needs_operator(error: client::Error, remedy: String) -> SetupError {
-    if error.is_passing() {
+    if error.is_retriable() {
         return error.into();
     }
     Finding::error(error.detail, remedy).into()

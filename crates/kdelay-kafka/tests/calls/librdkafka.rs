@@ -121,13 +121,13 @@ fn a_producer_tells_when_it_was_last_throttled() {
         producer.commit(PATIENCE).unwrap();
     };
     write(&mut producer);
-    assert_eq!(producer.throttled(), None);
+    assert_eq!(producer.throttled_until(), None);
 
     let (_once, before) = (link.inject(ApiKey::Produce, Fault::Throttle(123), 1), Instant::now());
     write(&mut producer);
     write(&mut producer);
-    let (time, reported) = producer.throttled().unwrap();
-    assert!(time == Duration::from_millis(123) && reported >= before);
+    let reported = producer.throttled_until().unwrap() - Duration::from_millis(123);
+    assert!((before..=Instant::now()).contains(&reported));
 }
 
 #[test]

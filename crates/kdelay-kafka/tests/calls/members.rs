@@ -17,14 +17,14 @@ fn a_member_that_is_fenced_by_its_own_late_join_gives_up_its_partitions_and_join
     let (link, topic) = (Link::new(), new_topic(1));
     let held = link.inject(ApiKey::JoinGroup, Fault::HoldRequest, 1);
     let mut member = classic(&link, &topic);
-    assert_eq!(next_change(&mut member), Change::Assigned(vec![0]));
+    assert_eq!(next_change(&mut member), Rebalance::Assigned(vec![0]));
     assert_eq!((held.strikes(), member.trouble()), (1, None));
 
     held.release();
-    assert_eq!(next_change(&mut member), Change::Revoked(vec![0]));
+    assert_eq!(next_change(&mut member), Rebalance::Revoked(vec![0]));
     assert!(member.generation().is_none());
     assert!(member.trouble().unwrap().contains("fenced"));
-    assert_eq!(next_change(&mut member), Change::Assigned(vec![0]));
+    assert_eq!(next_change(&mut member), Rebalance::Assigned(vec![0]));
     assert!(member.generation().is_some() && member.trouble().is_none());
 }
 
@@ -48,11 +48,11 @@ fn a_member_joins_again_after_a_fatal_error() {
     const GROUP_ID_NOT_FOUND: i16 = 69;
     let (link, topic) = (Link::new(), new_topic(1));
     let mut member = member(&link.connection, &topic, "a", GroupProtocol::Consumer);
-    assert_eq!(next_change(&mut member), Change::Assigned(vec![0]));
+    assert_eq!(next_change(&mut member), Rebalance::Assigned(vec![0]));
     let _once = link.inject(ApiKey::ConsumerGroupHeartbeat, Fault::Error(GROUP_ID_NOT_FOUND), 1);
-    assert_eq!(next_change(&mut member), Change::Revoked(vec![0]));
+    assert_eq!(next_change(&mut member), Rebalance::Revoked(vec![0]));
     eventually(PATIENCE, "the partition", || {
-        member.poll().unwrap() == Some(Change::Assigned(vec![0]))
+        member.poll().unwrap() == Some(Rebalance::Assigned(vec![0]))
     });
 }
 
@@ -67,7 +67,7 @@ fn a_member_that_cannot_join_says_why() {
         member.trouble().unwrap().contains("Invalid session timeout")
     });
     drop(refusal);
-    assert_eq!(next_change(&mut member), Change::Assigned(vec![0]));
+    assert_eq!(next_change(&mut member), Rebalance::Assigned(vec![0]));
     std::thread::sleep(Duration::from_secs(1));
     assert_eq!((member.poll(), member.trouble()), (Ok(None), None));
 }

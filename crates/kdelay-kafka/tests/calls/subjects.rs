@@ -342,11 +342,11 @@ impl Subject for Joining<'_> {
         let (mut beats_before, mut failed) = (beats(), false);
         let result = poll_for(timeout, || {
             match member.poll().inspect_err(|_| failed = true)? {
-                Some(Change::Assigned(gained)) => {
+                Some(Rebalance::Assigned(gained)) => {
                     assert!(gained.into_iter().all(|partition| self.owned.insert(partition)));
                     beats_before = beats();
                 }
-                Some(Change::Revoked(lost)) => {
+                Some(Rebalance::Revoked(lost)) => {
                     assert!(lost.iter().all(|partition| self.owned.remove(partition)));
                 }
                 None => {}

@@ -52,6 +52,6 @@ pub(crate) fn member(
     Member::join(connection, options, Arc::new(|| ())).unwrap()
 }
 
-pub(crate) fn next_change(member: &mut Member) -> Change {
+pub(crate) fn next_change(member: &mut Member) -> Rebalance {
     eventually_some(WAIT, "a change of partitions", || member.poll().unwrap())
 }

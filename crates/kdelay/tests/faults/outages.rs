@@ -62,7 +62,7 @@ fn asking_for_offsets_during_an_outage_does_not_abort_the_process_when_it_ends()
     assert_eq!(ask(PATIENCE).unwrap(), [None]);
 
     proxy.refuse_connections(PATIENCE);
-    (0..10).for_each(|_| assert!(ask(Duration::from_millis(100)).unwrap_err().is_passing()));
+    (0..10).for_each(|_| assert!(ask(Duration::from_millis(100)).unwrap_err().is_retriable()));
     proxy.heal();
     assert_eq!(ask(PATIENCE).unwrap(), [None]);
 }

@@ -17,7 +17,7 @@ use self::fence::SelfFenceCheck;
 use self::session::Session;
 use super::stall::StallDetector;
 use super::task::Task;
-use super::{Change, Connection, Error, Generation, GroupProtocol, MemberOptions};
+use super::{Connection, Error, Generation, GroupProtocol, MemberOptions, Rebalance};
 use super::{RDKafkaErrorCode, Result, Wake};
 
 const CHECK_EVERY: Duration = Duration::from_millis(500);
@@ -35,7 +35,7 @@ enum State {
     },
 }
 
-/// Fetches nothing. Dropping it does not leave the group, so a restart keeps its partitions.
+/// [`kdelay_node::Member`] says what each call means.
 pub struct Member {
     connection: Connection,
     options: MemberOptions,
@@ -63,12 +63,8 @@ impl Member {
         })
     }
 
-    /// Never blocks on the network. Call it on each wake-up, and about once a second besides: five
-    /// minutes without a call end the membership.
-    ///
-    /// It fails only when joining again cannot help: another process has this instance id, or the
-    /// broker refuses a right or a setting.
-    pub fn poll(&mut self) -> Result<Option<Change>> {
+    /// Call it about once a second at least: five minutes without a call end the membership.
+    pub fn poll(&mut self) -> Result<Option<Rebalance>> {
         self.rejoin();
         let State::Live(session, contact) = &mut self.state else { return Ok(None) };
         let polled = session.poll();
@@ -76,11 +72,11 @@ impl Member {
         let cause = match polled {
             Ok(Some(change)) => {
                 match &change {
-                    Change::Assigned(gained) => {
+                    Rebalance::Assigned(gained) => {
                         self.owned.extend(gained);
                         contact.joined = true;
                     }
-                    Change::Revoked(lost) => self.owned.retain(|it| !lost.contains(it)),
+                    Rebalance::Revoked(lost) => self.owned.retain(|it| !lost.contains(it)),
                 }
                 self.check_at = Instant::now();
                 return Ok(Some(change));
@@ -91,13 +87,11 @@ impl Member {
         Ok(cause.and_then(|cause| self.end(cause)))
     }
 
-    /// The proof of membership to send with offsets. `None` while the broker would not check it.
     pub fn generation(&self) -> Option<Generation> {
         let State::Live(session, _) = &self.state else { return None };
         session.generation()
     }
 
-    /// Why it is not a working member, as of the last `poll`.
     pub fn trouble(&self) -> Option<String> {
         let group = &self.options.group;
         match &self.state {
@@ -110,7 +104,6 @@ impl Member {
         }
     }
 
-    /// Leaves the group, so that the others take over without waiting for the session to time out.
     pub fn leave(self) {
         if let State::Live(session, _) = self.state {
             session.leave();
@@ -160,14 +153,14 @@ impl Member {
         }
     }
 
-    fn end(&mut self, cause: String) -> Option<Change> {
+    fn end(&mut self, cause: String) -> Option<Rebalance> {
         let ended = State::Ended { old: None, cause: cause.clone() };
         if let State::Live(session, _) = std::mem::replace(&mut self.state, ended) {
             self.state = State::Ended { old: Some(session), cause };
         }
         (self.wake)();
         let lost = Vec::from_iter(std::mem::take(&mut self.owned));
-        (!lost.is_empty()).then_some(Change::Revoked(lost))
+        (!lost.is_empty()).then_some(Rebalance::Revoked(lost))
     }
 
     fn rejoin(&mut self) {

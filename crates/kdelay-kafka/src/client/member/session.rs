@@ -7,7 +7,7 @@ use std::time::{Duration, Instant};
 use crate::client::native::group::Group;
 use crate::client::settings::ClientSettings;
 use crate::client::traffic::Traffic;
-use crate::client::{Change, Error, Generation, GroupProtocol, MemberOptions};
+use crate::client::{Error, Generation, GroupProtocol, MemberOptions, Rebalance};
 use crate::client::{RDKafkaErrorCode, Result, Wake, log};
 
 const EMPTY_ASSIGNMENT_WAIT: Duration = Duration::from_millis(500);
@@ -23,7 +23,7 @@ enum FirstAssignment {
 pub(super) struct Session {
     group: Group,
     protocol: GroupProtocol,
-    pending_revoke: Option<Change>,
+    pending_revoke: Option<Rebalance>,
     first_assignment: FirstAssignment,
     last_error: Option<Error>,
     wake: Wake,
@@ -56,14 +56,14 @@ impl Session {
     }
 
     /// After an error the session is of no more use.
-    pub(super) fn poll(&mut self) -> Result<Option<Change>> {
+    pub(super) fn poll(&mut self) -> Result<Option<Rebalance>> {
         if let Some(fatal) = self.group.client().fatal_error() {
             return Err(fatal);
         }
         self.acknowledge_revoke();
         while let Some(event) = self.group.next_event(Duration::ZERO) {
             match &event {
-                Ok(change @ Change::Assigned(_)) => {
+                Ok(change @ Rebalance::Assigned(_)) => {
                     self.group.acknowledge(change);
                     (self.first_assignment, self.last_error) = (FirstAssignment::Reported, None);
                 }
@@ -81,7 +81,7 @@ impl Session {
         self.group.client().fatal_error().map_or_else(|| Ok(self.infer_empty_assignment()), Err)
     }
 
-    fn infer_empty_assignment(&mut self) -> Option<Change> {
+    fn infer_empty_assignment(&mut self) -> Option<Rebalance> {
         match self.first_assignment {
             FirstAssignment::Joining if self.protocol == GroupProtocol::Consumer => {
                 if self.is_member() {
@@ -91,7 +91,7 @@ impl Session {
             }
             FirstAssignment::AwaitedSince(since) if since.elapsed() >= EMPTY_ASSIGNMENT_WAIT => {
                 self.first_assignment = FirstAssignment::Reported;
-                Some(Change::Assigned(Vec::new()))
+                Some(Rebalance::Assigned(Vec::new()))
             }
             _ => None,
         }

@@ -15,7 +15,7 @@ use super::ffi::{Owned, take_error, text};
 use super::list::{entries, partition_list};
 use super::queue::Queue;
 use super::sys::*;
-use crate::client::{Change, RDKafkaErrorCode, Result, Wake, log};
+use crate::client::{RDKafkaErrorCode, Rebalance, Result, Wake, log};
 
 pub(crate) struct Group(Queue);
 
@@ -35,13 +35,13 @@ impl Group {
     }
 
     /// A rebalance, which must be acknowledged, or an error.
-    pub(crate) fn next_event(&self, timeout: Duration) -> Option<Result<Change>> {
+    pub(crate) fn next_event(&self, timeout: Duration) -> Option<Result<Rebalance>> {
         loop {
             let event = self.0.next_event(timeout)?;
             let Err(error) = event.result() else { continue };
             let change = match error.code {
-                RDKafkaErrorCode::AssignPartitions => Change::Assigned,
-                RDKafkaErrorCode::RevokePartitions => Change::Revoked,
+                RDKafkaErrorCode::AssignPartitions => Rebalance::Assigned,
+                RDKafkaErrorCode::RevokePartitions => Rebalance::Revoked,
                 _ => return Some(Err(error)),
             };
             // SAFETY: the list is null or lives as long as the event.
@@ -52,10 +52,10 @@ impl Group {
         }
     }
 
-    pub(crate) fn acknowledge(&self, change: &Change) {
+    pub(crate) fn acknowledge(&self, change: &Rebalance) {
         let call = match change {
-            Change::Assigned(_) => rd_kafka_incremental_assign,
-            Change::Revoked(_) => rd_kafka_incremental_unassign,
+            Rebalance::Assigned(_) => rd_kafka_incremental_assign,
+            Rebalance::Revoked(_) => rd_kafka_incremental_unassign,
         };
         let none = TopicPartitionList::new();
         // SAFETY: the client is live, the list is copied, and the error is ours to free.

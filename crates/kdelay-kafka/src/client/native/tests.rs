@@ -17,7 +17,7 @@ use super::fetch::{Fetch, Polled};
 use super::group::Group;
 use super::produce::{Outgoing, TxnCall, WhenFull};
 use super::{Client, Config, Topic, admin, offset_list, offsets, sys};
-use crate::client::{Appended, Change, RDKafkaErrorCode, Result, Wake};
+use crate::client::{Appended, RDKafkaErrorCode, Rebalance, Result, Wake};
 use crate::embedded::Embedded;
 
 const WAIT: Duration = Duration::from_secs(30);
@@ -158,7 +158,7 @@ fn a_generation_outlives_its_group() {
     let own = [("group.id", "g"), ("partition.assignment.strategy", "cooperative-sticky")];
     let group = Group::subscribe(config(&broker, &own), "t", no_wake()).unwrap();
     let change = group.next_event(WAIT).unwrap().unwrap();
-    assert_eq!(change, Change::Assigned(vec![0]));
+    assert_eq!(change, Rebalance::Assigned(vec![0]));
     group.acknowledge(&change);
     let generation = group.generation().unwrap();
     drop(group);

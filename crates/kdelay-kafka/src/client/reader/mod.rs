@@ -16,6 +16,7 @@ use super::task::Task;
 use super::{Connection, Drained, Error, Fetched, RDKafkaErrorCode, ReaderOptions};
 use super::{Result, Wake, log};
 
+/// [`kdelay_node::Reader`] says what each call means.
 pub struct Reader {
     topics: Partitions,
     client: Client,
@@ -30,7 +31,6 @@ impl Reader {
         Ok(Self { topics: Partitions::new(), client, supervisor, wake })
     }
 
-    /// Starts reading at `offset`. Nothing that was fetched earlier is returned afterwards.
     pub fn start(&mut self, topic: &str, partition: i32, offset: u64) -> Result<()> {
         self.stop(topic, partition);
         let started = Partition::start(&self.client, topic, partition, offset, &self.wake)?;
@@ -44,16 +44,12 @@ impl Reader {
         }
     }
 
-    /// Whether to call `drain`, which is also where the reader checks on its client. Takes no lock.
-    /// Call it on each wake-up, and about once a second besides.
+    /// Also true when the client is due to be checked, which `drain` does. Takes no lock.
     pub fn has_news(&self, topic: &str, partition: i32) -> bool {
         let started = self.topics.get(topic).and_then(|partitions| partitions.get(&partition));
         started.is_some_and(|started| started.has_news() || self.supervisor.is_due())
     }
 
-    /// Hands over what has arrived, without blocking. The record for which `each` answers `Break`
-    /// counts as handed over, and the next call goes on after it. A call that fails has handed over
-    /// nothing.
     pub fn drain(
         &mut self,
         topic: &str,

@@ -43,7 +43,7 @@ impl Checks<'_> {
                 let remedy = requirements::allow_group(self.commands, &group);
                 CheckResult::error("group", problem).remedy(remedy)
             }
-            Err(error) if error.is_passing() => CheckResult::error("group", error.detail),
+            Err(error) if error.is_retriable() => CheckResult::error("group", error.detail),
             // Any other error is the topic's, and is reported with it.
             _ => CheckResult::ok(
                 "group",

@@ -75,9 +75,9 @@ impl Checks<'_> {
             let index =
                 producer.send(intake, Some(0), Some(b"kdelay-doctor"), None, [].into_iter())?;
             producer.flush(TRANSACTION_TIMEOUT);
-            match producer.reports()[index] {
-                Report::Acked { offset, .. } => Ok((before, offset, now())),
-                Report::Failed(code) => Err(Error::from(code)),
+            match &producer.reports()[index] {
+                Report::Acked { offset, .. } => Ok((before, *offset, now())),
+                Report::Failed(error) => Err(Error::new(RDKafkaErrorCode::Fail, &error.detail)),
                 Report::Pending => Err(RDKafkaErrorCode::OperationTimedOut.into()),
             }
         };
