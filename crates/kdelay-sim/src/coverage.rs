@@ -1,11 +1,10 @@
-//! Counts what really happened, so that a fault or a chore cannot quietly stop being tested.
+//! Counts what really happened, so that a fault or a code path cannot quietly stop being tested.
 
-use std::collections::BTreeMap;
 use std::fmt;
 
 macro_rules! seen {
     ($($name:ident)+) => {
-        /// A fault, a chore or an outcome.
+        /// A fault, a piece of housekeeping or an outcome.
         #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
         pub enum Seen { $($name),+ }
 
@@ -14,22 +13,34 @@ macro_rules! seen {
 }
 
 seen! {
-    Kill PowerCut CrashBetweenFileOperations CrashInTransaction Corruption DeletedDirectory
-    FullDisk LowDisk FailedRead FailedCheckpoint Freeze Rebalance AwayAndBack StaleGeneration
-    FencedPredecessor TimedOutTransaction Abort UnknownButCommitted UnknownAndAborted FailedProbe
-    SlowFetch ClockForward ClockBack PartitionAdded OpenProducerTransaction
-    AbortedProducerTransaction TargetUnavailable TargetRejectedRecord UnnamedCulprit
-    RestoreFromCache RestoreFromLog UnusableCache TrimDuringRestore
-    Split Compaction Merge Snapshot MultiPieceFrame Restatement LogTrimmed IdsTrimmed
-    IntakePaused PeekedAhead Pause Resume CatchUpTimedOut
-    Commit Delivered RateLimited Cancelled Replaced Rescheduled Unmatched AcrossPartitions
-    Occurrence SkippedOccurrence LastOccurrence ShortenedLeftover CarriedOn Retry
+    Kill CleanStop PowerCut CrashBetweenFileOperations CrashInTransaction Freeze HeldTask
+    Corruption DeletedDirectory FullDisk LowDisk SlowDisk FailedWrite
+    ClockForward ClockBack ClockDistrusted
+    BrokerFreeze SlowBroker NetworkCut SlowRequest LostResponse SlowFetch Throttled
+    StuckReader StuckProducer ReadersReplaced UnreadyInOutage
+    Rebalance Revocation SessionExpired StaticRejoin StaleGeneration PartitionAdded
+    Commit Abort FencedTransaction TimedOutTransaction ExpiredId LocalAbort WedgedId
+    UnstableOffsets UnknownButCommitted UnknownOutcome SecondEndTxn TornTransaction
+    PurgedRecord UnansweredRecord TargetDenied TargetRejectedRecord Compressed
+    OpenProducerTransaction AbortedProducerTransaction
+    LogReplayed UnusableCache CacheRebuilt CacheSetAside UnusedCache FetchOutOfRange
+    LogEmptied LogMended Halt
+    Split Compaction Merge Snapshot MultiPieceFrame Restatement LogTrimmed IdsTrimmed TrimRefused
+    IntakePaused PeekedAhead Pause Resume SustainedRate QuietStretch EventsOff
+    Delivered RateLimited Cancelled Replaced Rescheduled Unmatched AcrossPartitions Spread
+    Occurrence SkippedOccurrence SupersededOccurrence ShortenedSeries CarriedOn Retry
     DeadInvalid DeadForbidden DeadMissing DeadRejected DeadTooLate DeadExhausted
     ListChecked CountChecked FindChecked PunctualityChecked
 }
 
-#[derive(Clone, Debug, Default, PartialEq, Eq)]
-pub struct Coverage(BTreeMap<Seen, u64>);
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct Coverage([u64; ALL.len()]);
+
+impl Default for Coverage {
+    fn default() -> Self {
+        Self([0; ALL.len()])
+    }
+}
 
 impl Coverage {
     pub(crate) fn note(&mut self, seen: Seen) {
@@ -37,17 +48,15 @@ impl Coverage {
     }
 
     pub(crate) fn add(&mut self, seen: Seen, times: u64) {
-        if times > 0 {
-            *self.0.entry(seen).or_default() += times;
-        }
+        self.0[seen as usize] += times;
     }
 
     pub fn count(&self, seen: Seen) -> u64 {
-        self.0.get(&seen).copied().unwrap_or(0)
+        self.0[seen as usize]
     }
 
     pub fn merge(&mut self, other: &Self) {
-        other.0.iter().for_each(|(&seen, &times)| self.add(seen, times));
+        self.0.iter_mut().zip(other.0).for_each(|(sum, times)| *sum += times);
     }
 
     /// What never happened.

@@ -2,18 +2,23 @@
 //!
 //! The model cannot follow that, and stops checking.
 
+use std::sync::Arc;
+
 use kdelay_slotlog::Frame;
 
+use crate::kafka::topics::Own;
+use crate::request::RawRecord;
 use crate::sim::Sim;
 
 impl Sim {
-    /// Stops every worker, and changes the payloads in `T.state`. Each frame must be one record.
+    /// Stops every node, and changes the payloads in `T.state`. Each frame must be one record.
     pub fn edit_stored_payloads(&mut self, edit: impl Fn(&mut Vec<u8>)) {
-        self.world.model = None;
+        self.model = None;
         self.kill_all();
-        (0..self.nodes.len()).for_each(|index| self.delete_directory(index));
-        let logs = self.world.kafka.partitions.iter_mut().map(|partition| &mut partition.state);
-        for (_, value) in logs.flat_map(|log| log.values_mut()) {
+        (0..self.machines.len()).for_each(|index| self.delete_directory(index));
+        let logs = &mut self.cluster.lock().topics.state;
+        let records = logs.iter_mut().flat_map(|log| log.values_mut());
+        for value in records.filter_map(|it| Arc::make_mut(&mut it.record).value.as_mut()) {
             let mut frame = Frame::decode(&value.clone().into()).expect("it is a whole frame");
             for inserted in &mut frame.inserted {
                 let mut payload = inserted.payload.to_vec();
@@ -26,7 +31,7 @@ impl Sim {
 
     /// Appends any record to `T.ids`.
     pub fn send_raw_notice(&mut self, value: Vec<u8>) {
-        self.world.model = None;
-        self.world.kafka.ids.append(None, value);
+        self.model = None;
+        self.append((Own::Ids, 0), None, RawRecord { value: Some(value), ..RawRecord::default() });
     }
 }

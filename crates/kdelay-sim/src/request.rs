@@ -2,7 +2,7 @@
 //!
 //! The model works from the meaning and the engine from the record, so they share no parser.
 
-use kdelay_protocol::{Header, Misfire, Record};
+use kdelay_protocol::{Dialect, Header, Misfire, Record};
 
 /// The steps of every retry ladder, in milliseconds.
 pub(crate) const LADDER: [u64; 3] = [50, 400, 1_200];
@@ -83,6 +83,7 @@ pub struct Request {
     pub id: Option<String>,
     pub partition: Option<i32>,
     pub max_late_ms: Option<u64>,
+    pub spread_ms: Option<u64>,
     /// The key, the value and the user's own headers.
     pub body: RawRecord,
 }
@@ -90,7 +91,7 @@ pub struct Request {
 impl Request {
     pub fn new(kind: Kind, target: &'static str) -> Self {
         let body = RawRecord::default();
-        Self { kind, target, id: None, partition: None, max_late_ms: None, body }
+        Self { kind, target, id: None, partition: None, max_late_ms: None, spread_ms: None, body }
     }
 
     #[must_use]
@@ -104,7 +105,21 @@ impl Request {
         self
     }
 
-    pub(crate) fn record(&self) -> RawRecord {
+    /// For a named request that cancels, or that is due at a whole second.
+    fn etf1_record(&self) -> RawRecord {
+        let key = self.id.as_ref().map(|id| format!("{}/{id}", self.target).into_bytes());
+        let Kind::Once(When::Until(due)) = self.kind else {
+            return RawRecord { key, ..RawRecord::default() };
+        };
+        let value = Some(self.body.value.clone().unwrap_or_default());
+        let record = RawRecord { key, value, headers: Vec::new() };
+        record.with("scheduler-epoch", due / 1_000).with("scheduler-target-topic", self.target)
+    }
+
+    pub(crate) fn record(&self, dialect: Dialect) -> RawRecord {
+        if dialect == Dialect::Etf1 {
+            return self.etf1_record();
+        }
         let record = self.body.clone().with("delay-target", self.target);
         let timed = |record: RawRecord, when| match when {
             When::For(delay) => record.with("delay-for", format!("{delay}ms")),
@@ -140,6 +155,7 @@ impl Request {
             ("delay-times", times.map(|times| times.to_string())),
             ("delay-partition", self.partition.map(|partition| partition.to_string())),
             ("delay-max-late", self.max_late_ms.map(|limit| format!("{limit}ms"))),
+            ("delay-spread", self.spread_ms.map(|spread| format!("{spread}ms"))),
         ] {
             record.headers.extend(value.map(|value| (name.to_owned(), Some(value.into_bytes()))));
         }

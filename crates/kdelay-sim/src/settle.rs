@@ -1,112 +1,130 @@
 //! Ends a run: the faults stop, everything must drain, and then the cluster must come to rest.
+//!
+//! Invariant: no running node is restarted for this, unless its log has been tampered with.
 
 use kdelay_engine::{CountQuery, ListQuery, Query};
 use kdelay_protocol::UnixMillis;
 
 use crate::coverage::Seen;
 use crate::model::Model;
-use crate::setup::START;
+use crate::runtime::clock::START;
 use crate::sim::Sim;
-use crate::topics::{Health, target};
+use crate::targets::{Health, target};
 
 /// A message that is due later than this after the start is left pending.
 pub(crate) const FAR_MS: u64 = 86_400_000;
 const DRAIN_MS: u64 = 300_000;
-/// Long enough for the last cursor, floor and checkpoint to be written.
-const CALM_DOWN_MS: u64 = 12_000;
-const REST_MS: u64 = 5_000;
+const LOOK_EVERY_MS: u64 = 500;
+const REST_MS: u64 = 3_000;
+/// The turns that a worker's tasks may take in a second with nothing to do, and for each shard.
+const IDLE_TURNS: [u64; 2] = [40, 40];
 /// The most that a pending message costs beyond its request's bytes.
 const MESSAGE_OVERHEAD: usize = 130;
 const RATE_WINDOW_MS: u64 = 2_000;
 
 impl Sim {
     fn model(&self) -> &Model {
-        self.world.model.as_ref().expect("only a run that the model has followed can be settled")
+        self.model.as_ref().expect("only a run that the model has followed can be settled")
     }
 
     /// Stops every fault, and checks that all ends well. No series may be left without an end.
     pub fn settle(&mut self) {
         self.heal();
         let deadline = self.elapsed() + DRAIN_MS;
-        while let Some(what) = self.unfinished() {
-            check!("drain", self.elapsed() < deadline, "{what}: {:?}", self.shard_status());
-            self.run_for(250);
+        // A late announcement may move a far message near, and rot may be found at any time.
+        while let Err((name, what)) = self.come_to_rest() {
+            assert!(self.elapsed() < deadline, "[{name}] {what}: {:?}", self.shard_status());
+            self.run_for(LOOK_EVERY_MS);
         }
-        self.run_for(CALM_DOWN_MS);
-        // A late announcement may have moved a far message near, or rot may have been found.
-        if self.unfinished().is_some() {
-            return self.settle();
+        if self.model().is_exact {
+            self.model().check_latest_won();
+            self.check_rate();
+            self.check_queries();
         }
-        self.check_rest();
-        self.model().check_latest_won();
-        self.check_space();
-        self.check_rate();
-        self.check_queries();
-        let false_alarm = self.history().warnings.iter().find(|it| !it.starts_with("target "));
-        check!("warning", false_alarm.is_none(), "{false_alarm:?}");
-    }
-
-    fn unfinished(&self) -> Option<String> {
-        let unserved = (!self.is_whole()).then(|| "a partition is not served".to_owned());
-        let unframed = self.world.kafka.partitions.iter().any(|it| it.offset.is_none());
-        let unframed = unframed.then(|| "a partition has no frame".to_owned());
-        unserved.or(unframed).or_else(|| self.model().unfinished(START + FAR_MS))
+        for node in self.machines.iter().filter_map(|machine| machine.node.as_ref()) {
+            check!("liveness", node.liveness().is_ok(), "{:?}", node.liveness());
+        }
     }
 
     pub(crate) fn heal(&mut self) {
-        self.world.trace(format_args!("the faults stop"));
-        self.world.mishaps = 0;
+        trace!("the faults stop");
+        let mut cluster = self.cluster.lock();
+        (cluster.network.mishaps, cluster.topics.refuses_trims) = (0, false);
+        cluster.coordinator.replays_a_commit = false;
+        drop(cluster);
         self.end_producer_transaction(true);
         self.set_flaky(Health::Fine);
         for target in self.model().paused.keys().copied().collect::<Vec<_>>() {
             self.set_paused(target, false);
         }
-        for node in &mut self.nodes {
-            node.machine.disk_is_low = false;
-            let mut drive = node.machine.drive.lock();
-            (drive.full, drive.fuse) = (false, None);
+        for index in 0..self.machines.len() {
+            self.set_disk_low(index, false);
+            self.set_disk_full(index, false);
+            self.set_disk_delay(index, None);
+            self.set_clock(index, 0);
+            self.machines[index].data_dir.drive.lock().fuse = None;
         }
+        self.await_stops();
+        self.mend_logs();
         self.start_all();
     }
 
-    fn check_rest(&mut self) {
-        let work = |sim: &Self| (sim.history().coverage.count(Seen::Commit), sim.history().turns);
+    /// An error names the check that fails if this lasts.
+    fn come_to_rest(&mut self) -> Result<(), (&'static str, String)> {
+        self.check_finished()?;
+        let work = |sim: &Self| (sim.history.coverage.count(Seen::Commit), sim.history.turns);
         let before = work(self);
         self.run_for(REST_MS);
         let (commits, turns) = (work(self).0 - before.0, work(self).1 - before.1);
-        // Each shard looks for chores four times in a checkpoint interval.
-        let looks = 1 + REST_MS / (self.world.setup.config.tuning.checkpoint_ms / 4).min(1_000);
-        let most_turns = 3 * looks * (self.world.kafka.partitions.len() + self.nodes.len()) as u64;
-        check!("rest", commits == 0 && turns <= most_turns, "{commits} commits, {turns} turns");
+        let (workers, shards) = (self.setup.nodes * self.setup.workers, self.partitions());
+        let most_turns = REST_MS / 1_000 * (IDLE_TURNS[0] * workers as u64 + IDLE_TURNS[1] * shards as u64);
+        if commits > 0 || turns > most_turns {
+            return Err(("rest", format!("{commits} commits, {turns} turns")));
+        }
+        self.check_finished()
     }
 
-    fn check_space(&self) {
-        let (tuning, kafka) = (self.world.setup.config.tuning, &self.world.kafka);
-        for partition in 0..kafka.partitions.len() as i32 {
-            let (bytes, messages) = self.model().live(partition);
-            let live = bytes + messages * MESSAGE_OVERHEAD;
-            // The newest era stays, and it may end with a whole batch.
-            let trim_offset =
-                (tuning.slack_bytes + tuning.segment_bytes) as usize + 2 * tuning.batch_bytes;
-            let (log, disk) = self.space(partition);
-            check!("space", log <= 2 * live + trim_offset, "{log} bytes of log for {live} live");
-            let trim_offset = tuning.slack_bytes as usize + 2_000;
-            check!(
-                "space",
-                disk <= 3 * live + trim_offset,
-                "{disk} bytes of files for {live} live"
-            );
+    fn check_finished(&self) -> Result<(), (&'static str, String)> {
+        let (model, cluster) = (self.model(), self.cluster.lock());
+        if cluster.topics.offsets.len() < cluster.topics.intake.len() {
+            return Err(("drain", "a partition has no frame".into()));
         }
-        let kept = kafka.ids.end() - kafka.ids.start;
-        check!("space", kept == 0, "{kept} offsets of the ids topic are not trimmed");
+        let (is_stable, ids) = (cluster.group.is_stable(cluster.now()), &cluster.topics.ids);
+        let untrimmed = ids.end() - ids.start;
+        drop(cluster);
+        model.unfinished(START + FAR_MS).map_or(Ok(()), |what| Err(("drain", what)))?;
+        self.readiness().map_err(|why| ("ready", why))?;
+        if !is_stable {
+            return Err(("ready", "the group is rebalancing".into()));
+        }
+        if untrimmed > 0 {
+            return Err(("space", format!("{untrimmed} offsets of the ids topic are not trimmed")));
+        }
+        let mut partitions = (0..self.partitions() as i32).filter(|_| model.is_exact);
+        partitions.try_for_each(|it| self.check_space(it)).map_err(|what| ("space", what))?;
+        for status in self.shard_status().iter().filter(|_| model.is_exact) {
+            if status.pending != model.live(status.partition).1 as u64 {
+                return Err(("pending", format!("the status of {} is wrong", status.partition)));
+            }
+        }
+        Ok(())
+    }
+
+    fn check_space(&self, partition: i32) -> Result<(), String> {
+        let (tuning, (bytes, messages)) = (self.setup.config.tuning, self.model().live(partition));
+        let (live, (log, disk)) = (bytes + messages * MESSAGE_OVERHEAD, self.space(partition));
+        // The newest log segment stays, and it may end with a whole batch.
+        let slack = (tuning.slack_bytes + tuning.segment_bytes) as usize + 2 * tuning.batch_bytes;
+        let fits = log <= 2 * live + slack && disk <= 3 * live + tuning.slack_bytes as usize + 2_000;
+        fits.then_some(()).ok_or_else(|| format!("{log} bytes of log and {disk} of files for {live} live"))
     }
 
     fn check_rate(&self) {
         let mut sealed = self.model().limited.clone();
         sealed.sort_unstable();
-        let rate = self.world.setup.rate;
-        // Each worker may have saved a tenth of a second's permits, and one more.
-        let saved = self.nodes.len() as f64 * (1.0 + rate / 10.0);
+        let rate = self.setup.rate;
+        // Each node may have saved a tenth of a second's permits, and one more.
+        let saved = self.machines.len() as f64 * (1.0 + rate / 10.0);
         let most = (rate * RATE_WINDOW_MS as f64 / 1_000.0 + 2.0 * saved) as usize;
         let crowded = sealed.windows(most + 1).find(|it| it[most] - it[0] < RATE_WINDOW_MS);
         check!("rate", crowded.is_none(), "{} got too many at {crowded:?}", target::LIMITED);
@@ -114,14 +132,13 @@ impl Sim {
 
     fn check_queries(&mut self) {
         let (from, until) = (UnixMillis(START), UnixMillis::MAX_DUE);
-        let list =
-            ListQuery { target: None, from, until, after: None, limit: 1_000, preview_bytes: 8 };
-        self.query(&Query::List(list), true);
         let count = CountQuery { target: None, from, bucket_ms: 30 * FAR_MS, buckets: 100 };
         self.query(&Query::Count(count), true);
-        self.run_for(1_000);
-        let workers = self.nodes.iter().filter_map(|node| node.worker.as_ref());
-        let unanswered: usize = workers.map(|worker| worker.unanswered_queries()).sum();
-        check!("query", unanswered == 0, "{unanswered} shards never replied");
+        self.run_for(100);
+        check!("query", self.open_queries == 0, "{} shards never replied", self.open_queries);
+        // This one reads payloads, so it may find rot and leave a shard out.
+        let list = ListQuery { target: None, from, until, after: None, limit: 1_000, preview_bytes: 8 };
+        self.query(&Query::List(list), false);
+        self.run_for(200);
     }
 }

@@ -4,38 +4,50 @@ use std::time::Duration;
 
 use fastrand::Rng;
 use kdelay_engine::{Config, Events, Tuning};
-use kdelay_protocol::Rules;
+use kdelay_node::Limits;
+use kdelay_protocol::{Dialect, Rules};
 
-/// The broker's clock when a run begins, in Unix milliseconds: a whole minute.
-pub const START: u64 = 1_798_200_000_000;
+use crate::kafka::topics::INTAKE;
+use crate::targets;
+
+const WEEK_MS: u64 = 7 * 86_400_000;
 /// A `relay_wait` that no run outlasts.
 pub(crate) const PATIENT: Duration = Duration::from_secs(3_600);
 
 #[derive(Clone, Debug)]
 pub struct Setup {
     pub seed: u64,
+    /// Machines, each with one process.
+    pub nodes: usize,
+    /// In each process.
     pub workers: usize,
     pub partitions: usize,
     pub config: Config,
     /// Messages a second for [`target::LIMITED`](crate::target::LIMITED).
     pub rate: f64,
-    /// The largest record of `T.state`.
-    pub piece_bytes: usize,
-    /// How much the slot files buffer.
-    pub buffer_bytes: usize,
-    /// The longest that a call to Kafka or the disk takes.
+    pub limits: Limits,
+    /// The producers compress, so a node cannot tell a record's size.
+    pub compresses: bool,
+    /// The longest that a call to Kafka takes.
     pub latency_ms: u64,
+    /// The longest that a task waits for its turn.
+    pub scheduling_us: u64,
+    /// The group's session time-out and heartbeat interval.
+    pub session_ms: u64,
+    pub heartbeat_ms: u64,
+    /// After how long the brokers forget a transactional id that is not used.
+    pub id_expiry_ms: u64,
     pub accept_data_loss: bool,
     /// Prints what happens.
     pub trace: bool,
 }
 
-/// Production's sizes, on one worker with one partition.
+/// Production's sizes, on one node with one worker and one partition.
 impl Default for Setup {
     fn default() -> Self {
         let config = Config {
-            intake: "delay".into(),
-            rules: Rules { intakes: vec!["delay".into()], ..Rules::default() },
+            intake: INTAKE.into(),
+            rules: Rules { intakes: vec![INTAKE.into()], ..Rules::default() },
             events: Events::Named,
             target_grace: Duration::from_secs(2),
             relay_wait: Duration::from_secs(30),
@@ -48,13 +60,18 @@ impl Default for Setup {
         };
         Self {
             seed: 0,
+            nodes: 1,
             workers: 1,
             partitions: 1,
             config,
             rate: 20.0,
-            piece_bytes: kdelay_slotlog::MAX_PIECE_BYTES,
-            buffer_bytes: 1 << 20,
+            limits: Limits::default(),
+            compresses: false,
             latency_ms: 2,
+            scheduling_us: 50,
+            session_ms: 600,
+            heartbeat_ms: 20,
+            id_expiry_ms: WEEK_MS,
             accept_data_loss: false,
             trace: false,
         }
@@ -66,21 +83,44 @@ pub(crate) fn pick<T: Copy>(rng: &mut Rng, choices: &[T]) -> T {
 }
 
 impl Setup {
+    pub(crate) fn disk_delay_us(&self) -> u64 {
+        self.latency_ms * 500
+    }
+
     /// Mostly with sizes so small that a short run meets every limit.
     pub(crate) fn drawn(seed: u64, rng: &mut Rng) -> Self {
         let mut setup = Self {
             seed,
-            workers: rng.usize(1..=3),
+            nodes: pick(rng, &[1, 1, 2, 2, 3]),
+            workers: pick(rng, &[1, 1, 2]),
             partitions: rng.usize(1..=4),
-            piece_bytes: pick(rng, &[200, 1_000, 1 << 19]),
-            buffer_bytes: pick(rng, &[0, 2_000, 1 << 20]),
+            rate: pick(rng, &[2.0, 20.0]),
+            limits: Limits {
+                piece_bytes: pick(rng, &[200, 1_000, 1 << 19]),
+                slot_buffer_bytes: pick(rng, &[0, 2_000, 1 << 20]),
+                disk_queue_bytes: pick(rng, &[1_000, 16 << 20]),
+                records_per_turn: pick(rng, &[3, 2_048]),
+                restores: pick(rng, &[1, 16]),
+                topics_per_producer: pick(rng, &[6, 20_000, 20_000]),
+                keep_unused_caches: Duration::from_secs(pick(rng, &[1, 2, 600])),
+                ..Limits::default()
+            },
+            compresses: rng.u8(..8) == 0,
+            scheduling_us: pick(rng, &[20, 200, 1_000]),
+            session_ms: pick(rng, &[600, 600, 3_000, 10_000]),
+            heartbeat_ms: pick(rng, &[20, 200]),
+            id_expiry_ms: pick(rng, &[2_000, WEEK_MS, WEEK_MS]),
             latency_ms: pick(rng, &[1, 3, 8]),
             ..Self::default()
         };
         let config = &mut setup.config;
-        config.events = pick(rng, &[Events::Named, Events::All]);
+        config.events = if rng.u8(..20) == 0 { Events::Off } else { pick(rng, &[Events::Named, Events::All]) };
+        config.rules.dialect = if rng.u8(..16) == 0 { Dialect::Etf1 } else { Dialect::Kdelay };
+        if rng.bool() {
+            config.compressed_bytes = targets::halved;
+        }
         config.max_request_bytes = 3_000;
-        config.max_pending = (rng.u8(..5) == 0).then(|| rng.u64(30..120));
+        config.max_pending = (rng.u8(..5) == 0).then(|| rng.u64(12..80));
         config.relay_wait = pick(rng, &[PATIENT, Duration::from_secs(2)]);
         if rng.u8(..8) > 0 {
             let segment_bytes = pick(rng, &[500, 3_000]);

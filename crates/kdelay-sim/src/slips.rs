@@ -1,9 +1,12 @@
 //! What an operator can do to kdelay's topics by mistake.
 
-use kdelay_slotlog::{IntakeOffset, pieces};
+use kdelay_node::Committed;
+use kdelay_slotlog::pieces;
 
-use crate::kafka::{GroupOffset, Kafka};
-use crate::log::Log;
+use crate::kafka::log::Log;
+use crate::kafka::topics::{Stored, Topics};
+use crate::request::RawRecord;
+use crate::runtime::clock::START;
 use crate::sim::Sim;
 
 /// Each but the last two concerns partition 0.
@@ -40,20 +43,23 @@ pub enum Slip {
 impl Sim {
     /// The promises do not say what survives a slip, so the model stops checking.
     pub fn slip(&mut self, slip: Slip) {
-        self.world.model = None;
-        let kafka = &mut self.world.kafka;
-        let partition = &mut kafka.partitions[0];
-        let (intake, state) = (&mut partition.intake, &mut partition.state);
+        self.model = None;
+        let cluster = &mut *self.cluster.lock();
+        let topics = &mut cluster.topics;
+        let (intake, state) = (&mut topics.intake[0], &mut topics.state[0]);
+        let stored = |key: &[u8], value: &[u8]| {
+            let record = RawRecord { key: Some(key.into()), value: Some(value.into()), headers: Vec::new() };
+            Stored { timestamp: START, log_append_time: true, record: record.into() }
+        };
         match slip {
             Slip::GroupOffsetReset => {
-                let position = IntakeOffset(0);
-                partition.offset =
-                    Some(GroupOffset { position, last_committed: None, ids_trim_offset: None });
+                topics.offsets.insert(0, Committed { offset: 0, metadata: String::new() });
             }
-            Slip::GroupOffsetExpired => partition.offset = None,
+            Slip::GroupOffsetExpired => _ = topics.offsets.remove(&0),
             Slip::IntakeRecreated => {
-                (*intake, partition.offset) = (Log::default(), None);
-                kafka.intake_id += 1;
+                *intake = Log::default();
+                topics.offsets.remove(&0);
+                topics.intake_id += 1;
             }
             Slip::IntakeExpired => _ = intake.delete_before(intake.end()),
             Slip::IntakeLostTail => intake.lose_from(intake.end() - 1),
@@ -68,20 +74,20 @@ impl Sim {
                 }
             }
             Slip::StateLostTail => state.lose_from(state.end() / 2),
-            Slip::ForeignRecord => _ = state.append(None, (b"key".into(), b"value".into())),
+            Slip::ForeignRecord => _ = state.append(None, stored(b"key", b"value")),
             Slip::RepeatedFrame => {
                 let first = state.committed(state.start).expect("the log has a frame").clone();
                 state.append(None, first);
             }
             Slip::NewerFrame => {
                 for (key, value) in pieces(b"KDFR\x02 and whatever follows", 1 << 10) {
-                    state.append(None, (key.into(), value.into()));
+                    state.append(None, stored(&key, value));
                 }
             }
-            Slip::IdsRecreated => kafka.ids = Log::default(),
+            Slip::IdsRecreated => topics.ids = Log::default(),
             Slip::OtherCluster => {
-                *kafka = Kafka::new(kafka.partitions.len());
-                kafka.cluster = "second".into();
+                *topics = Topics::new(topics.intake.len());
+                topics.cluster_id = "second";
             }
         }
     }

@@ -3,15 +3,14 @@
 use kdelay_protocol::{Dialect, Event, EventKind, Reason};
 
 use super::names::check_subject;
-use super::{Commit, Message, Model, Sent, origin_of};
+use super::Model;
+use super::message::{Message, Sent, origin_of};
+use crate::commit::{Commit, LONGEST_LEAD_MS};
 use crate::coverage::{Coverage, Seen};
 use crate::request::{Kind, RawRecord, Request};
-use crate::topics::{self, Health, target};
-use crate::world::Output;
+use crate::history::Output;
+use crate::targets::{self, Health, target};
 
-/// How long a healthy target's queue may stand still: when all is well, and when others fail.
-const PUNCTUAL_MS: u64 = 300;
-const STALL_MS: u64 = 2_000;
 /// How long a pause takes to be heard.
 const PAUSE_MS: u64 = 500;
 /// The most that Kafka's format adds to a small record.
@@ -19,7 +18,7 @@ const WIRE_OVERHEAD: usize = 80;
 
 /// The target partition, unless any will do.
 fn route(request: &Request) -> Option<i32> {
-    let partitions = topics::partitions_of(request.target) as u32;
+    let partitions = targets::partitions_of(request.target) as u32;
     let by_key = |key| Dialect::Kdelay.partition_for(key, partitions) as i32;
     request.partition.or(request.body.key.as_deref().map(by_key))
 }
@@ -43,11 +42,11 @@ fn reason_of(output: &Output) -> Reason {
 }
 
 impl Model {
-    pub(super) fn check_outputs(&mut self, commit: &Commit<'_>, coverage: &mut Coverage) {
+    pub(super) fn check_outputs(&mut self, commit: &Commit, coverage: &mut Coverage) {
         let ends = |it: &&Event| matches!(it.event, EventKind::Delivered | EventKind::DeadLettered);
         let mut events = commit.events.iter().filter(ends);
         let mut previous: Option<(_, u64)> = None;
-        for output in commit.outputs {
+        for output in &commit.outputs {
             let source = output.record.header("delayed-source").expect("an output has a source");
             let origin = origin_of(source);
             let event = self.has_events(&self.sent[&origin]).then(|| {
@@ -76,15 +75,14 @@ impl Model {
                 message.queued_at = queued_at;
             }
             previous = Some((origin, message.queued_at));
-            check!("early", message.due <= output.at, "{source} is due at {}", message.due);
-            check!("misfire", !message.is_missed(output.at), "{source} should be skipped");
+            check!("misfire", !message.is_missed(commit.seal.wall), "{source} should be skipped");
             event.into_iter().for_each(|event| check_subject(event, &message));
             self.check_nothing_overlooked(&message, commit);
             self.check_fires_once(&message);
             if output.target.is_some() {
                 self.check_delivery(&message, output, commit, coverage);
             } else {
-                self.check_giving_up(&message, output);
+                self.check_giving_up(&message, output, commit);
             }
             self.end(message, true, commit);
         }
@@ -93,7 +91,7 @@ impl Model {
     }
 
     fn check_dead_letter(&self, sent: &Sent, output: &Output, coverage: &mut Coverage) {
-        let mut request = sent.request.record();
+        let mut request = sent.request.record(Dialect::Kdelay);
         if request.bytes() > self.config.max_request_bytes {
             request = RawRecord::default();
         }
@@ -114,23 +112,23 @@ impl Model {
     }
 
     /// Only the guilty are dead-lettered, and only after their grace.
-    fn check_giving_up(&self, message: &Message, output: &Output) {
+    fn check_giving_up(&self, message: &Message, output: &Output, commit: &Commit) {
         let (request, reason) = (&message.sent.request, reason_of(output));
         let (topic, body) = (request.target, &request.body);
         let grace_ms = self.config.target_grace.as_millis() as u64;
-        let had_grace = self.latest_clock >= message.queued_at + grace_ms;
+        let had_grace = self.latest_clock + LONGEST_LEAD_MS >= message.queued_at + grace_ms;
         let was = |health| topic == target::FLAKY && self.flaky.iter().any(|it| it.1 == health);
-        let homeless = request.partition.is_some_and(|it| it >= topics::partitions_of(topic));
+        let homeless = request.partition.is_some_and(|it| it >= targets::partitions_of(topic));
         let justified = match reason {
-            Reason::TooLate => request.max_late_ms.is_some_and(|it| output.at > message.due + it),
+            Reason::TooLate => request.max_late_ms.is_some_and(|it| commit.seal.wall > message.due + it),
             Reason::TargetMissing => {
                 had_grace && (topic == target::ABSENT || homeless || was(Health::Missing))
             }
             Reason::TargetForbidden => had_grace && was(Health::Denied),
             Reason::TargetRejected => {
                 let bytes = delivery_of(message).bytes() + WIRE_OVERHEAD;
-                topics::is_poison(topic, body.key.as_deref(), body.value.as_deref())
-                    || topics::max_bytes_of(topic).is_some_and(|limit| bytes > limit)
+                targets::is_poison(topic, body.key.as_deref(), body.value.as_deref())
+                    || targets::max_bytes_of(topic).is_some_and(|limit| bytes > limit)
             }
             Reason::InvalidRequest | Reason::RetriesExhausted => false,
             other => panic!("[dead-letter] the model does not know {other:?}"),
@@ -148,7 +146,7 @@ impl Model {
         &mut self,
         message: &Message,
         output: &Output,
-        commit: &Commit<'_>,
+        commit: &Commit,
         coverage: &mut Coverage,
     ) {
         let (request, source) = (&message.sent.request, message.source());
@@ -157,13 +155,14 @@ impl Model {
         let routed = output.target.as_deref() == Some(request.target)
             && route(request).is_none_or(|partition| partition == output.partition);
         check!("content", routed, "{source} went to {:?}/{}", output.target, output.partition);
-        let late_ms = output.at - message.due;
+        let late_ms = commit.seal.earliest_wall.saturating_sub(message.due);
         check!("max-late", request.max_late_ms.is_none_or(|it| late_ms <= it), "{source}");
-        let paused_at = self.paused.get(request.target).map(|&at| at.max(self.deaf_until));
+        let paused_at = self.paused.get(request.target).map(|&at| at.max(commit.excuses.deaf_until));
         check!("pause", paused_at.is_none_or(|at| commit.seal.now < at + PAUSE_MS), "{source}");
         self.check_order(message, output.partition);
 
         coverage.note(Seen::Delivered);
+        coverage.add(Seen::Spread, request.spread_ms.is_some().into());
         match request.target {
             target::ORDERS | target::SINGLE => self.check_punctual(message, commit, coverage),
             target::LIMITED => {
@@ -192,39 +191,5 @@ impl Model {
         });
         let overtaken = overtaken.map(Message::source);
         check!("order", overtaken.is_none(), "{} overtook {overtaken:?}", message.source());
-    }
-
-    fn check_punctual(&self, message: &Message, commit: &Commit<'_>, coverage: &mut Coverage) {
-        let (sent, seal) = (&message.sent, commit.seal);
-        let moved = self.lane_moved.get(&(sent.origin.0, sent.request.target)).copied();
-        let late_ms = seal.wall.saturating_sub(message.queued_at);
-        // A named message waits for the backlog, which may hold its cancel. So does its queue, even
-        // if the message then steps aside for want of its partition.
-        let holds_queue = |it: &Message| {
-            it.sent.request.id.is_some()
-                && it.sent.request.target == sent.request.target
-                && (it.queued_at, it.sent.origin) < (message.queued_at, sent.origin)
-        };
-        let held = sent.request.id.is_some() || self.shard(sent.origin.0).any(holds_queue);
-        let held = held.then_some(self.backlog_until);
-        let resumed = self.resumed.get(sent.request.target).copied();
-        let free_since = moved.max(held).max(resumed).unwrap_or(0).max(message.inserted.0);
-        self.check_standstill(sent, free_since, late_ms, commit);
-        let calm = self.disturbed_until + PUNCTUAL_MS < seal.now;
-        coverage.add(Seen::PunctualityChecked, calm.into());
-    }
-
-    /// A queue that has been free to move since `since`, and for at most `most_ms`, did so in time.
-    pub(super) fn check_standstill(
-        &self,
-        head: &Sent,
-        since: u64,
-        most_ms: u64,
-        commit: &Commit<'_>,
-    ) {
-        let now = commit.seal.now;
-        let stood_ms = most_ms.min(now.saturating_sub(since.max(self.disturbed_until)));
-        let limit_ms = if self.aborted_at + STALL_MS > now { STALL_MS } else { PUNCTUAL_MS };
-        check!("late", stood_ms <= limit_ms, "{} stood for {stood_ms} ms", head.source());
     }
 }

@@ -4,7 +4,9 @@ use std::rc::Rc;
 
 use kdelay_protocol::{Event, EventKind};
 
-use super::{Commit, Message, Model, Origin, Sent, origin_of};
+use super::Model;
+use super::message::{Message, Origin, Sent, origin_of};
+use crate::commit::Commit;
 use crate::coverage::{Coverage, Seen};
 use crate::request::Kind;
 use crate::setup::PATIENT;
@@ -25,7 +27,7 @@ fn reaches(request: &Sent, message: &Message) -> bool {
     let Some(replaced_at) = message.replaced_at else { return true };
     let last_due = message.due.max(if message.sent.wants_all() { replaced_at } else { 0 });
     let fires_some_itself = request.is_series() && request.timestamp < last_due;
-    request.ends_leftovers() || fires_some_itself
+    request.ends_superseded() || fires_some_itself
 }
 
 impl Model {
@@ -52,11 +54,11 @@ impl Model {
     pub(super) fn check_name_events(
         &mut self,
         taken: &[Rc<Sent>],
-        commit: &Commit<'_>,
+        commit: &Commit,
         coverage: &mut Coverage,
     ) {
         let (mut scheduled, mut replaced) = (Vec::new(), None);
-        for event in commit.events {
+        for event in &commit.events {
             check!("event", event.at.0 == commit.seal.wall, "{event:?} has the wrong time");
             let origin = origin_of(&event.source);
             match event.event {
@@ -69,10 +71,10 @@ impl Model {
                 EventKind::Unmatched => {
                     let sent = taken.iter().find(|sent| sent.origin == origin);
                     let amends = sent.filter(|it| it.first_due().is_none() && it.refusal.is_none());
-                    // A series becomes a leftover in silence, and a reschedule then misses it.
+                    // A series is superseded in silence, and a reschedule then misses it.
                     let is_so = amends.is_some_and(|sent| {
                         self.held_before(sent).all(|it| {
-                            !sent.ends_leftovers() && self.registrations_once_due(it).count() > 0
+                            !sent.ends_superseded() && self.registrations_once_due(it).count() > 0
                         })
                     });
                     check!("event", is_so, "{event:?} is not so");
@@ -94,18 +96,19 @@ impl Model {
         &mut self,
         event: &Event,
         replaced: Option<&Message>,
-        commit: &Commit<'_>,
+        commit: &Commit,
         coverage: &mut Coverage,
     ) {
         let new = self.subject(event);
         let is_the_same = |old: &&Message| {
             (old.sent.origin.0, old.sent.name()) == (new.sent.origin.0, new.sent.name())
                 && old.sent.request.kind == new.sent.request.kind
+                && old.sent.shift() == new.sent.shift()
         };
         let has_passed = |old: &&Message| old.sent.timestamp < new.due && new.due < old.planned;
         let old = replaced.filter(is_the_same).filter(has_passed);
         if let Some(old) = old.filter(|old| event.due.is_some_and(|due| due.0 == old.planned)) {
-            self.file(Message { due: old.planned, planned: old.planned, ..new.clone() }, commit);
+            self.insert(Message { due: old.planned, planned: old.planned, ..new.clone() }, commit);
             coverage.note(Seen::CarriedOn);
         }
     }
@@ -125,13 +128,13 @@ impl Model {
     }
 
     /// Returns the message that the event is about.
-    fn amend(&mut self, event: &Event, commit: &Commit<'_>, coverage: &mut Coverage) -> Message {
+    fn amend(&mut self, event: &Event, commit: &Commit, coverage: &mut Coverage) -> Message {
         let mut message = self.subject(event).clone();
         let explains = |sent: &&Rc<Sent>| match (event.event, sent.request.kind) {
             (EventKind::Cancelled, kind) => kind == Kind::Cancel,
             (EventKind::Replaced, _) => sent.first_due().is_some(),
             (_, Kind::Reschedule(when)) => {
-                event.due.is_some_and(|it| it.0 == when.due(sent.timestamp))
+                event.due.is_some_and(|it| it.0 == sent.due(when))
             }
             _ => false,
         };
@@ -147,15 +150,16 @@ impl Model {
         let (partition, offset) = cause.origin;
         if partition != message.sent.origin.0 {
             coverage.note(Seen::AcrossPartitions);
+            self.timeliness.announcement_applied(message.sent.origin.0, commit.now);
         } else if self.positions.get(&partition).is_some_and(|&position| offset >= position) {
             coverage.note(Seen::PeekedAhead);
         }
         self.pending.remove(&message.sent.origin);
-        self.lane_moved.insert((message.sent.origin.0, message.sent.request.target), commit.now);
+        self.timeliness.queue_moved(&message.sent, commit.now);
         if let Kind::Reschedule(when) = cause.request.kind {
             (message.due, message.moved) =
-                (when.due(cause.timestamp), Some([cause.version(), last.version()]));
-            self.file(message.clone(), commit);
+                (cause.due(when), Some([cause.version(), last.version()]));
+            self.insert(message.clone(), commit);
         }
         check_subject(event, &message);
         coverage.note(match event.event {
@@ -172,26 +176,26 @@ impl Model {
         series.map(|it| it.timestamp).filter(|&timestamp| timestamp >= message.due)
     }
 
-    pub(super) fn check_leftover(&mut self, origin: Origin, replaced_at: Option<u64>) {
+    pub(super) fn check_superseded(&mut self, origin: Origin, replaced_at: Option<u64>) {
         let message = self.pending.get(&origin).filter(|message| {
             self.registrations_once_due(message).any(|at| Some(at) == replaced_at)
         });
-        check!("unjustified", message.is_some(), "the series {origin:?} became a leftover");
+        check!("unjustified", message.is_some(), "the series {origin:?} was superseded");
         let sent = &self.sent[&origin];
         let is_another = |it: &Message| it.sent.origin != origin && it.sent.name() == sent.name();
         let piles_up = self.shard(origin.0).any(|it| it.replaced_at.is_some() && is_another(it));
-        check!("leftover", !piles_up || sent.wants_all(), "{origin:?} is a second leftover");
+        check!("superseded", !piles_up || sent.wants_all(), "{origin:?} is a second superseded occurrence");
         self.pending.entry(origin).and_modify(|message| message.replaced_at = replaced_at);
     }
 
     /// For a message that is being delivered or dead-lettered.
-    pub(super) fn check_nothing_overlooked(&self, message: &Message, commit: &Commit<'_>) {
+    pub(super) fn check_nothing_overlooked(&self, message: &Message, commit: &Commit) {
         let partition = message.sent.origin.0;
         let outage =
-            self.config.relay_wait >= PATIENT && message.due < commit.seal.adopted[&partition];
+            self.config.relay_wait >= PATIENT && message.due < commit.seal.assigned[&partition];
         let waited_ms = commit.seal.wall.saturating_sub(message.due);
         let gave_up = u128::from(waited_ms) >= self.config.relay_wait.as_millis();
-        let calm_since = self.disturbed_until.max(self.aborted_at);
+        let calm_since = commit.excuses.disturbed_until.max(commit.excuses.target_failed_at);
         for sent in self.unapplied(message, true).filter(|sent| sent.latest_clock < message.due) {
             let relayed = self.taken.get(&sent.origin).is_some_and(|&(at, clock)| {
                 at > calm_since && at + RELAY_MS < commit.seal.now && clock + RELAY_MS < message.due
@@ -206,7 +210,8 @@ impl Model {
         }
     }
 
-    /// Two registrations may share an occurrence only if some clock had it due before the later.
+    /// The one known hole: registrations in two partitions may share an occurrence, if some clock
+    /// had it due before the later one could be read.
     pub(super) fn check_fires_once(&mut self, message: &Message) {
         let sent = &message.sent;
         let Some(name) = sent.name().filter(|_| sent.is_series() && message.due == message.planned)
@@ -215,8 +220,9 @@ impl Model {
         };
         if let Some(other) = self.fired.insert((name, message.due), Rc::clone(sent)) {
             let later = std::cmp::max_by_key(&other, sent, |it| it.version());
+            let is_the_hole = later.latest_clock >= message.due && other.origin.0 != sent.origin.0;
             let (source, other) = (message.source(), other.source());
-            check!("twice", later.latest_clock >= message.due, "{source} also fired as {other}");
+            check!("twice", is_the_hole, "{source} also fired as {other}");
         }
     }
 

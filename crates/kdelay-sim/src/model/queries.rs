@@ -3,18 +3,23 @@
 
 use std::collections::BTreeSet;
 
-use kdelay_engine::{CountQuery, Counts, Pending, Query, Reply};
+use kdelay_engine::{CountQuery, Counts, ListQuery, Pending, Query, Reply};
 
-use super::{Message, Model, origin_of};
+use super::Model;
+use super::message::{Message, Origin, origin_of};
 use crate::coverage::Seen;
 
-/// When it queues, its offset, its source, its due time, and the commit that filed it.
-type Row = (u64, u64, String, u64, u64);
+/// When it queues, its origin, its source, its due time, and the commit that inserted it.
+type Row = (u64, Origin, String, u64, (u64, u64));
+
+/// How long a node takes to hear that its transaction has committed.
+const HEARD_MS: u64 = 30;
 
 pub(crate) struct Asked {
     query: Query,
     rows: BTreeSet<Row>,
-    commits: u64,
+    /// The node knew of every commit before this.
+    known_until: u64,
     /// No message is moving between log slots, which could count it twice.
     quiet: bool,
 }
@@ -45,22 +50,34 @@ fn count(query: &CountQuery, rows: &[&Row]) -> Vec<u64> {
 }
 
 impl Model {
-    fn rows(&self, partition: i32, query: &Query) -> BTreeSet<Row> {
-        let row =
-            |it: &Message| (it.queued_at, it.sent.origin.1, it.source(), it.due, it.inserted.1);
-        self.shard(partition).filter(|message| matches(query, message)).map(row).collect()
+    fn rows(&self, query: &Query) -> BTreeSet<Row> {
+        let row = |it: &Message| (it.queued_at, it.sent.origin, it.source(), it.due, it.inserted);
+        self.pending.values().filter(|message| matches(query, message)).map(row).collect()
     }
 
-    pub(crate) fn query(&self, partition: i32, query: &Query, quiet: bool) -> Asked {
-        let rows = self.rows(partition, query);
-        Asked { query: query.clone(), rows, commits: self.commits, quiet }
+    pub(crate) fn query(&self, query: &Query, quiet: bool, now: u64) -> Asked {
+        let (rows, known_until) = (self.rows(query), now - HEARD_MS);
+        Asked { query: query.clone(), rows, known_until, quiet }
     }
 
-    pub(crate) fn check_reply(&self, partition: i32, asked: &Asked, reply: &Reply) -> Seen {
-        let rows = self.rows(partition, &asked.query);
-        let lasting: Vec<&Row> = asked.rows.intersection(&rows).collect();
-        let unchanged = asked.commits == self.commits;
-        match (&asked.query, reply) {
+    /// `partitions` are those that the reply speaks for. A node that was disturbed may be behind.
+    pub(crate) fn check_reply(
+        &self,
+        asked: &Asked,
+        (partitions, reply): (&[i32], &Reply),
+        disturbed_until: u64,
+    ) -> Option<Seen> {
+        if let (Query::List(ListQuery { preview_bytes, .. }) | Query::Find { preview_bytes, .. }, Reply::Messages(found)) = (&asked.query, reply) {
+            self.check_previews(found, *preview_bytes);
+        }
+        if disturbed_until >= asked.known_until {
+            return None;
+        }
+        let rows = self.rows(&asked.query);
+        let is_known = |row: &&Row| partitions.contains(&row.1.0) && row.4.0 < asked.known_until;
+        let lasting: Vec<&Row> = asked.rows.intersection(&rows).filter(is_known).collect();
+        let unchanged = self.committed_at < asked.known_until;
+        Some(match (&asked.query, reply) {
             (Query::Count(query), Reply::Counts(Counts { before, buckets, after })) => {
                 let (found, least) =
                     ([&[*before], &buckets[..], &[*after]].concat(), count(query, &lasting));
@@ -72,7 +89,6 @@ impl Model {
             (Query::List(query), Reply::Messages(found)) => {
                 let sorted = found.is_sorted_by(|a, b| a.cursor < b.cursor);
                 check!("list", sorted && found.len() <= query.limit, "{query:?} gave {found:?}");
-                self.check_previews(found, query.preview_bytes);
                 let listed =
                     |row: &&Row| found.iter().any(|it| (&it.source, it.due.0) == (&row.2, row.3));
                 // A full page may stop anywhere, but must have no hole.
@@ -84,20 +100,19 @@ impl Model {
                 check!("list", agrees, "{query:?} gave {found:?} for {lasting:?}");
                 Seen::ListChecked
             }
-            (Query::Find { preview_bytes, .. }, Reply::Messages(found)) => {
-                self.check_previews(found, *preview_bytes);
+            (Query::Find { .. }, Reply::Messages(found)) => {
                 let found: BTreeSet<_> = found.iter().map(|it| (&it.source, it.due.0)).collect();
-                let expected: BTreeSet<_> = asked.rows.iter().map(|row| (&row.2, row.3)).collect();
+                let expected: BTreeSet<_> = lasting.iter().map(|row| (&row.2, row.3)).collect();
                 check!(
                     "find",
-                    found == expected,
+                    if unchanged { found == expected } else { found.is_superset(&expected) },
                     "{:?} gave {found:?}, not {expected:?}",
                     asked.query
                 );
                 Seen::FindChecked
             }
             (query, reply) => panic!("[query] {reply:?} does not answer {query:?}"),
-        }
+        })
     }
 
     fn check_previews(&self, found: &[Pending], bytes: usize) {

@@ -9,6 +9,9 @@ use fastrand::Rng;
 use kdelay_slotlog::Disk;
 use parking_lot::Mutex;
 
+use super::clock::Clock;
+use crate::coverage::Coverage;
+
 #[derive(Default)]
 struct File {
     bytes: Vec<u8>,
@@ -17,33 +20,66 @@ struct File {
     linked: bool,
 }
 
-#[derive(Default)]
-struct Folder {
+/// Where a folder lies in the data directory, and for which partition.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub(crate) enum Place {
+    Cache(i32),
+    Rebuild(i32),
+    SetAside(i32),
+    Removed,
+}
+
+pub(crate) struct Folder {
+    pub place: Place,
+    pub locked: bool,
+    /// When a file was last renamed or removed, which is what dates a directory.
+    pub changed_at: u64,
     files: BTreeMap<String, File>,
     /// Removed since the entries were last made durable, so a power cut may bring them back.
     removed: Vec<(String, File)>,
 }
 
-/// One machine's disk, with a folder for each partition.
+impl Folder {
+    pub(crate) fn new(place: Place, changed_at: u64) -> Self {
+        Self { place, locked: false, changed_at, files: BTreeMap::new(), removed: Vec::new() }
+    }
+
+    pub(crate) fn bytes(&self) -> usize {
+        self.files.values().map(|file| file.bytes.len()).sum()
+    }
+}
+
+/// One machine's disk.
 #[derive(Default)]
 pub(crate) struct Drive {
-    folders: BTreeMap<i32, Folder>,
+    pub folders: Vec<Folder>,
     pub full: bool,
+    pub low: bool,
     /// How many more changes it takes before the process dies.
     pub fuse: Option<u32>,
-    pub blown: bool,
+    /// The process is dead, so nothing more that it does takes effect.
+    pub halted: bool,
     /// Synced bytes have been changed or removed.
     pub damaged: bool,
+    /// A file has been read or changed since this was last cleared.
+    pub used: bool,
+    pub coverage: Coverage,
 }
 
 impl Drive {
-    pub(crate) fn bytes(&self, partition: i32) -> usize {
-        let files = self.folders.get(&partition).into_iter().flat_map(|it| it.files.values());
-        files.map(|file| file.bytes.len()).sum()
+    pub(crate) fn find(&self, place: Place) -> Option<usize> {
+        self.folders.iter().position(|folder| folder.place == place)
+    }
+
+    /// Counts one change, which fails once the process is dead.
+    pub(crate) fn admit_change(&mut self) -> io::Result<()> {
+        self.halted |= self.fuse == Some(0);
+        (self.fuse, self.used) = (self.fuse.map(|left| left.saturating_sub(1)), true);
+        if self.halted { Err(ErrorKind::Interrupted.into()) } else { Ok(()) }
     }
 
     pub(crate) fn cut_power(&mut self, rng: &mut Rng) {
-        for folder in self.folders.values_mut() {
+        for folder in &mut self.folders {
             folder.files.retain(|_, file| file.linked || rng.bool());
             for (name, file) in folder.removed.drain(..).filter(|_| rng.bool()) {
                 folder.files.entry(name).or_insert(file);
@@ -62,7 +98,7 @@ impl Drive {
 
     /// Flips a bit of one file or cuts it short. Returns whether there was a file.
     pub(crate) fn corrupt(&mut self, rng: &mut Rng) -> bool {
-        let files = self.folders.values_mut().flat_map(|folder| folder.files.values_mut());
+        let files = self.folders.iter_mut().flat_map(|folder| folder.files.values_mut());
         let files: Vec<_> = files.filter(|file| !file.bytes.is_empty()).collect();
         let Some(file) = rng.choice(files) else { return false };
         self.damaged = true;
@@ -77,26 +113,35 @@ impl Drive {
     }
 
     pub(crate) fn wipe(&mut self) {
-        self.folders.clear();
+        for folder in &mut self.folders {
+            folder.files.clear();
+            folder.removed.clear();
+        }
         self.damaged = true;
     }
 }
 
-/// One partition's folder.
+/// A way into one folder.
 pub(crate) struct SimDisk {
     pub drive: Arc<Mutex<Drive>>,
-    pub partition: i32,
+    pub clock: Arc<Clock>,
+    pub folder: usize,
+    pub holds_lock: bool,
 }
 
 impl SimDisk {
     fn change(&self, change: impl FnOnce(&mut Folder, bool) -> io::Result<()>) -> io::Result<()> {
         let drive = &mut *self.drive.lock();
-        drive.blown |= drive.fuse == Some(0);
-        drive.fuse = drive.fuse.map(|left| left.saturating_sub(1));
-        if drive.blown {
-            return Err(ErrorKind::Interrupted.into());
+        drive.admit_change()?;
+        change(&mut drive.folders[self.folder], drive.full)
+    }
+}
+
+impl Drop for SimDisk {
+    fn drop(&mut self) {
+        if self.holds_lock {
+            self.drive.lock().folders[self.folder].locked = false;
         }
-        change(drive.folders.entry(self.partition).or_default(), drive.full)
     }
 }
 
@@ -114,9 +159,9 @@ impl Disk for SimDisk {
     }
 
     fn read(&self, name: &str, ranges: &[Range<u64>], out: &mut Vec<u8>) -> io::Result<()> {
-        let drive = self.drive.lock();
-        let file = drive.folders.get(&self.partition).and_then(|folder| folder.files.get(name));
-        let file = file.ok_or(ErrorKind::NotFound)?;
+        let mut drive = self.drive.lock();
+        drive.used |= self.holds_lock;
+        let file = drive.folders[self.folder].files.get(name).ok_or(ErrorKind::NotFound)?;
         for range in ranges {
             let bytes = file.bytes.get(range.start as usize..range.end as usize);
             out.extend_from_slice(bytes.ok_or(ErrorKind::UnexpectedEof)?);
@@ -147,6 +192,7 @@ impl Disk for SimDisk {
             folder.files.insert(to.to_owned(), file);
             folder.files.values_mut().for_each(|file| file.linked = true);
             folder.removed.clear();
+            folder.changed_at = self.clock.now();
             Ok(())
         })
     }
@@ -155,13 +201,14 @@ impl Disk for SimDisk {
         self.change(|folder, _| {
             let file = folder.files.remove(name).ok_or(ErrorKind::NotFound)?;
             folder.removed.extend(file.linked.then(|| (name.to_owned(), file)));
+            folder.changed_at = self.clock.now();
             Ok(())
         })
     }
 
     fn list(&self) -> io::Result<Vec<(String, u64)>> {
         let drive = self.drive.lock();
-        let files = drive.folders.get(&self.partition).into_iter().flat_map(|it| &it.files);
+        let files = drive.folders[self.folder].files.iter();
         Ok(files.map(|(name, file)| (name.clone(), file.bytes.len() as u64)).collect())
     }
 }

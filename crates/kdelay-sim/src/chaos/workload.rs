@@ -4,18 +4,20 @@ use std::collections::BTreeSet;
 
 use fastrand::Rng;
 use kdelay_engine::{CountQuery, ListQuery, Query};
-use kdelay_protocol::{Misfire, UnixMillis};
+use kdelay_protocol::{Dialect, Misfire, UnixMillis};
 
 use crate::request::{Headers, Kind, RawRecord, Request, When};
 use crate::settle::FAR_MS;
 use crate::setup::{Setup, pick};
-use crate::topics::target;
+use crate::targets::target;
 
 pub(crate) struct Workload {
     rng: Rng,
     targets: Vec<&'static str>,
     ids: usize,
     named_percent: u8,
+    large_percent: u8,
+    is_etf1: bool,
     /// A series that many requests register again, as a program does at each start.
     job: Option<Kind>,
     /// Under a cap, messages that never end would pause the intake for good.
@@ -28,7 +30,7 @@ impl Workload {
     /// It uses the `troubled` targets, the healthy ones, and some of the others.
     pub(crate) fn new(setup: &Setup, troubled: &[&'static str], mut rng: Rng) -> Self {
         use target::*;
-        let difficult = [LIMITED, ABSENT, SMALL, ZIPPED, COMPACTED, PICKY];
+        let difficult = [LIMITED, ABSENT, SMALL, SECRETIVE, COMPACTED, PICKY];
         let mut targets = [&[ORDERS, ORDERS, SINGLE], troubled].concat();
         targets.extend(difficult.into_iter().filter(|_| rng.u8(..3) == 0));
         let registers_often = rng.u8(..4) == 0;
@@ -37,6 +39,8 @@ impl Workload {
             job: None,
             ids: pick(&mut rng, &[2, 8, 40]),
             named_percent: pick(&mut rng, &[5, 50, 90]),
+            large_percent: pick(&mut rng, &[1, 1, 1, 40]),
+            is_etf1: setup.config.rules.dialect == Dialect::Etf1,
             endless: setup.config.max_pending.is_none(),
             endless_names: BTreeSet::new(),
             rng,
@@ -69,11 +73,12 @@ impl Workload {
     fn body(&mut self) -> RawRecord {
         let rng = &mut self.rng;
         let length = match rng.u8(..100) {
-            0 => pick(rng, &[2_000, 5_000]),
-            1..=9 => rng.usize(100..600),
+            draw if draw < self.large_percent => pick(rng, &[2_000, 2_500, 2_500, 5_000]),
+            90.. => rng.usize(100..600),
             _ => rng.usize(..40),
         };
-        let mut value: Vec<u8> = (0..length).map(|_| rng.u8(b'a'..=b'z')).collect();
+        let mut value = vec![rng.u8(b'a'..=b'z'); length];
+        value.iter_mut().take(8).for_each(|byte| *byte = rng.u8(b'a'..=b'z'));
         if rng.u8(..10) == 0 {
             value.insert(0, b'!');
         }
@@ -106,12 +111,16 @@ impl Workload {
         let (when, target) = (self.when(now), self.target());
         let mut request = self.one_shot(when, target);
         request.id = (self.rng.u8(..100) < self.named_percent).then(|| self.id());
+        let spread_ms = (self.rng.u8(..8) == 0).then(|| pick(&mut self.rng, &[40, 1_500]));
+        request.spread_ms = spread_ms;
         match (self.rng.u8(..100), &request.id) {
             (0, _) => request.kind = Kind::Invalid,
             (1, _) => request.target = target::FORBIDDEN,
             (2..=5, _) => request.kind = Kind::Retry(0),
             (6..=25, Some(id)) => return Request::new(Kind::Cancel, target).id(id),
-            (26..=43, Some(id)) => return Request::new(Kind::Reschedule(when), target).id(id),
+            (26..=43, Some(id)) => {
+                return Request { spread_ms, ..Request::new(Kind::Reschedule(when), target).id(id) };
+            }
             (44..=57, Some(id)) => {
                 request.kind = self.series();
                 // One that skips what it misses may never use up its times.
@@ -123,6 +132,20 @@ impl Workload {
         request.partition = (rng.u8(..8) == 0).then(|| pick(rng, &[0, 0, 0, 1, 2, 7]));
         request.max_late_ms = (rng.u8(..10) == 0).then(|| pick(rng, &[5, 200, 2_000]));
         request
+    }
+
+    /// The nearest that the intake's dialect can say.
+    pub(crate) fn in_dialect(&mut self, request: Request, now: u64) -> Request {
+        if !self.is_etf1 {
+            return request;
+        }
+        let kind = match request.kind {
+            Kind::Cancel => Kind::Cancel,
+            Kind::Once(when) | Kind::Reschedule(when) => Kind::Once(When::Until(when.due(now).next_multiple_of(1_000))),
+            _ => Kind::Once(When::Until(now / 1_000 * 1_000)),
+        };
+        let id = request.id.unwrap_or_else(|| self.rng.u32(..).to_string());
+        Request { body: request.body, ..Request::new(kind, request.target).id(&id) }
     }
 
     pub(crate) fn query(&mut self, now: u64) -> Query {

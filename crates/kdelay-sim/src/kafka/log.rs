@@ -55,7 +55,7 @@ impl<T> Log<T> {
     }
 
     pub(crate) fn uncommitted(&self, offset: u64) -> Option<&T> {
-        self.entries[offset as usize].value.as_ref()
+        self.entries.get(offset as usize)?.value.as_ref()
     }
 
     pub(crate) fn values_mut(&mut self) -> impl Iterator<Item = &mut T> {

@@ -1,0 +1,125 @@
+//! A committed transaction, read back from what it wrote.
+//!
+//! Invariant: nothing here comes from inside a node. When a batch was sealed is known from when its
+//! worker asked for the group's generation.
+
+use std::collections::BTreeMap;
+use std::ops::RangeInclusive;
+use std::sync::Arc;
+
+use kdelay_protocol::Event;
+use kdelay_slotlog::{Assembler, Frame, LogOffset, Notice, Traits};
+
+use crate::coverage::{Coverage, Seen};
+use crate::excuses::Excuses;
+use crate::history::Output;
+use crate::kafka::topics::{DEAD, EVENTS, OffsetMetadata, Own};
+use crate::kafka::transactions::{Transaction, Written};
+use crate::runtime::clock::unix_ms;
+
+/// How far ahead of its node's clock an engine is told the time, rounded up.
+pub(crate) const LONGEST_LEAD_MS: u64 = 11;
+
+/// When a batch was sealed, in Unix milliseconds.
+#[derive(Default)]
+pub(crate) struct Seal {
+    /// By the brokers' clock.
+    pub now: u64,
+    /// The earliest and the latest that the engine may have taken it for. Events tell exactly.
+    pub earliest_wall: u64,
+    pub wall: u64,
+    /// The least that the node's clock showed when it was given each partition.
+    pub assigned: BTreeMap<i32, u64>,
+}
+
+#[derive(Default)]
+pub(crate) struct Commit {
+    pub now: u64,
+    pub seal: Seal,
+    /// By partition.
+    pub frames: Vec<(i32, Frame)>,
+    /// How many messages each shard holds, by its offset's metadata.
+    pub pending: BTreeMap<i32, u64>,
+    pub outputs: Vec<Output>,
+    pub events: Vec<Event>,
+    pub torn: bool,
+    /// How far the node's clock may be ahead of the brokers'.
+    pub ahead_ms: u64,
+    pub ids_end: u64,
+    pub excuses: Excuses,
+}
+
+impl Commit {
+    /// `skew_ms` is how far ahead of the brokers' clock its node may have believed itself.
+    pub(crate) fn read(
+        transaction: Transaction,
+        skew_ms: RangeInclusive<i64>,
+        coverage: &mut Coverage,
+    ) -> Self {
+        let Transaction { proof, offsets, written, written_at, torn, .. } = transaction;
+        let pending = offsets.iter().filter_map(|(partition, it)| Some((*partition, OffsetMetadata::of(it)?.pending)));
+        let (pending, ahead_ms) = (pending.collect(), skew_ms.end().unsigned_abs());
+        let mut commit = Self { pending, torn: torn || proof.is_none(), ahead_ms, ..Self::default() };
+        let (written_at, mut assembler) = (unix_ms(written_at.unwrap_or(0)), Assembler::default());
+        written.into_iter().for_each(|it| commit.add(it, written_at, &mut assembler, coverage));
+        commit.frames.sort_by_key(|(partition, _)| *partition);
+        if let Some(proof) = proof.filter(|_| !torn) {
+            let least = |at| unix_ms(at).saturating_add_signed(*skew_ms.start());
+            let now = unix_ms(proof.taken_at);
+            commit.seal = Seal {
+                now,
+                earliest_wall: least(proof.taken_at) - 1,
+                wall: (now + LONGEST_LEAD_MS).min(written_at) + ahead_ms,
+                assigned: proof.owned.iter().map(|(&partition, &at)| (partition, least(at))).collect(),
+            };
+            commit.narrow_seal();
+        }
+        commit
+    }
+
+    fn add(&mut self, written: Written, at: u64, assembler: &mut Assembler, coverage: &mut Coverage) {
+        let Written { topic, partition, offset, record } = written;
+        let value = record.value.as_deref().unwrap_or_default();
+        match Own::named(&topic) {
+            Some(Own::State) => {
+                let whole = assembler.push(LogOffset(offset), record.key.as_deref(), Some(value));
+                let Some((start, bytes)) = whole.expect("a piece has its key") else { return };
+                let frame = Frame::decode(&bytes).expect("a frame decodes");
+                coverage.add(Seen::MultiPieceFrame, (start.0 < offset).into());
+                coverage.add(Seen::Snapshot, frame.inserted.iter().any(|it| it.copy).into());
+                trace!("frame {partition}: +{} -{} {:?}", frame.inserted.len(), frame.removed.len(), frame.header);
+                self.frames.push((partition, frame));
+            }
+            Some(Own::Ids) => {
+                let restates = matches!(Notice::decode(value), Ok(Notice::Restatement { .. }));
+                coverage.add(Seen::Restatement, restates.into());
+            }
+            None if &*topic == EVENTS => {
+                trace!("event {}", String::from_utf8_lossy(value));
+                self.events.push(serde_json::from_slice(value).expect("an event parses"));
+            }
+            _ => {
+                trace!("{topic} {partition} gets {:?}", record.header("delayed-source").unwrap_or_default());
+                let (target, record) = ((&*topic != DEAD).then(|| topic.to_string()), Arc::unwrap_or_clone(record));
+                self.outputs.push(Output { target, partition, offset, at, record });
+            }
+        }
+    }
+
+    fn narrow_seal(&mut self) {
+        let Seal { earliest_wall, wall, .. } = &mut self.seal;
+        if let Some(at) = self.events.first().map(|event| event.at.0) {
+            check!("clock", (*earliest_wall..=*wall).contains(&at), "it took {earliest_wall}..={wall} for {at}");
+            return (*earliest_wall, *wall) = (at, at);
+        }
+        // A message never queues before the time at which it is inserted.
+        let inserted = self.frames.iter().flat_map(|(_, frame)| &frame.inserted);
+        for message in inserted.filter(|it| !it.copy).map(|it| it.message) {
+            let is_ahead = message.traits.has(Traits::SERIES) && !message.traits.has(Traits::OVERDUE);
+            if !message.traits.has(Traits::REPLACED) {
+                *wall = (*wall).min(message.due.0 - u64::from(is_ahead));
+            }
+        }
+        check!("order", *earliest_wall <= *wall + 1, "a message queues at {wall}, in the past");
+    }
+}

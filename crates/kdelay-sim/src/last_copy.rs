@@ -1,0 +1,69 @@
+//! Empties the state topic behind stopped nodes, and then watches over the caches.
+//!
+//! Invariant: until a partition's log is whole again, some disk holds its pending messages.
+
+use crate::coverage::Seen;
+use crate::kafka::topics::Topics;
+use crate::machine::Machine;
+use crate::runtime::drive::Place;
+use crate::sim::Sim;
+
+const MEND_MS: u64 = 120_000;
+
+fn is_whole(topics: &Topics, partition: i32) -> bool {
+    let start = topics.state[partition as usize].start;
+    topics.metadata(partition).is_none_or(|it| it.pending == 0 || it.trim_offset >= start)
+}
+
+fn newest_frame(machine: &Machine, partition: i32) -> Option<u64> {
+    let places = [Place::Cache(partition), Place::SetAside(partition)];
+    places.into_iter().filter_map(|place| machine.data_dir.checkpointed(place)).max()
+}
+
+impl Sim {
+    /// Deletes all the records of each partition of `T.state` for which a sound disk has a cache
+    /// that lacks no frame. Without one, messages would be lost whatever kdelay did.
+    pub fn empty_state_topic(&mut self) {
+        let cluster = &mut *self.cluster.lock();
+        for partition in 0..cluster.topics.state.len() as i32 {
+            let Some(metadata) = cluster.topics.metadata(partition) else { continue };
+            let is_current = |machine: &Machine| {
+                machine.data_dir.checkpointed(Place::Cache(partition)) == Some(metadata.sequence)
+                    && !machine.data_dir.drive.lock().damaged
+            };
+            if self.machines.iter().any(is_current) && !cluster.coordinator.holds_offset_of(&[partition]) {
+                trace!("all records of partition {partition} of the state topic are deleted");
+                let log = &mut cluster.topics.state[partition as usize];
+                log.delete_before(log.end());
+                self.history.coverage.note(Seen::LogEmptied);
+                self.last_copies.push((partition, metadata.sequence));
+            }
+        }
+    }
+
+    pub(crate) fn check_last_copies(&mut self) {
+        let mut cluster = self.cluster.lock();
+        let mended = self.last_copies.extract_if(.., |it| is_whole(&cluster.topics, it.0)).count();
+        (0..mended).for_each(|_| cluster.trouble(Seen::LogMended, 0));
+        for &(partition, sequence) in &self.last_copies {
+            let newest = self.machines.iter().filter_map(|it| newest_frame(it, partition)).max();
+            check!("last-copy", newest >= Some(sequence), "no cache of {partition} is left");
+        }
+    }
+
+    /// As an operator would: runs only the node that has the newest cache, until the log is whole.
+    pub(crate) fn mend_logs(&mut self) {
+        while let Some(&(partition, _)) = self.last_copies.first() {
+            self.stop_all();
+            let machines = 0..self.machines.len();
+            let holder = machines.max_by_key(|&it| newest_frame(&self.machines[it], partition));
+            self.start(holder.expect("there is a machine"));
+            let deadline = self.elapsed() + MEND_MS;
+            while self.last_copies.iter().any(|it| it.0 == partition) {
+                let halts = &self.history.halts;
+                check!("mend", self.elapsed() < deadline, "{partition} is not mended: {:?}", halts.last());
+                self.run_for(250);
+            }
+        }
+    }
+}

@@ -1,0 +1,68 @@
+//! Promises 1 and 2, by nothing but requests, deliveries and dead letters.
+//!
+//! Invariant: it needs neither events nor frames, so it also holds with events off, in the etf1
+//! dialect, and after a torn transaction.
+
+use std::collections::BTreeSet;
+
+use super::Model;
+use super::message::{Origin, Sent, origin_of};
+use crate::commit::Commit;
+use crate::request::Kind;
+
+#[derive(Default)]
+pub(crate) struct Ledger {
+    /// The requests that have been delivered or dead-lettered, with the occurrence.
+    ended: BTreeSet<(Origin, Option<String>)>,
+    /// A transaction was torn, after which messages may repeat.
+    pub torn: bool,
+}
+
+impl Model {
+    fn later_namesakes<'a>(&'a self, sent: &'a Sent) -> impl Iterator<Item = &'a Sent> {
+        let namesakes = sent.name().and_then(|name| self.by_name.get(&name)).into_iter().flatten();
+        namesakes.map(|it| &**it).filter(|it| it.version() > sent.version())
+    }
+
+    pub(super) fn check_ledger(&mut self, commit: &Commit) {
+        self.ledger.torn |= commit.torn;
+        for output in &commit.outputs {
+            let source = output.record.header("delayed-source").expect("an output has a source");
+            let (origin, occurrence) = (origin_of(source), source.split_once('#').map(|it| it.1.into()));
+            let sent = self.sent.get(&origin);
+            let sent = sent.unwrap_or_else(|| panic!("[invented] {source} was never committed"));
+            let is_first = self.ledger.ended.insert((origin, occurrence));
+            check!("twice", is_first || self.ledger.torn, "{source} has ended before");
+            if sent.refusal.is_some() {
+                continue;
+            }
+            let due = output.record.header("delayed-due").and_then(|due| due.parse().ok());
+            let due: u64 = due.unwrap_or_else(|| panic!("[content] {source} has no due time"));
+            check!("early", due <= output.at + commit.ahead_ms, "{source} is due at {due}");
+            if self.is_exact || sent.is_series() {
+                continue;
+            }
+            let moves = self.later_namesakes(sent).filter_map(|it| match it.request.kind {
+                Kind::Reschedule(when) => Some(it.due(when)),
+                _ => None,
+            });
+            check!("early", moves.chain(sent.first_due()).any(|it| it == due), "{source} at {due}");
+            let wins = |it: &&Sent| {
+                let ends_it = !matches!(it.request.kind, Kind::Reschedule(_));
+                ends_it && it.origin.0 == origin.0 && it.latest_clock < due
+            };
+            let winner = self.later_namesakes(sent).find(wins).map(Sent::source);
+            check!("in-time", winner.is_none(), "{source} fired despite {winner:?}");
+        }
+    }
+
+    /// A request that must have ended by `horizon` in a delivery or a dead letter, and has not.
+    pub(super) fn unended(&self, horizon: u64) -> Option<&Sent> {
+        let is_owed = |sent: &&Sent| {
+            let is_due = !sent.is_series() && sent.first_due().is_some_and(|due| due < horizon);
+            !self.ledger.ended.contains(&(sent.origin, None))
+                && (sent.refusal.is_some() || (is_due && self.later_namesakes(sent).next().is_none()))
+        };
+        self.sent.values().map(|sent| &**sent).find(is_owed)
+    }
+}
