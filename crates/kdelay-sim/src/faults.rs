@@ -23,6 +23,15 @@ impl Sim {
         self.machines[index].directories_lost += 1;
     }
 
+    /// Restarts a node with caches that it finds to be from another cluster.
+    pub(crate) fn estrange_caches(&mut self, index: usize) {
+        self.kill(index);
+        let machine = &mut self.machines[index];
+        machine.cluster_id = machine.cluster_id.xor(Some("renamed"));
+        machine.data_dir.drive.lock().damaged = true;
+        self.start(index);
+    }
+
     pub(crate) fn corrupt_a_file(&mut self, index: usize) {
         if self.machines[index].data_dir.drive.lock().corrupt(&mut self.rng) {
             self.cluster.lock().note(Seen::Corruption);

@@ -12,7 +12,7 @@ const MEND_MS: u64 = 120_000;
 
 fn is_whole(topics: &Topics, partition: i32) -> bool {
     let start = topics.state[partition as usize].start;
-    topics.metadata(partition).is_none_or(|it| it.pending == 0 || it.trim_offset >= start)
+    topics.metadata(partition).is_none_or(|it| it.trim_offset >= start)
 }
 
 fn newest_frame(machine: &Machine, partition: i32) -> Option<u64> {

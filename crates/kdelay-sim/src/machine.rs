@@ -15,7 +15,7 @@ use crate::runtime::data_dir::SimDataDir;
 
 /// A node may believe a clock that is no further ahead of the brokers' than this.
 const BELIEVED_AHEAD_MS: i64 = 5_000;
-/// One that starts with a worse clock tells the time by a transaction, which may take this long.
+/// One that starts with a worse clock goes by a transaction, and may be behind by as long as it took.
 const LONGEST_TRANSACTION_MS: i64 = 20_000;
 
 pub(crate) struct Machine {
@@ -26,6 +26,8 @@ pub(crate) struct Machine {
     pub believed_ms: RangeInclusive<i64>,
     /// How often it has lost its data directory, and with that its instance id.
     pub directories_lost: u32,
+    /// What the cluster calls itself to this machine, if that makes its caches another cluster's.
+    pub cluster_id: Option<&'static str>,
     pub node: Option<Rc<Node<SimHost>>>,
     pub is_stopping: bool,
 }
@@ -41,6 +43,7 @@ impl Machine {
             skew_ms: Arc::default(),
             believed_ms: 0..=0,
             directories_lost: 0,
+            cluster_id: None,
             node: None,
             is_stopping: false,
         }
@@ -58,7 +61,9 @@ impl Machine {
     }
 
     pub(crate) fn note_start(&mut self) {
-        self.may_believe(self.skew_ms().min(LONGEST_TRANSACTION_MS));
+        if self.skew_ms() > BELIEVED_AHEAD_MS {
+            self.may_believe(-LONGEST_TRANSACTION_MS);
+        }
     }
 
     fn may_believe(&mut self, skew_ms: i64) {

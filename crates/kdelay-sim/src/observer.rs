@@ -76,6 +76,8 @@ impl Sim {
         let mut cluster = self.cluster.lock();
         let was_tampered_with = self.model.as_ref().is_none_or(|model| model.ledger.torn)
             || self.history.coverage.count(Seen::LogEmptied) > 0;
+        // A member that was evicted takes its successor's work for tampering, and is fenced.
+        let was_tampered_with = was_tampered_with || cluster.group.has_stale_member(machine);
         if let Some(cause) = warning.strip_prefix(HALTED) {
             check!("halt", was_tampered_with, "{cause}");
             cluster.trouble(Seen::Halt, 31_000);

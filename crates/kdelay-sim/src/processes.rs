@@ -2,7 +2,6 @@
 //!
 //! Invariant: nothing that a process does while it is dropped reaches Kafka or the disk.
 
-use std::collections::BTreeMap;
 use std::rc::Rc;
 use std::sync::Arc;
 
@@ -30,13 +29,13 @@ impl Sim {
         }
         trace!("node {index} starts");
         machine.note_start();
-        let largest = setup.config.max_request_bytes;
-        let dead_max_bytes = largest + (largest + (1 << 20) - max_request_bytes(largest + (1 << 20)));
+        let dead_letter_room = (1 << 20) - max_request_bytes(1 << 20);
+        let dead_max_bytes = setup.config.max_request_bytes + dead_letter_room;
         let cluster = self.cluster.lock();
         let (partitions, intake_id) = (cluster.topics.intake.len() as u32, cluster.topics.intake_id);
         let connection = Connection { cluster: self.cluster.clone(), clock: Arc::clone(&self.clock), machine: index };
         let host = SimHost {
-            broker: SimBroker { connection, cluster_id: cluster.topics.cluster_id, dead_max_bytes },
+            broker: SimBroker { connection, cluster_id: machine.cluster_id.unwrap_or(cluster.topics.cluster_id), dead_max_bytes },
             data_dir: machine.data_dir.clone(),
             inbox: Arc::clone(&self.executor.inbox),
             skew_ms: Arc::clone(&machine.skew_ms),
@@ -49,13 +48,14 @@ impl Sim {
             workers: setup.workers,
             min_free_disk: MIN_FREE_BYTES,
             accept_data_loss: setup.accept_data_loss,
-            rate_limits: BTreeMap::from([(target::LIMITED.to_owned(), setup.rate)]),
+            rate_limits: target::ALL_LIMITED.map(|it| (it.to_owned(), setup.rate)).into(),
             compresses: setup.compresses,
             embedded: false,
             limits: setup.limits,
         };
         let intake = (setup.config.clone(), Layout { partitions, intake_id, dead_max_bytes });
-        machine.node = Some(Rc::new(Node::start(host, settings, vec![intake])));
+        let start = || Node::start(host, settings, vec![intake]);
+        machine.node = Some(Rc::new(metrics::with_local_recorder(&self.meters, start)));
     }
 
     pub fn start_all(&mut self) {

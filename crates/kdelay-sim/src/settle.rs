@@ -9,7 +9,7 @@ use crate::coverage::Seen;
 use crate::model::Model;
 use crate::runtime::clock::START;
 use crate::sim::Sim;
-use crate::targets::{Health, target};
+use crate::targets::Health;
 
 /// A message that is due later than this after the start is left pending.
 pub(crate) const FAR_MS: u64 = 86_400_000;
@@ -39,6 +39,7 @@ impl Sim {
         if self.model().is_exact {
             self.model().check_latest_won();
             self.check_rate();
+            self.check_metrics();
             self.check_queries();
         }
         for node in self.machines.iter().filter_map(|machine| machine.node.as_ref()) {
@@ -120,14 +121,28 @@ impl Sim {
     }
 
     fn check_rate(&self) {
-        let mut sealed = self.model().limited.clone();
-        sealed.sort_unstable();
         let rate = self.setup.rate;
         // Each node may have saved a tenth of a second's permits, and one more.
         let saved = self.machines.len() as f64 * (1.0 + rate / 10.0);
         let most = (rate * RATE_WINDOW_MS as f64 / 1_000.0 + 2.0 * saved) as usize;
-        let crowded = sealed.windows(most + 1).find(|it| it[most] - it[0] < RATE_WINDOW_MS);
-        check!("rate", crowded.is_none(), "{} got too many at {crowded:?}", target::LIMITED);
+        for (target, mut sealed) in self.model().limited.clone() {
+            sealed.sort_unstable();
+            let crowded = sealed.windows(most + 1).find(|it| it[most] - it[0] < RATE_WINDOW_MS);
+            check!("rate", crowded.is_none(), "{target} got too many at {crowded:?}");
+        }
+    }
+
+    /// A node counts a transaction when it hears that it has committed, if it ever does.
+    fn check_metrics(&self) {
+        let count = |seen| self.history.coverage.count(seen);
+        let dead = self.history.outputs.iter().filter(|it| it.target.is_none()).count() as u64;
+        let [cancelled, replaced, rescheduled, delivered] =
+            [Seen::Cancelled, Seen::Replaced, Seen::Rescheduled, Seen::Delivered].map(count);
+        let seen = [self.model().scheduled, cancelled, replaced, rescheduled, delivered, dead];
+        let said = self.meters.totals();
+        let heard_all = [Seen::Kill, Seen::CleanStop, Seen::UnknownOutcome].map(count) == [0; 3];
+        let agree = if heard_all { said == seen } else { said.iter().zip(seen).all(|it| *it.0 <= it.1) };
+        check!("tally", agree, "the metrics say {said:?} for {seen:?}");
     }
 
     fn check_queries(&mut self) {

@@ -23,7 +23,7 @@ pub struct Setup {
     pub workers: usize,
     pub partitions: usize,
     pub config: Config,
-    /// Messages a second for [`target::LIMITED`](crate::target::LIMITED).
+    /// Messages a second for each of [`target::ALL_LIMITED`](crate::target::ALL_LIMITED).
     pub rate: f64,
     pub limits: Limits,
     /// The producers compress, so a node cannot tell a record's size.
@@ -109,7 +109,7 @@ impl Setup {
             scheduling_us: pick(rng, &[20, 200, 1_000]),
             session_ms: pick(rng, &[600, 600, 3_000, 10_000]),
             heartbeat_ms: pick(rng, &[20, 200]),
-            id_expiry_ms: pick(rng, &[2_000, WEEK_MS, WEEK_MS]),
+            id_expiry_ms: pick(rng, &[6_000, WEEK_MS]),
             latency_ms: pick(rng, &[1, 3, 8]),
             ..Self::default()
         };

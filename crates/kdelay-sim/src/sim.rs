@@ -16,6 +16,7 @@ use crate::model::{Model, Origin};
 use crate::runtime::clock::{Clock, MS, unix_ms};
 use crate::runtime::executor::{Executor, Pace};
 use crate::runtime::logging;
+use crate::runtime::meters::Meters;
 use crate::setup::Setup;
 
 /// What the simulator's own tasks leave for it to do after their turn.
@@ -32,6 +33,7 @@ pub struct Sim {
     /// `None` once a story has left what the model describes.
     pub(crate) model: Option<Model>,
     pub(crate) history: History,
+    pub(crate) meters: Meters,
     /// A producer's open transaction on the intake, and its requests.
     pub(crate) producing: Option<(TransactionId, Vec<Origin>)>,
     /// Partitions whose log lacks messages, with the frame up to which some cache holds them.
@@ -58,6 +60,7 @@ impl Sim {
             follow_ups: FollowUps::default(),
             model: Some(Model::new(&setup)),
             history: History::default(),
+            meters: Meters::default(),
             producing: None,
             last_copies: Vec::new(),
             open_queries: 0,
@@ -157,11 +160,12 @@ impl Sim {
 
     fn give_turn(&mut self) {
         let mut has_crashed = false;
-        let machine = self.executor.turn(|machine| {
+        let used_disk = |machine: usize| {
             let mut drive = self.machines[machine].data_dir.drive.lock();
             has_crashed = drive.halted;
             std::mem::take(&mut drive.used)
-        });
+        };
+        let machine = metrics::with_local_recorder(&self.meters, || self.executor.turn(used_disk));
         self.history.turns += 1;
         let warnings = logging::take_warnings();
         if has_crashed {

@@ -8,6 +8,8 @@ pub mod target {
     pub const SINGLE: &str = "single";
     /// Has a rate limit.
     pub const LIMITED: &str = "limited";
+    /// So have these.
+    pub const ALL_LIMITED: [&str; 4] = [LIMITED, "limited-b", "limited-c", "limited-d"];
     /// Operators pause these two.
     pub const PAUSABLE: [&str; 2] = ["pausable-a", "pausable-b"];
     /// Its [`Health`](crate::Health) changes.

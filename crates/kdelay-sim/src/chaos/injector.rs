@@ -24,7 +24,7 @@ macro_rules! faults {
 
 faults! {
     Kill Stop PowerCut Fuse Outage Freeze HoldTask Clock
-    Corrupt DeleteDirectory FullDisk LowDisk SlowDisk
+    Corrupt DeleteDirectory ForeignCaches FullDisk LowDisk SlowDisk
     Move AwayAndBack AddPartition
     BrokerFreeze SlowBroker NetworkCut SlowFetch Quota StuckReader StuckProducer RefuseTrims Tear
     EmptyStateTopic ProducerTransaction Target Pause
@@ -96,9 +96,10 @@ impl Injector {
             HoldTask => sim.hold_a_task(node, span),
             Clock => sim.set_clock(node, pick(rng, &[0, 100, 800, 4_000, HOUR_MS]) * pick(rng, &[-1, 1])),
             // To lose the log and the last cache too would lose messages whatever kdelay did.
-            Corrupt | DeleteDirectory if !sim.last_copies.is_empty() => {}
+            Corrupt | DeleteDirectory | ForeignCaches if !sim.last_copies.is_empty() => {}
             Corrupt => sim.corrupt_a_file(node),
             DeleteDirectory => sim.delete_directory(node),
+            ForeignCaches => sim.estrange_caches(node),
             FullDisk => sim.set_disk_full(node, true),
             LowDisk => sim.set_disk_low(node, true),
             SlowDisk => sim.set_disk_delay(node, Some(pick(rng, &[200, 500]))),

@@ -77,7 +77,7 @@ impl Chaos {
         let mut left_ms = self.rng.u64(3_000..12_000);
         let request_gap_ms = pick(&mut self.rng, &[25, 60, 200]);
         let fault_gap_ms = pick(&mut self.rng, &[300, 700, 2_500]);
-        let mut stream_at = (self.rng.u8(..5) == 0).then(|| self.rng.u64(2_000..left_ms));
+        let mut stream_at = (self.rng.u8(..4) == 0).then(|| self.rng.u64(2_000..left_ms));
         let mut quiet_at = (self.rng.u8(..10) == 0).then(|| self.rng.u64(..left_ms));
         while left_ms > 0 {
             let gap_ms = self.rng.u64(..2 * request_gap_ms);

@@ -13,6 +13,8 @@ const NAMES: u64 = 40;
 #[derive(Clone, Copy, Debug)]
 enum Content {
     Schedules,
+    /// Large messages, for more than the rate limits of some of their targets allow.
+    Overload,
     /// Each needs the payload of a pending message.
     Reschedules,
     /// Each is announced to every other partition.
@@ -34,9 +36,10 @@ pub(super) struct Stream {
 impl Stream {
     pub(super) fn drawn(from: u64, partition: i32, rng: &mut Rng) -> Self {
         use Content::*;
+        let content = pick(rng, &[Schedules, Overload, Overload, Reschedules, Reschedules, Cancels]);
         Self {
-            content: pick(rng, &[Schedules, Reschedules, Reschedules, Cancels]),
-            gap_ms: pick(rng, &[4, 10]),
+            content,
+            gap_ms: if matches!(content, Overload) { 40 } else { pick(rng, &[4, 10]) },
             next_at: from,
             until: from + rng.u64(1_000..2_500),
             partition: (rng.u8(..4) > 0).then_some(partition),
@@ -51,6 +54,10 @@ impl Stream {
         (self.next_at, self.sent) = (self.next_at + self.gap_ms, self.sent + 1);
         Some(match self.content {
             Content::Schedules => workload.one_shot(When::For(self.sent % 7 * 50), target::ORDERS),
+            Content::Overload => {
+                let target = target::ALL_LIMITED.get(self.sent as usize % 5).unwrap_or(&target::ORDERS);
+                Request::new(Kind::Once(When::For(100)), target).value([b'x'; 2_500])
+            }
             Content::Cancels => Request::new(Kind::Cancel, target::SINGLE).id(&id),
             Content::Reschedules if self.sent <= NAMES => Request::new(Kind::Once(after_end), target::SINGLE).id(&id),
             Content::Reschedules => Request::new(Kind::Reschedule(after_end), target::SINGLE).id(&id),

@@ -88,6 +88,13 @@ impl Group {
         !self.rebalancing && self.seats.values().all(|it| !it.busy && it.silent_until <= now)
     }
 
+    /// Whether a member on this machine has lost partitions, and has yet to hear of it.
+    pub(crate) fn has_stale_member(&self, machine: usize) -> bool {
+        let is_seated = |member| self.seats.values().any(|seat| seat.member == member);
+        let mut clients = self.clients.iter().filter(|(_, client)| client.machine == machine);
+        clients.any(|(&member, client)| !is_seated(member) && (client.generation.is_some() || !client.changes.is_empty()))
+    }
+
     fn seat_of(&mut self, member: u64) -> Option<&mut Seat> {
         self.seats.values_mut().find(|seat| seat.member == member)
     }

@@ -165,8 +165,8 @@ impl Model {
         coverage.add(Seen::Spread, request.spread_ms.is_some().into());
         match request.target {
             target::ORDERS | target::SINGLE => self.check_punctual(message, commit, coverage),
-            target::LIMITED => {
-                self.limited.push(commit.seal.now);
+            limited if target::ALL_LIMITED.contains(&limited) => {
+                self.limited.entry(limited).or_default().push(commit.seal.now);
                 coverage.note(Seen::RateLimited);
             }
             _ => {}

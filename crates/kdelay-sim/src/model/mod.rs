@@ -24,7 +24,6 @@ use kdelay_slotlog::{Frame, Payload, Traits};
 use self::ledger::Ledger;
 pub(crate) use self::message::Origin;
 use self::message::{Message, Name, Sent, origin_of};
-pub(crate) use self::queries::Asked;
 use self::timeliness::Timeliness;
 use crate::commit::Commit;
 use crate::coverage::{Coverage, Seen};
@@ -53,8 +52,10 @@ pub(crate) struct Model {
     pub ledger: Ledger,
     /// Whether it can follow every change. Otherwise only the ledger checks.
     pub is_exact: bool,
-    /// When each delivery to the limited target was sealed.
-    pub limited: Vec<u64>,
+    /// When each delivery to a limited target was sealed.
+    pub limited: BTreeMap<&'static str, Vec<u64>>,
+    /// How many messages have been taken in.
+    pub scheduled: u64,
     /// Deliveries that took a step of a ladder, for their consumer to send again.
     pub retries: Vec<Request>,
     /// Since when each target has been paused.
@@ -85,7 +86,8 @@ impl Model {
             timeliness: Timeliness::default(),
             ledger: Ledger::default(),
             is_exact: setup.config.events != Events::Off && setup.config.rules.dialect == Dialect::Kdelay,
-            limited: Vec::new(),
+            limited: BTreeMap::new(),
+            scheduled: 0,
             retries: Vec::new(),
             paused: BTreeMap::new(),
             resumed: BTreeMap::new(),
@@ -184,6 +186,7 @@ impl Model {
 
         let inserted = taken.iter().filter(|it| it.refusal.is_none() && it.first_due().is_some());
         let partitions: Vec<_> = inserted.map(|sent| sent.origin.0).collect();
+        self.scheduled += partitions.len() as u64;
         for partition in BTreeSet::from_iter(partitions) {
             let pending = self.shard(partition).count() as u64;
             check!("cap", pending <= self.most_pending, "{partition} holds {pending} messages");

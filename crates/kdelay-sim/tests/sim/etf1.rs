@@ -21,7 +21,7 @@ fn tombstone(key: &str, due: u64) -> RawRecord {
 }
 
 fn migrating() -> Sim {
-    let mut setup = Setup { workers: 2, partitions: 2, ..Setup::default() };
+    let mut setup = Setup { nodes: 2, partitions: 2, ..Setup::default() };
     setup.config.rules.dialect = Dialect::Etf1;
     setup.config.relay_wait = Duration::from_secs(1);
     setup.config.tuning.batch_bytes = 4_000;

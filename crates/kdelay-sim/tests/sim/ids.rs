@@ -82,7 +82,7 @@ fn a_cancel_that_matched_nothing_is_forgotten() {
 
 #[test]
 fn cancels_behind_a_long_backlog_still_win_after_an_outage() {
-    let mut setup = Setup { workers: 2, partitions: 2, ..Setup::default() };
+    let mut setup = Setup { nodes: 2, partitions: 2, ..Setup::default() };
     setup.config.tuning.batch_bytes = 4_000;
     let mut sim = started(setup);
     ["own", "other", "kept"].into_iter().for_each(|id| sim.send(0, schedule(id, 2_000)));
@@ -103,7 +103,7 @@ fn cancels_behind_a_long_backlog_still_win_after_an_outage() {
 
 #[test]
 fn a_named_message_that_waits_for_a_backlog_holds_its_queue_even_if_it_has_nowhere_to_go() {
-    let mut setup = Setup { workers: 2, partitions: 2, ..Setup::default() };
+    let mut setup = Setup { nodes: 2, partitions: 2, ..Setup::default() };
     setup.config.tuning.batch_bytes = 500;
     setup.config.target_grace = Duration::from_secs(600);
     let mut sim = started(setup);

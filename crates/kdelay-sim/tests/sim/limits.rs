@@ -39,7 +39,9 @@ fn a_ten_year_message_among_many_short_ones_keeps_neither_log_nor_files_large() 
     sim.delete_directory(0);
     sim.settle();
     assert_eq!(delivered(&sim).len(), 10_000);
-    sim.step_clock(0, TEN_YEARS_MS as i64);
+    sim.stop_all();
+    sim.run_until(TEN_YEARS_MS);
+    sim.start_all();
     sim.run_for(2_000);
     assert_eq!(delivered(&sim)[10_000..], ["ten years"]);
 }

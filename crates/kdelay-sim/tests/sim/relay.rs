@@ -11,7 +11,7 @@ use crate::story::*;
 const FAR: u64 = 999_000_000;
 
 fn with_relay_wait(seconds: u64) -> Sim {
-    let mut setup = Setup { workers: 2, partitions: 2, ..Setup::default() };
+    let mut setup = Setup { nodes: 2, partitions: 2, ..Setup::default() };
     setup.config.relay_wait = Duration::from_secs(seconds);
     started(setup)
 }
@@ -89,7 +89,7 @@ fn hearing_from_the_other_partitions_makes_no_punctual_message_later() {
 
 /// Partition 1 is at its share of the cap, with more requests behind that.
 fn beside_a_full_partition() -> Sim {
-    let mut setup = Setup { workers: 2, partitions: 2, ..Setup::default() };
+    let mut setup = Setup { nodes: 2, partitions: 2, ..Setup::default() };
     setup.config.max_pending = Some(20);
     let mut sim = started(setup);
     (0..30).for_each(|_| sim.send(1, unnamed("full", 20_000)));
@@ -136,7 +136,7 @@ fn an_occurrence_outwaits_a_registration_in_a_partition_that_nobody_reads() {
 
 #[test]
 fn an_occurrence_fires_beside_a_partition_that_never_reaches_its_end() {
-    let mut setup = Setup { workers: 2, partitions: 2, ..Setup::default() };
+    let mut setup = Setup { nodes: 2, partitions: 2, ..Setup::default() };
     setup.config.tuning.batch_bytes = 200;
     let mut sim = started(setup);
     let filler = || cancel("nothing");

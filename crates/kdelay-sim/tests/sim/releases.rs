@@ -50,8 +50,8 @@ fn notice_with_an_unknown_operation() -> Vec<u8> {
 
 #[track_caller]
 fn assert_halts_each_time(sim: &Sim, words: &str) {
-    let halts = &sim.history().halts_in_service;
-    let says_why = |(_, cause): &(_, String)| cause.contains(words) && cause.contains("newer");
+    let halts = &sim.history().halts;
+    let says_why = |cause: &String| cause.contains(words) && cause.contains("newer");
     assert!(halts.len() > 1 && halts.iter().all(says_why), "{halts:?}");
 }
 
@@ -61,7 +61,7 @@ fn a_notice_with_an_unknown_operation_halts_rather_than_lose_the_cancels_in_it()
     sim.send(0, schedule("a", 1_000));
     sim.run_until(500);
     sim.send_raw_notice(notice_with_an_unknown_operation());
-    sim.run_until(20_000);
+    sim.run_until(40_000);
     assert_eq!(delivered(&sim), NOTHING);
     assert_halts_each_time(&sim, "delay.ids");
 }
@@ -92,7 +92,7 @@ fn a_payload_with_an_unknown_header_code_halts_when_it_is_due_or_moved() {
         if moved {
             sim.send(0, reschedule("a", 2_000));
         }
-        sim.run_until(20_000);
+        sim.run_until(40_000);
         assert_eq!(sim.history().outputs, []);
         assert_halts_each_time(&sim, "pending message");
     }

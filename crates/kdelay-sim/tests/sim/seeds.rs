@@ -1,13 +1,24 @@
-use kdelay_sim::{Coverage, run_seed};
+//! The seeds that every change must pass.
 
-const SEEDS: u64 = 400;
+use std::thread;
+
+use kdelay_sim::{Coverage, Failure, run_seed};
+
+const SEEDS: u64 = 600;
+const THREADS: u64 = 2;
+
+fn run_share(first: u64) -> Vec<Result<Coverage, Failure>> {
+    let seeds = (first..SEEDS).step_by(THREADS as usize);
+    seeds.map(|seed| run_seed(seed, false).map(|history| history.coverage)).collect()
+}
 
 #[test]
-fn every_promise_holds_through_every_fault_and_chore() {
+fn every_promise_holds_through_every_fault() {
+    let threads: Vec<_> = (0..THREADS).map(|first| thread::spawn(move || run_share(first))).collect();
     let (mut coverage, mut failures) = (Coverage::default(), Vec::new());
-    for seed in 0..SEEDS {
-        match run_seed(seed, false) {
-            Ok(history) => coverage.merge(&history.coverage),
+    for outcome in threads.into_iter().flat_map(|thread| thread.join().unwrap()) {
+        match outcome {
+            Ok(covered) => coverage.merge(&covered),
             Err(failure) => failures.push(failure.to_string()),
         }
     }
@@ -16,9 +27,9 @@ fn every_promise_holds_through_every_fault_and_chore() {
 }
 
 #[test]
-fn a_seed_replays_exactly() {
-    for seed in 0..10 {
-        let run = || run_seed(seed, false).map_err(|failure| failure.cause);
-        assert!(run() == run(), "seed {seed} ran in two ways");
+fn a_seed_replays_exactly_with_or_without_its_trace() {
+    for seed in 0..30 {
+        let run = |trace| run_seed(seed, trace).map_err(|failure| failure.cause);
+        assert!(run(false) == run(seed < 3), "seed {seed} ran in two ways");
     }
 }

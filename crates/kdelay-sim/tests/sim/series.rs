@@ -117,7 +117,7 @@ fn a_cancel_or_a_one_shot_ends_what_registrations_left_over() {
     for (request, expected) in [(cancel("job"), &NOTHING[..]), (schedule("job", 0), &["job"])] {
         for partition in [0, 1] {
             // The two payloads that the request needs are more than one batch may read.
-            let mut setup = Setup { workers: 2, partitions: 2, ..Setup::default() };
+            let mut setup = Setup { nodes: 2, partitions: 2, ..Setup::default() };
             setup.config.tuning.batch_bytes = 50;
             let mut sim = registered_often_during_a_pause(started(setup), 0);
             sim.send(partition, request.clone());
@@ -235,7 +235,7 @@ fn a_series_that_wants_all_gets_each_occurrence_once_wherever_registrations_land
 fn a_cancel_ends_every_leftover_of_a_series_that_wants_all_even_after_a_restart() {
     for partition in [0, 1] {
         // Their payloads are more than one batch may read.
-        let mut setup = Setup { workers: 2, partitions: 2, ..Setup::default() };
+        let mut setup = Setup { nodes: 2, partitions: 2, ..Setup::default() };
         setup.config.tuning.batch_bytes = 50;
         let mut sim = started(setup);
         sim.set_paused(SINGLE, true);
@@ -258,7 +258,7 @@ fn a_cancel_ends_every_leftover_of_a_series_that_wants_all_even_after_a_restart(
 fn registrations_that_are_stamped_before_an_occurrence_and_seen_after_it_do_not_repeat_it() {
     for misfire in [Misfire::All, Misfire::Once, Misfire::Skip] {
         let mut sim = cluster(1);
-        sim.step_clock(0, 300);
+        sim.set_clock(0, 200);
         sim.send(0, every_second("job", None, misfire));
         sim.run_until(1_900);
         assert_eq!(due_times(&sim), [1_000, 2_000]);

@@ -1,11 +1,12 @@
 //! An operator's slips are detected, and never guessed around.
 
-use kdelay_engine::Halt;
 use kdelay_sim::{Setup, Sim, Slip};
 
 use crate::story::*;
 
 const ALL: [&str; 6] = ["fired", "a", "b", "c", "d", "after"];
+const INTAKE_LOST: &str = "the intake topic was recreated or truncated";
+const LOG_LOST: &str = "the state topic was recreated or truncated";
 
 /// One message has fired, and four are pending in a frame each.
 fn busy() -> Sim {
@@ -43,7 +44,7 @@ fn finish(sim: &mut Sim) -> Vec<&str> {
     sim.send(0, unnamed("after", 61_000));
     sim.run_for(1_000);
     restart(sim, false, false);
-    assert_eq!(sim.history().halts[halts..], []);
+    assert_eq!(sim.history().halts[halts..], NOTHING);
     sim.run_until(62_000);
     delivered(sim)
 }
@@ -52,13 +53,19 @@ fn warned(sim: &Sim, words: &str) -> bool {
     sim.history().warnings.iter().any(|warning| warning.contains(words))
 }
 
+#[track_caller]
+fn assert_halted(sim: &Sim, words: &str, times: usize) {
+    let halts = &sim.history().halts;
+    assert!(halts.len() == times && halts.iter().all(|it| it.contains(words)), "{halts:?}");
+}
+
 /// It halts at every start until the loss is accepted once, and then delivers `left`.
-fn check_halts(slip: Slip, is_expected: fn(&Halt) -> bool, left: &[&str]) {
+fn check_halts(slip: Slip, words: &str, left: &[&str]) {
     for keep_directory in [true, false] {
         let mut sim = after(slip, keep_directory);
         restart(&mut sim, keep_directory, false);
-        let halts = &sim.history().halts;
-        assert!(halts.len() == 2 && halts.iter().all(is_expected), "{keep_directory}: {halts:?}");
+        assert_halted(&sim, words, 2);
+        assert!(sim.readiness().is_err_and(|why| why.contains("halted")), "{keep_directory}");
         assert_eq!(sim.shard_status(), []);
 
         restart(&mut sim, keep_directory, true);
@@ -81,12 +88,12 @@ fn a_reset_or_expired_group_offset_repeats_nothing() {
 
 #[test]
 fn a_recreated_intake_halts_and_pending_messages_are_safe() {
-    check_halts(Slip::IntakeRecreated, |halt| *halt == Halt::IntakeLost, &ALL);
+    check_halts(Slip::IntakeRecreated, INTAKE_LOST, &ALL);
 }
 
 #[test]
 fn a_truncated_intake_halts_and_pending_messages_are_safe() {
-    check_halts(Slip::IntakeLostTail, |halt| *halt == Halt::IntakeLost, &ALL);
+    check_halts(Slip::IntakeLostTail, INTAKE_LOST, &ALL);
 }
 
 #[test]
@@ -97,33 +104,33 @@ fn requests_that_expired_unread_are_reported() {
     sim.slip(Slip::IntakeExpired);
     restart(&mut sim, true, false);
     assert_eq!(finish(&mut sim), ALL);
-    assert_eq!(sim.history().requests_lost, 1);
+    assert!(warned(&sim, "up to 1 requests were removed"));
 }
 
 #[test]
 fn a_recreated_state_topic_halts() {
-    check_halts(Slip::StateRecreated, |halt| *halt == Halt::LogLost, &["fired", "after"]);
+    check_halts(Slip::StateRecreated, LOG_LOST, &["fired", "after"]);
 }
 
 #[test]
 fn a_log_without_its_tail_halts_and_what_the_intake_still_has_is_read_again() {
-    check_halts(Slip::StateLostTail, |halt| *halt == Halt::LogLost, &ALL);
+    check_halts(Slip::StateLostTail, LOG_LOST, &ALL);
 }
 
 #[test]
 fn a_foreign_record_in_the_log_halts() {
-    check_halts(Slip::ForeignRecord, |halt| matches!(halt, Halt::Unreadable { .. }), &ALL);
+    check_halts(Slip::ForeignRecord, "cannot be read at offset", &ALL);
 }
 
 #[test]
 fn a_fork_in_the_log_halts_and_accepting_it_revives_nothing() {
-    check_halts(Slip::RepeatedFrame, |halt| matches!(halt, Halt::Fork(_)), &ALL);
+    check_halts(Slip::RepeatedFrame, "forks at offset", &ALL);
 }
 
 #[test]
 fn a_log_without_its_head_halts_if_there_is_no_cache() {
     let mut sim = after(Slip::StateLostHead, false);
-    assert_eq!(sim.history().halts, [Halt::LogLost]);
+    assert_halted(&sim, LOG_LOST, 1);
     restart(&mut sim, false, true);
     assert_eq!(finish(&mut sim), ["fired", "b", "c", "d", "after"]);
 }
@@ -153,10 +160,8 @@ fn with_a_stale_cache_and_no_log() -> Sim {
 fn an_emptied_log_halts_if_the_cache_lacks_its_last_frames_and_then_goes_on_from_that() {
     let mut sim = with_a_stale_cache_and_no_log();
     restart(&mut sim, true, false);
-    assert_eq!(sim.history().halts, [Halt::LogLost]);
+    assert_halted(&sim, LOG_LOST, 1);
 
-    // The simulator rebuilds in place, so it takes another run to keep the cache.
-    let mut sim = with_a_stale_cache_and_no_log();
     restart(&mut sim, true, true);
     assert!(warned(&sim, "may be delivered again"));
     assert_eq!(finish(&mut sim), ["fired", "b", "c", "d", "checkpointed", "after"]);
@@ -196,7 +201,7 @@ fn a_copied_log_is_not_trimmed_by_the_offsets_of_the_original() {
             sim.send(0, unnamed("more", 60_000));
             sim.run_for(450);
         }
-        assert_eq!(sim.history().halts, []);
+        assert_eq!(sim.history().halts, NOTHING);
         assert!(!warned(&sim, "truncated by someone else"));
         assert_eq!(finish(&mut sim).iter().filter(|&&value| value == "kept").count(), 60);
     }
@@ -207,7 +212,7 @@ fn a_restore_notices_that_messages_are_missing_above_the_floor() {
     let mut sim = copied();
     sim.slip(Slip::StateLostQuarter);
     restart(&mut sim, false, false);
-    assert_eq!(sim.history().halts, [Halt::LogLost]);
+    assert_halted(&sim, LOG_LOST, 1);
 }
 
 #[test]
@@ -223,7 +228,7 @@ fn a_log_that_loses_its_head_under_a_running_shard_is_mended() {
 fn a_log_from_a_newer_version_halts_whatever_is_accepted() {
     let mut sim = after(Slip::NewerFrame, true);
     restart(&mut sim, false, true);
-    assert_eq!(sim.history().halts, [Halt::Newer, Halt::Newer]);
+    assert_halted(&sim, "newer version", 2);
 }
 
 #[test]

@@ -13,9 +13,9 @@ pub(crate) fn started(setup: Setup) -> Sim {
     sim
 }
 
-/// With one worker for each partition.
+/// With one node for each partition.
 pub(crate) fn cluster(partitions: usize) -> Sim {
-    started(Setup { workers: partitions, partitions, ..Setup::default() })
+    started(Setup { nodes: partitions, partitions, ..Setup::default() })
 }
 
 pub(crate) fn unnamed(value: &str, due: u64) -> Request {
