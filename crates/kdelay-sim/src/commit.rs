@@ -57,9 +57,12 @@ impl Commit {
         coverage: &mut Coverage,
     ) -> Self {
         let Transaction { proof, offsets, written, written_at, torn, .. } = transaction;
-        let pending = offsets.iter().filter_map(|(partition, it)| Some((*partition, OffsetMetadata::of(it)?.pending)));
+        let pending = offsets
+            .iter()
+            .filter_map(|(partition, it)| Some((*partition, OffsetMetadata::of(it)?.pending)));
         let (pending, ahead_ms) = (pending.collect(), skew_ms.end().unsigned_abs());
-        let mut commit = Self { pending, torn: torn || proof.is_none(), ahead_ms, ..Self::default() };
+        let mut commit =
+            Self { pending, torn: torn || proof.is_none(), ahead_ms, ..Self::default() };
         let (written_at, mut assembler) = (unix_ms(written_at.unwrap_or(0)), Assembler::default());
         written.into_iter().for_each(|it| commit.add(it, written_at, &mut assembler, coverage));
         commit.frames.sort_by_key(|(partition, _)| *partition);
@@ -70,14 +73,24 @@ impl Commit {
                 now,
                 earliest_wall: least(proof.taken_at) - 1,
                 wall: (now + LONGEST_LEAD_MS).min(written_at) + ahead_ms,
-                assigned: proof.owned.iter().map(|(&partition, &at)| (partition, least(at))).collect(),
+                assigned: proof
+                    .owned
+                    .iter()
+                    .map(|(&partition, &at)| (partition, least(at)))
+                    .collect(),
             };
             commit.narrow_seal();
         }
         commit
     }
 
-    fn add(&mut self, written: Written, at: u64, assembler: &mut Assembler, coverage: &mut Coverage) {
+    fn add(
+        &mut self,
+        written: Written,
+        at: u64,
+        assembler: &mut Assembler,
+        coverage: &mut Coverage,
+    ) {
         let Written { topic, partition, offset, record } = written;
         let value = record.value.as_deref().unwrap_or_default();
         match Own::named(&topic) {
@@ -87,7 +100,12 @@ impl Commit {
                 let frame = Frame::decode(&bytes).expect("a frame decodes");
                 coverage.add(Seen::MultiPieceFrame, (start.0 < offset).into());
                 coverage.add(Seen::Snapshot, frame.inserted.iter().any(|it| it.copy).into());
-                trace!("frame {partition}: +{} -{} {:?}", frame.inserted.len(), frame.removed.len(), frame.header);
+                trace!(
+                    "frame {partition}: +{} -{} {:?}",
+                    frame.inserted.len(),
+                    frame.removed.len(),
+                    frame.header
+                );
                 self.frames.push((partition, frame));
             }
             Some(Own::Ids) => {
@@ -99,8 +117,12 @@ impl Commit {
                 self.events.push(serde_json::from_slice(value).expect("an event parses"));
             }
             _ => {
-                trace!("{topic} {partition} gets {:?}", record.header("delayed-source").unwrap_or_default());
-                let (target, record) = ((&*topic != DEAD).then(|| topic.to_string()), Arc::unwrap_or_clone(record));
+                trace!(
+                    "{topic} {partition} gets {:?}",
+                    record.header("delayed-source").unwrap_or_default()
+                );
+                let (target, record) =
+                    ((&*topic != DEAD).then(|| topic.to_string()), Arc::unwrap_or_clone(record));
                 self.outputs.push(Output { target, partition, offset, at, record });
             }
         }
@@ -109,13 +131,18 @@ impl Commit {
     fn narrow_seal(&mut self) {
         let Seal { earliest_wall, wall, .. } = &mut self.seal;
         if let Some(at) = self.events.first().map(|event| event.at.0) {
-            check!("clock", (*earliest_wall..=*wall).contains(&at), "it took {earliest_wall}..={wall} for {at}");
+            check!(
+                "clock",
+                (*earliest_wall..=*wall).contains(&at),
+                "it took {earliest_wall}..={wall} for {at}"
+            );
             return (*earliest_wall, *wall) = (at, at);
         }
         // A message never queues before the time at which it is inserted.
         let inserted = self.frames.iter().flat_map(|(_, frame)| &frame.inserted);
         for message in inserted.filter(|it| !it.copy).map(|it| it.message) {
-            let is_ahead = message.traits.has(Traits::SERIES) && !message.traits.has(Traits::OVERDUE);
+            let is_ahead =
+                message.traits.has(Traits::SERIES) && !message.traits.has(Traits::OVERDUE);
             if !message.traits.has(Traits::REPLACED) {
                 *wall = (*wall).min(message.due.0 - u64::from(is_ahead));
             }

@@ -31,7 +31,9 @@ impl Sim {
                 machine.data_dir.checkpointed(Place::Cache(partition)) == Some(metadata.sequence)
                     && !machine.data_dir.drive.lock().damaged
             };
-            if self.machines.iter().any(is_current) && !cluster.coordinator.holds_offset_of(&[partition]) {
+            if self.machines.iter().any(is_current)
+                && !cluster.coordinator.holds_offset_of(&[partition])
+            {
                 trace!("all records of partition {partition} of the state topic are deleted");
                 let log = &mut cluster.topics.state[partition as usize];
                 log.delete_before(log.end());
@@ -61,7 +63,12 @@ impl Sim {
             let deadline = self.elapsed() + MEND_MS;
             while self.last_copies.iter().any(|it| it.0 == partition) {
                 let halts = &self.history.halts;
-                check!("mend", self.elapsed() < deadline, "{partition} is not mended: {:?}", halts.last());
+                check!(
+                    "mend",
+                    self.elapsed() < deadline,
+                    "{partition} is not mended: {:?}",
+                    halts.last()
+                );
                 self.run_for(250);
             }
         }

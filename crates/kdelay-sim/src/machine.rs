@@ -67,6 +67,7 @@ impl Machine {
     }
 
     fn may_believe(&mut self, skew_ms: i64) {
-        self.believed_ms = skew_ms.min(*self.believed_ms.start())..=skew_ms.max(*self.believed_ms.end());
+        self.believed_ms =
+            skew_ms.min(*self.believed_ms.start())..=skew_ms.max(*self.believed_ms.end());
     }
 }

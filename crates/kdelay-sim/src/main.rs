@@ -20,11 +20,15 @@ struct Plan {
 fn parse(arguments: &[&str]) -> Option<Plan> {
     let (seeds, jobs) = match arguments {
         [seeds] => (seeds, thread::available_parallelism().map_or(1, usize::from)),
-        [seeds, "--jobs", jobs] | ["--jobs", jobs, seeds] => (seeds, jobs.parse().ok().filter(|&it| it > 0)?),
+        [seeds, "--jobs", jobs] | ["--jobs", jobs, seeds] => {
+            (seeds, jobs.parse().ok().filter(|&it| it > 0)?)
+        }
         _ => return None,
     };
     Some(match seeds.split_once("..") {
-        Some((first, end)) => Plan { seeds: first.parse().ok()?..end.parse().ok()?, jobs, trace: false },
+        Some((first, end)) => {
+            Plan { seeds: first.parse().ok()?..end.parse().ok()?, jobs, trace: false }
+        }
         None => {
             let seed: u64 = seeds.parse().ok()?;
             Plan { seeds: seed..seed.checked_add(1)?, jobs: 1, trace: true }
@@ -34,7 +38,9 @@ fn parse(arguments: &[&str]) -> Option<Plan> {
 
 fn main() -> ExitCode {
     let arguments: Vec<_> = std::env::args().skip(1).collect();
-    let Some(Plan { seeds, jobs, trace }) = parse(&Vec::from_iter(arguments.iter().map(String::as_str))) else {
+    let Some(Plan { seeds, jobs, trace }) =
+        parse(&Vec::from_iter(arguments.iter().map(String::as_str)))
+    else {
         eprintln!("{USAGE}");
         return ExitCode::from(2);
     };
@@ -43,7 +49,8 @@ fn main() -> ExitCode {
     }
     let (seeds, totals) = (Mutex::new(seeds), Mutex::new((Coverage::default(), 0_u64, 0_u64)));
     let work = || {
-        for outcome in std::iter::from_fn(|| seeds.lock().next()).map(|seed| run_seed(seed, trace)) {
+        for outcome in std::iter::from_fn(|| seeds.lock().next()).map(|seed| run_seed(seed, trace))
+        {
             let (coverage, passed, failed) = &mut *totals.lock();
             match outcome {
                 Ok(history) => {

@@ -99,7 +99,9 @@ impl Sim {
     pub(crate) fn review(&mut self) {
         self.history.coverage.merge(&std::mem::take(&mut self.cluster.lock().coverage));
         for machine in &self.machines {
-            self.history.coverage.merge(&std::mem::take(&mut machine.data_dir.drive.lock().coverage));
+            self.history
+                .coverage
+                .merge(&std::mem::take(&mut machine.data_dir.drive.lock().coverage));
             let failure = machine.node.as_ref().and_then(|node| node.failure());
             check!("failure", failure.is_none(), "a node gave up: {failure:?}");
         }

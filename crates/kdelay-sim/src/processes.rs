@@ -32,10 +32,19 @@ impl Sim {
         let dead_letter_room = (1 << 20) - max_request_bytes(1 << 20);
         let dead_max_bytes = setup.config.max_request_bytes + dead_letter_room;
         let cluster = self.cluster.lock();
-        let (partitions, intake_id) = (cluster.topics.intake.len() as u32, cluster.topics.intake_id);
-        let connection = Connection { cluster: self.cluster.clone(), clock: Arc::clone(&self.clock), machine: index };
+        let (partitions, intake_id) =
+            (cluster.topics.intake.len() as u32, cluster.topics.intake_id);
+        let connection = Connection {
+            cluster: self.cluster.clone(),
+            clock: Arc::clone(&self.clock),
+            machine: index,
+        };
         let host = SimHost {
-            broker: SimBroker { connection, cluster_id: machine.cluster_id.unwrap_or(cluster.topics.cluster_id), dead_max_bytes },
+            broker: SimBroker {
+                connection,
+                cluster_id: machine.cluster_id.unwrap_or(cluster.topics.cluster_id),
+                dead_max_bytes,
+            },
             data_dir: machine.data_dir.clone(),
             inbox: Arc::clone(&self.executor.inbox),
             skew_ms: Arc::clone(&machine.skew_ms),

@@ -78,7 +78,8 @@ impl Sim {
         self.run_for(REST_MS);
         let (commits, turns) = (work(self).0 - before.0, work(self).1 - before.1);
         let (workers, shards) = (self.setup.nodes * self.setup.workers, self.partitions());
-        let most_turns = REST_MS / 1_000 * (IDLE_TURNS[0] * workers as u64 + IDLE_TURNS[1] * shards as u64);
+        let most_turns =
+            REST_MS / 1_000 * (IDLE_TURNS[0] * workers as u64 + IDLE_TURNS[1] * shards as u64);
         if commits > 0 || turns > most_turns {
             return Err(("rest", format!("{commits} commits, {turns} turns")));
         }
@@ -116,8 +117,10 @@ impl Sim {
         let (live, (log, disk)) = (bytes + messages * MESSAGE_OVERHEAD, self.space(partition));
         // The newest log segment stays, and it may end with a whole batch.
         let slack = (tuning.slack_bytes + tuning.segment_bytes) as usize + 2 * tuning.batch_bytes;
-        let fits = log <= 2 * live + slack && disk <= 3 * live + tuning.slack_bytes as usize + 2_000;
-        fits.then_some(()).ok_or_else(|| format!("{log} bytes of log and {disk} of files for {live} live"))
+        let fits =
+            log <= 2 * live + slack && disk <= 3 * live + tuning.slack_bytes as usize + 2_000;
+        fits.then_some(())
+            .ok_or_else(|| format!("{log} bytes of log and {disk} of files for {live} live"))
     }
 
     fn check_rate(&self) {
@@ -141,7 +144,8 @@ impl Sim {
         let seen = [self.model().scheduled, cancelled, replaced, rescheduled, delivered, dead];
         let said = self.meters.totals();
         let heard_all = [Seen::Kill, Seen::CleanStop, Seen::UnknownOutcome].map(count) == [0; 3];
-        let agree = if heard_all { said == seen } else { said.iter().zip(seen).all(|it| *it.0 <= it.1) };
+        let agree =
+            if heard_all { said == seen } else { said.iter().zip(seen).all(|it| *it.0 <= it.1) };
         check!("tally", agree, "the metrics say {said:?} for {seen:?}");
     }
 
@@ -152,7 +156,8 @@ impl Sim {
         self.run_for(100);
         check!("query", self.open_queries == 0, "{} shards never replied", self.open_queries);
         // This one reads payloads, so it may find rot and leave a shard out.
-        let list = ListQuery { target: None, from, until, after: None, limit: 1_000, preview_bytes: 8 };
+        let list =
+            ListQuery { target: None, from, until, after: None, limit: 1_000, preview_bytes: 8 };
         self.query(&Query::List(list), false);
         self.run_for(200);
     }

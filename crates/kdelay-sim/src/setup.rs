@@ -114,7 +114,8 @@ impl Setup {
             ..Self::default()
         };
         let config = &mut setup.config;
-        config.events = if rng.u8(..20) == 0 { Events::Off } else { pick(rng, &[Events::Named, Events::All]) };
+        config.events =
+            if rng.u8(..20) == 0 { Events::Off } else { pick(rng, &[Events::Named, Events::All]) };
         config.rules.dialect = if rng.u8(..16) == 0 { Dialect::Etf1 } else { Dialect::Kdelay };
         if rng.bool() {
             config.compressed_bytes = targets::halved;

@@ -48,7 +48,8 @@ impl Sim {
         let topics = &mut cluster.topics;
         let (intake, state) = (&mut topics.intake[0], &mut topics.state[0]);
         let stored = |key: &[u8], value: &[u8]| {
-            let record = RawRecord { key: Some(key.into()), value: Some(value.into()), headers: Vec::new() };
+            let record =
+                RawRecord { key: Some(key.into()), value: Some(value.into()), headers: Vec::new() };
             Stored { timestamp: START, log_append_time: true, record: record.into() }
         };
         match slip {

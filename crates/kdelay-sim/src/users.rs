@@ -14,11 +14,16 @@ use crate::machine::intake_of;
 use crate::request::{RawRecord, Request};
 use crate::sim::Sim;
 
-async fn ask(intake: &IntakeHandle<SimHost>, query: Query) -> Result<(Vec<i32>, Reply), QueryError> {
+async fn ask(
+    intake: &IntakeHandle<SimHost>,
+    query: Query,
+) -> Result<(Vec<i32>, Reply), QueryError> {
     let messages = |it: Answer<_>| (it.partitions, Reply::Messages(it.value));
     match query {
         Query::List(list) => intake.list(list).await.map(messages),
-        Query::Count(count) => intake.count(count).await.map(|it| (it.partitions, Reply::Counts(it.value))),
+        Query::Count(count) => {
+            intake.count(count).await.map(|it| (it.partitions, Reply::Counts(it.value)))
+        }
         Query::Find { target, id, preview_bytes } => {
             intake.find(target.as_deref(), &id, preview_bytes).await.map(messages)
         }
@@ -27,7 +32,12 @@ async fn ask(intake: &IntakeHandle<SimHost>, query: Query) -> Result<(Vec<i32>, 
 }
 
 impl Sim {
-    pub(crate) fn append(&mut self, place: (Own, i32), timestamp: Option<u64>, record: RawRecord) -> u64 {
+    pub(crate) fn append(
+        &mut self,
+        place: (Own, i32),
+        timestamp: Option<u64>,
+        record: RawRecord,
+    ) -> u64 {
         let transaction = self.producing.as_ref().map(|it| it.0).filter(|_| place.0 == Own::Intake);
         let (log_append_time, timestamp) = (timestamp.is_none(), timestamp.unwrap_or(self.now()));
         let stored = Stored { timestamp, log_append_time, record: Arc::new(record) };
@@ -87,7 +97,8 @@ impl Sim {
     pub fn set_paused(&mut self, target: &'static str, paused: bool) {
         trace!("{target} paused: {paused}");
         self.history.coverage.note(if paused { Seen::Pause } else { Seen::Resume });
-        let (now, value) = (self.now(), Some(Notice::Switch { target: target.into(), paused }.encode()));
+        let (now, value) =
+            (self.now(), Some(Notice::Switch { target: target.into(), paused }.encode()));
         self.append((Own::Ids, 0), None, RawRecord { value, ..RawRecord::default() });
         if let Some(model) = &mut self.model {
             let since = model.paused.remove(target).unwrap_or(now);
@@ -101,7 +112,9 @@ impl Sim {
         for (index, machine) in self.machines.iter().enumerate() {
             let Some(node) = machine.node.clone() else { continue };
             let follow_ups = Rc::clone(&self.follow_ups);
-            let note = move |reply| follow_ups.borrow_mut().push(Box::new(|sim| sim.history.watched.push(reply)));
+            let note = move |reply| {
+                follow_ups.borrow_mut().push(Box::new(|sim| sim.history.watched.push(reply)))
+            };
             let watch = async move {
                 let answer = intake_of(&node).watch(target, id.as_bytes()).await;
                 let watches = answer.expect("a node takes a watch").value;
@@ -109,7 +122,8 @@ impl Sim {
                 for watch in watches {
                     let mut outcome = None;
                     while outcome.is_none() {
-                        kdelay_node::Host::sleep(node.host(), std::time::Duration::from_millis(50)).await;
+                        kdelay_node::Host::sleep(node.host(), std::time::Duration::from_millis(50))
+                            .await;
                         outcome = watch.outcome.try_recv().ok();
                     }
                     outcome.map(Reply::Outcome).into_iter().for_each(&note);
@@ -126,15 +140,19 @@ impl Sim {
         self.open_queries += if quiet { self.partitions() } else { 0 };
         for (index, machine) in self.machines.iter().enumerate() {
             let Some(node) = machine.node.clone() else { continue };
-            let (query, asked, follow_ups) = (query.clone(), asked.clone(), Rc::clone(&self.follow_ups));
+            let (query, asked, follow_ups) =
+                (query.clone(), asked.clone(), Rc::clone(&self.follow_ups));
             let task = async move {
                 let Ok((partitions, reply)) = ask(intake_of(&node), query).await else { return };
                 follow_ups.borrow_mut().push(Box::new(move |sim| {
                     sim.open_queries -= if quiet { partitions.len() } else { 0 };
                     sim.excuse_present_faults();
-                    let excused_until = if quiet { 0 } else { sim.cluster.lock().excuses.disturbed_until };
+                    let excused_until =
+                        if quiet { 0 } else { sim.cluster.lock().excuses.disturbed_until };
                     let checked = sim.model.as_ref().filter(|model| model.is_exact).zip(asked);
-                    let seen = checked.and_then(|(model, asked)| model.check_reply(&asked, (&partitions, &reply), excused_until));
+                    let seen = checked.and_then(|(model, asked)| {
+                        model.check_reply(&asked, (&partitions, &reply), excused_until)
+                    });
                     seen.into_iter().for_each(|seen| sim.history.coverage.note(seen));
                 }));
             };

@@ -44,7 +44,8 @@ pub(super) struct Injector {
 impl Injector {
     pub(super) fn new(mut rng: Rng) -> Self {
         let percent = pick(&mut rng, &[0, 0, 0, 5, 10, 10, 20, 40, 100]);
-        let mut enabled: Vec<_> = FAULTS.iter().copied().filter(|_| rng.u8(..100) < percent).collect();
+        let mut enabled: Vec<_> =
+            FAULTS.iter().copied().filter(|_| rng.u8(..100) < percent).collect();
         enabled.extend(COMMON.into_iter().filter(|_| rng.u8(..3) == 0));
         // After a tear only the ledger checks, which must not become the rule where faults are many.
         enabled.retain(|&fault| fault != Fault::Tear || rng.u8(..3) == 0);
@@ -83,7 +84,9 @@ impl Injector {
     fn begin(&mut self, fault: Fault, sim: &mut Sim, node: usize, span: u64) -> Option<Remedy> {
         use Fault::*;
         let rng = &mut self.rng;
-        let then = |remedy: fn(&mut Sim, usize)| Some(Box::new(move |sim: &mut Sim| remedy(sim, node)) as Remedy);
+        let then = |remedy: fn(&mut Sim, usize)| {
+            Some(Box::new(move |sim: &mut Sim| remedy(sim, node)) as Remedy)
+        };
         // Now and then longer than a transaction may last.
         let outage_ms = if rng.u8(..8) == 0 { span + 22_000 } else { span };
         match fault {
@@ -94,7 +97,9 @@ impl Injector {
             Outage => sim.kill_all(),
             Freeze => sim.freeze(node, outage_ms),
             HoldTask => sim.hold_a_task(node, span),
-            Clock => sim.set_clock(node, pick(rng, &[0, 100, 800, 4_000, HOUR_MS]) * pick(rng, &[-1, 1])),
+            Clock => {
+                sim.set_clock(node, pick(rng, &[0, 100, 800, 4_000, HOUR_MS]) * pick(rng, &[-1, 1]))
+            }
             // To lose the log and the last cache too would lose messages whatever kdelay did.
             Corrupt | DeleteDirectory | ForeignCaches if !sim.last_copies.is_empty() => {}
             Corrupt => sim.corrupt_a_file(node),

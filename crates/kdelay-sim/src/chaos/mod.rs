@@ -90,7 +90,8 @@ impl Chaos {
             }
             if stream_at.take_if(|at| *at >= left_ms).is_some() {
                 self.sim.history.coverage.note(Seen::SustainedRate);
-                self.stream = Some(Stream::drawn(self.sim.elapsed(), self.partition(), &mut self.rng));
+                self.stream =
+                    Some(Stream::drawn(self.sim.elapsed(), self.partition(), &mut self.rng));
                 trace!("{:?}", self.stream);
             }
             if quiet_at.take_if(|at| *at >= left_ms).is_some() {

@@ -36,7 +36,8 @@ pub(super) struct Stream {
 impl Stream {
     pub(super) fn drawn(from: u64, partition: i32, rng: &mut Rng) -> Self {
         use Content::*;
-        let content = pick(rng, &[Schedules, Overload, Overload, Reschedules, Reschedules, Cancels]);
+        let content =
+            pick(rng, &[Schedules, Overload, Overload, Reschedules, Reschedules, Cancels]);
         Self {
             content,
             gap_ms: if matches!(content, Overload) { 40 } else { pick(rng, &[4, 10]) },
@@ -55,12 +56,17 @@ impl Stream {
         Some(match self.content {
             Content::Schedules => workload.one_shot(When::For(self.sent % 7 * 50), target::ORDERS),
             Content::Overload => {
-                let target = target::ALL_LIMITED.get(self.sent as usize % 5).unwrap_or(&target::ORDERS);
+                let target =
+                    target::ALL_LIMITED.get(self.sent as usize % 5).unwrap_or(&target::ORDERS);
                 Request::new(Kind::Once(When::For(100)), target).value([b'x'; 2_500])
             }
             Content::Cancels => Request::new(Kind::Cancel, target::SINGLE).id(&id),
-            Content::Reschedules if self.sent <= NAMES => Request::new(Kind::Once(after_end), target::SINGLE).id(&id),
-            Content::Reschedules => Request::new(Kind::Reschedule(after_end), target::SINGLE).id(&id),
+            Content::Reschedules if self.sent <= NAMES => {
+                Request::new(Kind::Once(after_end), target::SINGLE).id(&id)
+            }
+            Content::Reschedules => {
+                Request::new(Kind::Reschedule(after_end), target::SINGLE).id(&id)
+            }
         })
     }
 }

@@ -119,7 +119,10 @@ impl Workload {
             (2..=5, _) => request.kind = Kind::Retry(0),
             (6..=25, Some(id)) => return Request::new(Kind::Cancel, target).id(id),
             (26..=43, Some(id)) => {
-                return Request { spread_ms, ..Request::new(Kind::Reschedule(when), target).id(id) };
+                return Request {
+                    spread_ms,
+                    ..Request::new(Kind::Reschedule(when), target).id(id)
+                };
             }
             (44..=57, Some(id)) => {
                 request.kind = self.series();
@@ -141,7 +144,9 @@ impl Workload {
         }
         let kind = match request.kind {
             Kind::Cancel => Kind::Cancel,
-            Kind::Once(when) | Kind::Reschedule(when) => Kind::Once(When::Until(when.due(now).next_multiple_of(1_000))),
+            Kind::Once(when) | Kind::Reschedule(when) => {
+                Kind::Once(When::Until(when.due(now).next_multiple_of(1_000)))
+            }
             _ => Kind::Once(When::Until(now / 1_000 * 1_000)),
         };
         let id = request.id.unwrap_or_else(|| self.rng.u32(..).to_string());

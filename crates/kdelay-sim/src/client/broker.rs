@@ -29,7 +29,8 @@ pub(crate) struct SimBroker {
 }
 
 fn own(topic: &str) -> Own {
-    Own::named(topic).unwrap_or_else(|| panic!("[foreign-topic] a node has no business with {topic}"))
+    Own::named(topic)
+        .unwrap_or_else(|| panic!("[foreign-topic] a node has no business with {topic}"))
 }
 
 fn trim(cluster: &mut Cluster, topic: Own, below: &[(i32, u64)]) -> Result<()> {
@@ -43,7 +44,11 @@ fn trim(cluster: &mut Cluster, topic: Own, below: &[(i32, u64)]) -> Result<()> {
         }
         if cluster.topics.log_mut(topic, partition).delete_before(offset) {
             trace!("{topic:?} {partition} is trimmed to {offset}");
-            cluster.coverage.note(if topic == Own::Ids { Seen::IdsTrimmed } else { Seen::LogTrimmed });
+            cluster.coverage.note(if topic == Own::Ids {
+                Seen::IdsTrimmed
+            } else {
+                Seen::LogTrimmed
+            });
         }
     }
     Ok(())
@@ -71,8 +76,13 @@ impl Broker for SimBroker {
         Ok(SimReader::new(self.connection.clone(), &options, wake))
     }
 
-    async fn describe_topics(&self, topics: &[&str], timeout: Duration) -> Result<Vec<Result<TopicInfo>>> {
-        let describe = |it: &mut Cluster| Ok(topics.iter().map(|topic| it.topics.describe(topic)).collect());
+    async fn describe_topics(
+        &self,
+        topics: &[&str],
+        timeout: Duration,
+    ) -> Result<Vec<Result<TopicInfo>>> {
+        let describe =
+            |it: &mut Cluster| Ok(topics.iter().map(|topic| it.topics.describe(topic)).collect());
         self.connection.read(timeout, describe).await
     }
 
@@ -81,7 +91,8 @@ impl Broker for SimBroker {
         topics: &[&str],
         timeout: Duration,
     ) -> Result<Vec<Option<BTreeMap<String, String>>>> {
-        let configs = |it: &mut Cluster| Ok(topics.iter().map(|topic| it.topics.config(topic)).collect());
+        let configs =
+            |it: &mut Cluster| Ok(topics.iter().map(|topic| it.topics.config(topic)).collect());
         self.connection.read(timeout, configs).await
     }
 
@@ -100,7 +111,8 @@ impl Broker for SimBroker {
                 OffsetSpec::LastStable => log.stable(),
             })
         };
-        let offsets = |cluster: &mut Cluster| partitions.iter().map(|&it| offset(cluster, it)).collect();
+        let offsets =
+            |cluster: &mut Cluster| partitions.iter().map(|&it| offset(cluster, it)).collect();
         self.connection.read(timeout, offsets).await
     }
 
@@ -118,7 +130,10 @@ impl Broker for SimBroker {
                 cluster.disturb(100 + rest_ms);
                 if cluster.coordinator.holds_offset_of(partitions) {
                     cluster.coverage.note(Seen::UnstableOffsets);
-                    return Err(KafkaError::new(ErrorKind::UnstableOffsets, "no stable offsets yet"));
+                    return Err(KafkaError::new(
+                        ErrorKind::UnstableOffsets,
+                        "no stable offsets yet",
+                    ));
                 }
             }
             Ok(partitions.iter().map(|it| cluster.topics.offsets.get(it).cloned()).collect())
@@ -128,7 +143,8 @@ impl Broker for SimBroker {
         loop {
             let left = Duration::from_micros(deadline.saturating_sub(clock.now()));
             let answer = self.connection.read(left, offsets).await;
-            let is_unstable = answer.as_ref().is_err_and(|it| it.kind == ErrorKind::UnstableOffsets);
+            let is_unstable =
+                answer.as_ref().is_err_and(|it| it.kind == ErrorKind::UnstableOffsets);
             if !is_unstable || clock.now() + 2 * UNSTABLE_BACKOFF >= deadline {
                 return answer;
             }
@@ -136,10 +152,16 @@ impl Broker for SimBroker {
         }
     }
 
-    async fn delete_records(&self, topic: &str, below: &[(i32, u64)], timeout: Duration) -> Result<()> {
+    async fn delete_records(
+        &self,
+        topic: &str,
+        below: &[(i32, u64)],
+        timeout: Duration,
+    ) -> Result<()> {
         let (topic, below) = (own(topic), below.to_vec());
         let handle = move |cluster: &mut Cluster| trim(cluster, topic, &below);
-        let mut response = self.connection.cluster.lock().request(self.connection.machine, 0, handle);
+        let mut response =
+            self.connection.cluster.lock().request(self.connection.machine, 0, handle);
         self.connection.response(timeout, &mut response).await?
     }
 

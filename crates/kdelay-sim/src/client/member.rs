@@ -63,7 +63,8 @@ impl Member for SimMember {
     async fn leave(self) {
         let number = self.number;
         let handle = move |cluster: &mut Cluster| cluster.remove_member(number);
-        let mut response = self.connection.cluster.lock().request(self.connection.machine, 0, handle);
+        let mut response =
+            self.connection.cluster.lock().request(self.connection.machine, 0, handle);
         let _ = self.connection.response(LEAVE_TIMEOUT, &mut response).await;
     }
 }

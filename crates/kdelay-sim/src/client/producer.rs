@@ -100,7 +100,8 @@ impl SimProducer {
             if cluster.is_unlucky() || cluster.is_unlucky() {
                 self.sockets_closed += 1;
                 cluster.trouble(Seen::SecondEndTxn, 100);
-                let (ticket, at) = (self.ticket.clone(), cluster.now() + cluster.rng.u64(..100 * MS));
+                let (ticket, at) =
+                    (self.ticket.clone(), cluster.now() + cluster.rng.u64(..100 * MS));
                 cluster.at(at, move |cluster| drop(cluster.end_transaction(&ticket, commit)));
             }
         }
@@ -113,7 +114,9 @@ impl SimProducer {
             let cluster = &mut *self.connection.cluster.lock();
             cluster.disturb(500);
             cluster.coverage.add(Seen::UnknownOutcome, commit.into());
-            cluster.coverage.add(Seen::UnknownButCommitted, (commit && effect.try_recv().is_ok()).into());
+            cluster
+                .coverage
+                .add(Seen::UnknownButCommitted, (commit && effect.try_recv().is_ok()).into());
         }
         answer
     }
@@ -131,9 +134,12 @@ impl Producer for SimProducer {
     type Generation = Generation;
 
     async fn init(&mut self, timeout: Duration) -> Result<()> {
-        let (clock, transaction_timeout) = (Arc::clone(&self.connection.clock), self.transaction_timeout);
+        let (clock, transaction_timeout) =
+            (Arc::clone(&self.connection.clock), self.transaction_timeout);
         let deadline = clock.now() + micros(timeout);
-        let handle = move |it: &mut Cluster, ticket: &Ticket| it.init_producer(&ticket.id, transaction_timeout);
+        let handle = move |it: &mut Cluster, ticket: &Ticket| {
+            it.init_producer(&ticket.id, transaction_timeout)
+        };
         let Some(epoch) = self.call(timeout, handle).await? else {
             clock.sleep(deadline.saturating_sub(clock.now())).await;
             self.spent = true;
@@ -163,7 +169,8 @@ impl Producer for SimProducer {
             (*partition, Committed { offset: *offset, metadata: metadata.clone() })
         };
         let (offsets, proof) = (offsets.iter().map(committed).collect(), generation.clone());
-        let handle = move |it: &mut Cluster, ticket: &Ticket| it.add_offsets(ticket, offsets, proof);
+        let handle =
+            move |it: &mut Cluster, ticket: &Ticket| it.add_offsets(ticket, offsets, proof);
         let answer = self.call(timeout, handle).await?;
         self.forgotten = answer.as_ref().is_err_and(|it| it.kind == ErrorKind::ProducerState);
         answer
@@ -183,7 +190,11 @@ impl Producer for SimProducer {
         let (topic, &compressed) = self.topics.get_key_value(topic).expect("it was just added");
         let owned = |field: Option<&[u8]>| field.map(<[u8]>::to_vec);
         let header = |(name, value)| (String::from_utf8_lossy(name).into_owned(), owned(value));
-        let record = RawRecord { key: owned(key), value: owned(value), headers: headers.map(header).collect() };
+        let record = RawRecord {
+            key: owned(key),
+            value: owned(value),
+            headers: headers.map(header).collect(),
+        };
         let (queue, since) = &mut self.queue;
         if queue.is_empty() {
             *since = self.connection.clock.now();
@@ -196,11 +207,13 @@ impl Producer for SimProducer {
 
     async fn flush(&mut self, timeout: Duration) -> bool {
         let clock = Arc::clone(&self.connection.clock);
-        let (deadline, (records, since)) = (clock.now() + micros(timeout), std::mem::take(&mut self.queue));
+        let (deadline, (records, since)) =
+            (clock.now() + micros(timeout), std::mem::take(&mut self.queue));
         let left = || deadline.saturating_sub(clock.now());
         if !records.is_empty() {
             let first = self.reports.len() - records.len();
-            let handle = move |it: &mut Cluster, ticket: &Ticket| it.produce(ticket, records, since);
+            let handle =
+                move |it: &mut Cluster, ticket: &Ticket| it.produce(ticket, records, since);
             let response = self.request(self.throttled_until.unwrap_or(0), handle);
             self.in_flight.extend(response.map(|response| (first, response)));
         }

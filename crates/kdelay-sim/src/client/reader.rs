@@ -29,7 +29,8 @@ fn place(topic: &str, partition: i32) -> (Own, i32) {
 impl SimReader {
     pub(super) fn new(connection: Connection, options: &ReaderOptions, wake: Wake) -> Self {
         let mut cluster = connection.cluster.lock();
-        let (number, machine, isolation) = (cluster.new_number(), connection.machine, options.isolation);
+        let (number, machine, isolation) =
+            (cluster.new_number(), connection.machine, options.isolation);
         let fetcher = Fetcher { machine, isolation, wake, stuck: false, cursors: Vec::new() };
         cluster.fetchers.insert(number, fetcher);
         let fetch_wait = micros(options.fetch_wait).min(20 * cluster.hop()).min(100 * MS);
@@ -86,7 +87,8 @@ impl Reader for SimReader {
             };
             let Some(&Stored { timestamp, log_append_time, ref record }) = stored else { continue };
             let timestamp = Some(UnixMillis(timestamp));
-            let flow = record.lend(|record| each(Fetched { offset, timestamp, log_append_time, record }));
+            let flow =
+                record.lend(|record| each(Fetched { offset, timestamp, log_append_time, record }));
             left = if flow.is_break() { 0 } else { left - 1 };
         }
         let more = cursor.position < cursor.fetched || cursor.out_of_range;

@@ -45,7 +45,8 @@ impl Cluster {
     pub(crate) fn wake_readers(&mut self, place: (Own, i32)) {
         let mut idle = Vec::new();
         for (&reader, fetcher) in &mut self.fetchers {
-            for cursor in fetcher.cursors.iter_mut().filter(|it| it.place == place && !it.fetching) {
+            for cursor in fetcher.cursors.iter_mut().filter(|it| it.place == place && !it.fetching)
+            {
                 cursor.fetching = true;
                 idle.push((reader, cursor.number));
             }
@@ -65,7 +66,9 @@ impl Cluster {
     fn fetch(&mut self, reader: u64, number: u64) {
         let now = self.now();
         let Some(fetcher) = self.fetchers.get_mut(&reader).filter(|it| !it.stuck) else { return };
-        let Some(cursor) = fetcher.cursors.iter_mut().find(|it| it.number == number) else { return };
+        let Some(cursor) = fetcher.cursors.iter_mut().find(|it| it.number == number) else {
+            return;
+        };
         let ((topic, partition), link) = (cursor.place, self.network.links[fetcher.machine]);
         let held_until = match topic {
             Own::Intake => link.intake_held_until,

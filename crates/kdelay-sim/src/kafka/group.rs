@@ -92,7 +92,9 @@ impl Group {
     pub(crate) fn has_stale_member(&self, machine: usize) -> bool {
         let is_seated = |member| self.seats.values().any(|seat| seat.member == member);
         let mut clients = self.clients.iter().filter(|(_, client)| client.machine == machine);
-        clients.any(|(&member, client)| !is_seated(member) && (client.generation.is_some() || !client.changes.is_empty()))
+        clients.any(|(&member, client)| {
+            !is_seated(member) && (client.generation.is_some() || !client.changes.is_empty())
+        })
     }
 
     fn seat_of(&mut self, member: u64) -> Option<&mut Seat> {
@@ -131,7 +133,8 @@ impl Cluster {
 
     /// The member has handed over all its changes, and come back.
     pub(crate) fn member_is_idle(&mut self, member: u64) {
-        if self.group.seat_of(member).is_some_and(|it| !it.syncing && std::mem::take(&mut it.busy)) {
+        if self.group.seat_of(member).is_some_and(|it| !it.syncing && std::mem::take(&mut it.busy))
+        {
             self.disturb(0);
             self.plan_completion();
         }
@@ -156,7 +159,9 @@ impl Cluster {
     }
 
     fn evict(&mut self, member: u64) {
-        let Some(&mut Seat { machine, silent_until, .. }) = self.group.seat_of(member) else { return };
+        let Some(&mut Seat { machine, silent_until, .. }) = self.group.seat_of(member) else {
+            return;
+        };
         self.note(Seen::SessionExpired);
         self.remove_member(member);
         if silent_until == NEVER {
@@ -190,7 +195,8 @@ impl Cluster {
     }
 
     fn complete_rebalance(&mut self) {
-        let (now, partitions, group) = (self.now(), self.topics.intake.len() as i32, &mut self.group);
+        let (now, partitions, group) =
+            (self.now(), self.topics.intake.len() as i32, &mut self.group);
         group.completion_planned = false;
         if group.seats.values().any(|seat| seat.busy || seat.silent_until > now) {
             return;
@@ -201,7 +207,8 @@ impl Cluster {
         for (nth, seat) in group.seats.values_mut().enumerate() {
             let is_meant = |partition: &i32| (*partition as usize + group.first) % members == nth;
             let revoked: Vec<_> = seat.owned.extract_if(.., |it| !is_meant(it)).collect();
-            let gained: Vec<_> = (0..partitions).filter(|it| is_meant(it) && !taken.contains(it)).collect();
+            let gained: Vec<_> =
+                (0..partitions).filter(|it| is_meant(it) && !taken.contains(it)).collect();
             seat.owned.extend(&gained);
             (seat.busy, seat.syncing) = (true, true);
             group.rebalancing |= !revoked.is_empty();

@@ -61,7 +61,12 @@ fn failed(kind: ErrorKind, detail: &str) -> Report {
 
 impl Cluster {
     /// `sent_at` is when the producer was given the first of these records.
-    pub(crate) fn produce(&mut self, ticket: &Ticket, records: Vec<Outgoing>, sent_at: u64) -> Produced {
+    pub(crate) fn produce(
+        &mut self,
+        ticket: &Ticket,
+        records: Vec<Outgoing>,
+        sent_at: u64,
+    ) -> Produced {
         let mut produced = Produced { reports: Vec::new(), timestamp: None, pause: 0 };
         if let Err(error) = self.check_ticket(ticket) {
             self.disturb(100);
@@ -76,7 +81,9 @@ impl Cluster {
         }
         let mut refusals = self.refusals(ticket, &records);
         self.spread_refusals(&records, &mut refusals);
-        for (Outgoing { topic, partition, record, .. }, refusal) in records.into_iter().zip(refusals) {
+        for (Outgoing { topic, partition, record, .. }, refusal) in
+            records.into_iter().zip(refusals)
+        {
             if let Some(report) = refusal {
                 let is_leaderless = self.topics.health(&topic) == Health::Leaderless(partition);
                 if is_leaderless && report == Report::Pending {
@@ -123,9 +130,11 @@ impl Cluster {
             if limit.is_none() && !targets::is_poison(topic, None, Some(b"!")) {
                 return None;
             }
-            let batch = || records.iter().filter(|it| it.topic == *topic && it.partition == partition);
+            let batch =
+                || records.iter().filter(|it| it.topic == *topic && it.partition == partition);
             let bytes = || BATCH_OVERHEAD + batch().map(Outgoing::wire_bytes).sum::<usize>();
-            let is_invalid = limit.is_some_and(|it| bytes() > it) || batch().any(Outgoing::is_poison);
+            let is_invalid =
+                limit.is_some_and(|it| bytes() > it) || batch().any(Outgoing::is_poison);
             is_invalid.then(|| failed(ErrorKind::Rejected, "the record is not valid"))
         };
         records.iter().map(refusal).collect()
@@ -137,7 +146,9 @@ impl Cluster {
         self.excuses.target_failed_at = unix_ms(self.now());
         let purged = failed(ErrorKind::Purged, "purged in queue");
         let (seen, others) = match &refusals[culprit] {
-            Some(Report::Failed(it)) if it.kind == ErrorKind::TopicDenied => (Seen::TargetDenied, purged),
+            Some(Report::Failed(it)) if it.kind == ErrorKind::TopicDenied => {
+                (Seen::TargetDenied, purged)
+            }
             Some(Report::Failed(_)) => (Seen::TargetRejectedRecord, purged),
             _ => (Seen::UnansweredRecord, Report::Pending),
         };

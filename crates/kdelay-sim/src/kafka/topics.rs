@@ -141,13 +141,15 @@ impl Topics {
             let has_leader = health != Health::Leaderless(partition);
             PartitionInfo { has_leader, in_sync: if has_leader { 3 } else { 0 }, replicas: 3 }
         };
-        let (may_write, partitions) = (health != Health::Denied, (0..partitions).map(info).collect());
+        let (may_write, partitions) =
+            (health != Health::Denied, (0..partitions).map(info).collect());
         Ok(TopicInfo { id, may_read: true, may_write, partitions })
     }
 
     pub(crate) fn config(&self, topic: &str) -> Option<BTreeMap<String, String>> {
         let is_shown = topic != target::SECRETIVE && self.health(topic) != Health::Missing;
-        let max_bytes = targets::max_bytes_of(topic).map(|it| ("max.message.bytes", it.to_string()));
+        let max_bytes =
+            targets::max_bytes_of(topic).map(|it| ("max.message.bytes", it.to_string()));
         let policy = (topic == target::COMPACTED).then(|| ("cleanup.policy", "compact".to_owned()));
         let settings = max_bytes.into_iter().chain(policy);
         is_shown.then(|| settings.map(|(key, value)| (key.to_owned(), value)).collect())

@@ -107,7 +107,8 @@ impl Cluster {
             self.note(Seen::FencedTransaction);
         }
         let is_leaderless = matches!(self.topics.flaky, Health::Leaderless(_));
-        let wedged = is_leaderless && self.coordinator.identities.get(id).is_some_and(|it| it.wedged);
+        let wedged =
+            is_leaderless && self.coordinator.identities.get(id).is_some_and(|it| it.wedged);
         self.coverage.add(Seen::WedgedId, wedged.into());
         let (epoch, used_at, stale_partitions) = (self.new_number(), self.now(), Vec::new());
         let (open, committed_last) = (None, None);
@@ -220,7 +221,10 @@ impl Cluster {
         let Some(transaction) = identity.open.take() else { return false };
         (identity.committed_last, identity.wedged) = (Some(commit), transaction.wedged);
         trace!("{id} {}", if commit { "commits" } else { "aborts" });
-        let own = transaction.written.iter().filter_map(|it| Some((Own::named(&it.topic)?, it.partition)));
+        let own = transaction
+            .written
+            .iter()
+            .filter_map(|it| Some((Own::named(&it.topic)?, it.partition)));
         for (topic, partition) in own {
             self.topics.log_mut(topic, partition).end_transaction(transaction.number, commit);
             self.wake_readers((topic, partition));

@@ -2,13 +2,13 @@
 
 use kdelay_protocol::{Dialect, Event, EventKind, Reason};
 
-use super::names::check_subject;
 use super::Model;
 use super::message::{Message, Sent, origin_of};
+use super::names::check_subject;
 use crate::commit::{Commit, LONGEST_LEAD_MS};
 use crate::coverage::{Coverage, Seen};
-use crate::request::{Kind, RawRecord, Request};
 use crate::history::Output;
+use crate::request::{Kind, RawRecord, Request};
 use crate::targets::{self, Health, target};
 
 /// How long a pause takes to be heard.
@@ -120,7 +120,9 @@ impl Model {
         let was = |health| topic == target::FLAKY && self.flaky.iter().any(|it| it.1 == health);
         let homeless = request.partition.is_some_and(|it| it >= targets::partitions_of(topic));
         let justified = match reason {
-            Reason::TooLate => request.max_late_ms.is_some_and(|it| commit.seal.wall > message.due + it),
+            Reason::TooLate => {
+                request.max_late_ms.is_some_and(|it| commit.seal.wall > message.due + it)
+            }
             Reason::TargetMissing => {
                 had_grace && (topic == target::ABSENT || homeless || was(Health::Missing))
             }
@@ -157,7 +159,8 @@ impl Model {
         check!("content", routed, "{source} went to {:?}/{}", output.target, output.partition);
         let late_ms = commit.seal.earliest_wall.saturating_sub(message.due);
         check!("max-late", request.max_late_ms.is_none_or(|it| late_ms <= it), "{source}");
-        let paused_at = self.paused.get(request.target).map(|&at| at.max(commit.excuses.deaf_until));
+        let paused_at =
+            self.paused.get(request.target).map(|&at| at.max(commit.excuses.deaf_until));
         check!("pause", paused_at.is_none_or(|at| commit.seal.now < at + PAUSE_MS), "{source}");
         self.check_order(message, output.partition);
 

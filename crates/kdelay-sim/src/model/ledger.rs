@@ -28,7 +28,8 @@ impl Model {
         self.ledger.torn |= commit.torn;
         for output in &commit.outputs {
             let source = output.record.header("delayed-source").expect("an output has a source");
-            let (origin, occurrence) = (origin_of(source), source.split_once('#').map(|it| it.1.into()));
+            let (origin, occurrence) =
+                (origin_of(source), source.split_once('#').map(|it| it.1.into()));
             let sent = self.sent.get(&origin);
             let sent = sent.unwrap_or_else(|| panic!("[invented] {source} was never committed"));
             let is_first = self.ledger.ended.insert((origin, occurrence));
@@ -61,7 +62,8 @@ impl Model {
         let is_owed = |sent: &&Sent| {
             let is_due = !sent.is_series() && sent.first_due().is_some_and(|due| due < horizon);
             !self.ledger.ended.contains(&(sent.origin, None))
-                && (sent.refusal.is_some() || (is_due && self.later_namesakes(sent).next().is_none()))
+                && (sent.refusal.is_some()
+                    || (is_due && self.later_namesakes(sent).next().is_none()))
         };
         self.sent.values().map(|sent| &**sent).find(is_owed)
     }

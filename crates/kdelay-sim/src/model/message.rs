@@ -55,7 +55,8 @@ impl Sent {
         let Some(spread_ms) = self.request.spread_ms else { return 0 };
         let place = [&self.origin.0.to_le_bytes()[..], &self.origin.1.to_le_bytes()].concat();
         let subject = self.request.id.as_ref().map_or(&place[..], String::as_bytes);
-        SipHasher13::new().hash(&[self.request.target.as_bytes(), b"/", subject].concat()) % spread_ms
+        SipHasher13::new().hash(&[self.request.target.as_bytes(), b"/", subject].concat())
+            % spread_ms
     }
 
     pub(super) fn due(&self, when: When) -> u64 {
@@ -109,7 +110,8 @@ impl Message {
         let Kind::Series { every_ms, misfire: Misfire::Skip, .. } = self.sent.request.kind else {
             return false;
         };
-        wall > self.due + 60_000 || self.sent.next_after(self.due.max(self.planned), every_ms) <= wall
+        wall > self.due + 60_000
+            || self.sent.next_after(self.due.max(self.planned), every_ms) <= wall
     }
 }
 
@@ -117,4 +119,3 @@ pub(super) fn origin_of(source: &str) -> Origin {
     let source = Source::parse(source).expect("a source parses");
     (source.partition, source.offset)
 }
-

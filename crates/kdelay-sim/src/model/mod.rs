@@ -85,7 +85,8 @@ impl Model {
             committed_at: 0,
             timeliness: Timeliness::default(),
             ledger: Ledger::default(),
-            is_exact: setup.config.events != Events::Off && setup.config.rules.dialect == Dialect::Kdelay,
+            is_exact: setup.config.events != Events::Off
+                && setup.config.rules.dialect == Dialect::Kdelay,
             limited: BTreeMap::new(),
             scheduled: 0,
             retries: Vec::new(),
@@ -96,7 +97,13 @@ impl Model {
         }
     }
 
-    pub(crate) fn appended(&mut self, origin: Origin, timestamp: u64, request: Request, bytes: usize) {
+    pub(crate) fn appended(
+        &mut self,
+        origin: Origin,
+        timestamp: u64,
+        request: Request,
+        bytes: usize,
+    ) {
         let too_large = bytes > self.config.max_request_bytes;
         let refusal = if too_large || request.kind == Kind::Invalid {
             Some(Reason::InvalidRequest)
@@ -141,26 +148,34 @@ impl Model {
         let unread = self.positions.iter().find_map(|(&partition, &position)| {
             self.sent.range((partition, position)..(partition + 1, 0)).next()
         });
-        let pending = || self.pending.values().find(|message| self.is_exact && message.due < horizon);
+        let pending =
+            || self.pending.values().find(|message| self.is_exact && message.due < horizon);
         let describe = |sent: &Sent| format!("{} {:?}", sent.source(), sent.request.target);
-        (unread.map(|(_, sent)| format!("request {} is unread", describe(sent)))).or_else(|| {
-            pending().map(|it| format!("message {} is pending, due {}", describe(&it.sent), it.due))
-        }).or_else(|| self.unended(horizon).map(|sent| format!("{} has not ended", describe(sent))))
+        (unread.map(|(_, sent)| format!("request {} is unread", describe(sent))))
+            .or_else(|| {
+                pending()
+                    .map(|it| format!("message {} is pending, due {}", describe(&it.sent), it.due))
+            })
+            .or_else(|| {
+                self.unended(horizon).map(|sent| format!("{} has not ended", describe(sent)))
+            })
     }
 
     /// Whether some partition is near its share of `--max-pending`, where its intake may pause.
     pub(crate) fn is_near_cap(&self, partitions: usize) -> bool {
-        let Some(share) = self.config.max_pending.map(|it| it / partitions as u64) else { return false };
+        let Some(share) = self.config.max_pending.map(|it| it / partitions as u64) else {
+            return false;
+        };
         self.positions.iter().any(|(&partition, &position)| {
-            let unread = self.sent.range((partition, position)..(partition + 1, 0)).take(share as usize);
+            let unread =
+                self.sent.range((partition, position)..(partition + 1, 0)).take(share as usize);
             (self.shard(partition).count() + unread.count()) as u64 >= share - share / 5
         })
     }
 
     fn has_events(&self, sent: &Sent) -> bool {
         self.config.events == Events::All
-            || (sent.request.id.is_some()
-                && sent.bytes <= self.config.max_request_bytes)
+            || (sent.request.id.is_some() && sent.bytes <= self.config.max_request_bytes)
     }
 
     pub(crate) fn check_commit(&mut self, commit: &Commit, coverage: &mut Coverage) {
@@ -168,7 +183,10 @@ impl Model {
         self.is_exact &= !commit.torn;
         self.check_ledger(commit);
         if !self.is_exact {
-            let positions = commit.frames.iter().map(|(partition, it)| (*partition, it.header.intake_position.0));
+            let positions = commit
+                .frames
+                .iter()
+                .map(|(partition, it)| (*partition, it.header.intake_position.0));
             return self.positions.extend(positions);
         }
         let framed = commit.frames.iter().map(|(partition, _)| partition);
@@ -204,7 +222,10 @@ impl Model {
         check!("twice", from <= until, "partition {partition} went back from {from} to {until}");
         let range = self.sent.range((partition, from)..(partition, until));
         let taken: Vec<_> = range.map(|(_, sent)| Rc::clone(sent)).collect();
-        taken.first().into_iter().for_each(|first| self.timeliness.check_intake_moves(first, commit));
+        taken
+            .first()
+            .into_iter()
+            .for_each(|first| self.timeliness.check_intake_moves(first, commit));
         for sent in &taken {
             if sent.request.id.is_some() {
                 self.taken.insert(sent.origin, (commit.now, self.latest_clock));

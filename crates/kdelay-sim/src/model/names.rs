@@ -133,9 +133,7 @@ impl Model {
         let explains = |sent: &&Rc<Sent>| match (event.event, sent.request.kind) {
             (EventKind::Cancelled, kind) => kind == Kind::Cancel,
             (EventKind::Replaced, _) => sent.first_due().is_some(),
-            (_, Kind::Reschedule(when)) => {
-                event.due.is_some_and(|it| it.0 == sent.due(when))
-            }
+            (_, Kind::Reschedule(when)) => event.due.is_some_and(|it| it.0 == sent.due(when)),
             _ => false,
         };
         let mut causes: Vec<_> =
@@ -184,7 +182,11 @@ impl Model {
         let sent = &self.sent[&origin];
         let is_another = |it: &Message| it.sent.origin != origin && it.sent.name() == sent.name();
         let piles_up = self.shard(origin.0).any(|it| it.replaced_at.is_some() && is_another(it));
-        check!("superseded", !piles_up || sent.wants_all(), "{origin:?} is a second superseded occurrence");
+        check!(
+            "superseded",
+            !piles_up || sent.wants_all(),
+            "{origin:?} is a second superseded occurrence"
+        );
         self.pending.entry(origin).and_modify(|message| message.replaced_at = replaced_at);
     }
 

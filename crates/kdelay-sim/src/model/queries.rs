@@ -67,7 +67,11 @@ impl Model {
         (partitions, reply): (&[i32], &Reply),
         disturbed_until: u64,
     ) -> Option<Seen> {
-        if let (Query::List(ListQuery { preview_bytes, .. }) | Query::Find { preview_bytes, .. }, Reply::Messages(found)) = (&asked.query, reply) {
+        if let (
+            Query::List(ListQuery { preview_bytes, .. }) | Query::Find { preview_bytes, .. },
+            Reply::Messages(found),
+        ) = (&asked.query, reply)
+        {
             self.check_previews(found, *preview_bytes);
         }
         if disturbed_until >= asked.known_until {

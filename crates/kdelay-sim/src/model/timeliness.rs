@@ -55,18 +55,32 @@ impl Timeliness {
         }
     }
 
-    pub(super) fn check_announcements_move(&mut self, partition: i32, frame: &Frame, commit: &Commit) {
+    pub(super) fn check_announcements_move(
+        &mut self,
+        partition: i32,
+        frame: &Frame,
+        commit: &Commit,
+    ) {
         let cursor = frame.header.ids_cursor.0;
         let earlier = self.cursors.remove(&partition).filter(|&(earlier, _)| earlier == cursor);
         let since = earlier.map_or(commit.now, |(_, since)| since);
         let stood = overrun(since.max(self.backlog_until), RELAY_MS, commit);
-        check!("relay", stood.is_none(), "{partition} has applied no announcement for {stood:?} ms");
+        check!(
+            "relay",
+            stood.is_none(),
+            "{partition} has applied no announcement for {stood:?} ms"
+        );
         self.cursors.extend((cursor < commit.ids_end).then_some((partition, (cursor, since))));
     }
 }
 
 impl Model {
-    pub(super) fn check_punctual(&self, message: &Message, commit: &Commit, coverage: &mut Coverage) {
+    pub(super) fn check_punctual(
+        &self,
+        message: &Message,
+        commit: &Commit,
+        coverage: &mut Coverage,
+    ) {
         let (sent, seal) = (&message.sent, &commit.seal);
         let calm = commit.excuses.disturbed_until + PUNCTUAL_MS < seal.now;
         coverage.add(Seen::PunctualityChecked, calm.into());

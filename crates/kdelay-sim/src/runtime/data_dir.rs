@@ -25,7 +25,12 @@ pub(crate) struct SimDataDir {
 
 impl SimDataDir {
     fn open(&self, folder: usize, holds_lock: bool) -> SimDisk {
-        SimDisk { drive: Arc::clone(&self.drive), clock: Arc::clone(&self.clock), folder, holds_lock }
+        SimDisk {
+            drive: Arc::clone(&self.drive),
+            clock: Arc::clone(&self.clock),
+            folder,
+            holds_lock,
+        }
     }
 
     fn lock(&self, place: Place) -> Option<SimDisk> {

@@ -173,7 +173,8 @@ impl Executor {
         for task in &mut self.tasks {
             task.take_if(|task| task.machine == machine);
         }
-        let unborn: Vec<_> = self.inbox.lock().spawned.extract_if(.., |it| it.0 == machine).collect();
+        let unborn: Vec<_> =
+            self.inbox.lock().spawned.extract_if(.., |it| it.0 == machine).collect();
         drop(unborn);
         self.paces[machine].frozen_until = 0;
     }

@@ -28,7 +28,7 @@ impl Meters {
 impl Recorder for Meters {
     fn register_counter(&self, key: &Key, _: &Metadata<'_>) -> Counter {
         let nth = COUNTERS.iter().position(|&name| name == key.name());
-        nth.map_or_else(Counter::noop, |nth| Counter::from_arc(Arc::clone(&self.0[nth])))
+        nth.map_or_else(Counter::noop, |nth| Counter::from_arc(self.0[nth].clone()))
     }
 
     fn register_gauge(&self, _: &Key, _: &Metadata<'_>) -> Gauge {

@@ -138,14 +138,14 @@ fn a_cancel_in_a_transaction_that_is_still_open_wins_if_that_commits() {
 #[test]
 fn a_cancel_wins_while_intake_is_paused() {
     let mut sim = cluster(1);
-    sim.send(0, schedule("a", 1_000));
-    sim.send(0, schedule("b", 1_000));
+    sim.send(0, schedule("a", 2_000));
+    sim.send(0, schedule("b", 2_000));
     sim.run_until(300);
     sim.set_disk_low(0, true);
-    sim.run_until(900);
+    sim.run_until(1_900);
     sim.send(0, unnamed("waits", 0));
     sim.send(0, cancel("a"));
-    sim.run_until(2_000);
+    sim.run_until(3_000);
     assert_eq!(delivered(&sim), ["b"]);
     sim.settle();
     assert_eq!(delivered(&sim), ["b", "waits"]);
@@ -179,8 +179,10 @@ fn a_watcher_hears_what_became_of_the_message() {
     let mut sim = cluster(1);
     sim.send(0, schedule("a", 1_000));
     sim.run_until(500);
-    sim.watch(SINGLE, "a");
-    sim.watch(SINGLE, "b");
+    for id in ["a", "b"] {
+        sim.watch(SINGLE, id);
+        sim.run_for(5);
+    }
     sim.send(0, cancel("a"));
     sim.settle();
     let outcome = Reply::Outcome(EventKind::Cancelled);

@@ -81,7 +81,7 @@ fn holding_an_unknown_header_code(due: u64) -> Sim {
     sim.run_until(500);
     sim.edit_stored_payloads(|bytes| bytes.extend([200, 0]));
     sim.start_all();
-    sim.run_until(700);
+    sim.run_until(1_500);
     sim
 }
 

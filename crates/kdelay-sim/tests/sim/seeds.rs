@@ -14,7 +14,8 @@ fn run_share(first: u64) -> Vec<Result<Coverage, Failure>> {
 
 #[test]
 fn every_promise_holds_through_every_fault() {
-    let threads: Vec<_> = (0..THREADS).map(|first| thread::spawn(move || run_share(first))).collect();
+    let threads: Vec<_> =
+        (0..THREADS).map(|first| thread::spawn(move || run_share(first))).collect();
     let (mut coverage, mut failures) = (Coverage::default(), Vec::new());
     for outcome in threads.into_iter().flat_map(|thread| thread.join().unwrap()) {
         match outcome {
