@@ -209,7 +209,7 @@ impl IdOps<'_, '_> {
         }
         let meta = Meta { moved: Some(by), ..payload.meta.clone() };
         let name = found.message.name.map(|name| Name { hash, ..name });
-        let traits = found.message.traits.with(Traits::REPLACED, true);
+        let traits = found.message.traits.with(Traits::SUPERSEDED, true);
         let message = Message { name, traits, ..found.message };
         self.replace(found, message, encode(&meta, payload.request()));
     }

@@ -179,7 +179,7 @@ impl Maintenance {
             };
             for (_, place) in chunk.pending(from) {
                 let entry = store.entry(place);
-                if store.segments.rank(entry.era) < old_segments {
+                if store.segments.rank(entry.segment) < old_segments {
                     // What is taken will have moved when this chunk is looked at again.
                     if room == 0 {
                         return (places, false);

@@ -45,7 +45,7 @@ pub(crate) fn source_of<'a>(config: &'a Config, partition: i32, meta: &Meta<'_>)
 pub(crate) fn queued_at(base: Message, due: UnixMillis, sent: UnixMillis, now: Now) -> Message {
     let traits = Traits::default()
         .with(Traits::SERIES, base.traits.has(Traits::SERIES))
-        .with(Traits::REPLACED, base.traits.has(Traits::REPLACED))
+        .with(Traits::SUPERSEDED, base.traits.has(Traits::SUPERSEDED))
         .with(Traits::OVERDUE, due < now.wall)
         .with(Traits::BACKLOGGED, base.name.is_some() && now.past(due.max(sent)) > OUTAGE_MS);
     Message { due: due.max(now.wall), traits, ..base }

@@ -72,7 +72,7 @@ impl Replay {
     }
 
     /// Begins with nothing, past what should have been trimmed, if there is any such.
-    pub fn from_floor(tuning: Tuning, bounds: PartitionBounds) -> Option<Self> {
+    pub fn from_trim_offset(tuning: Tuning, bounds: PartitionBounds) -> Option<Self> {
         let start = bounds.last_committed?.trim_offset?;
         let within = bounds.log_start < start && start < bounds.log_end;
         within.then(|| Self { start, ..Self::new(tuning, bounds) })

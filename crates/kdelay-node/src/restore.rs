@@ -151,7 +151,7 @@ impl<H: Host> Restore<H> {
             let files = SlotFiles::create(cache.clone(), limits.slot_buffer_bytes);
             self.replay(files.map_err(disk_error)?, replay, bounds.log_end).await
         };
-        if let Some(replay) = Replay::from_floor(tuning, bounds.clone()) {
+        if let Some(replay) = Replay::from_trim_offset(tuning, bounds.clone()) {
             match run(replay).await {
                 Err(RestoreError::Halted(halt)) if halt.is_in_the_log() => {}
                 result => return result,

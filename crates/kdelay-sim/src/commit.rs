@@ -143,7 +143,7 @@ impl Commit {
         for message in inserted.filter(|it| !it.copy).map(|it| it.message) {
             let is_ahead =
                 message.traits.has(Traits::SERIES) && !message.traits.has(Traits::OVERDUE);
-            if !message.traits.has(Traits::REPLACED) {
+            if !message.traits.has(Traits::SUPERSEDED) {
                 *wall = (*wall).min(message.due.0 - u64::from(is_ahead));
             }
         }

@@ -76,7 +76,7 @@ impl Traits {
     /// It became overdue while its request waited in a backlog, and so may its cancel have.
     pub const BACKLOGGED: Self = Self(4);
     /// It is what was still due of a series when another series took its name.
-    pub const REPLACED: Self = Self(8);
+    pub const SUPERSEDED: Self = Self(8);
 
     pub fn with(self, other: Self, present: bool) -> Self {
         if present { Self(self.0 | other.0) } else { self }

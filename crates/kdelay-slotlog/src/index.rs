@@ -10,7 +10,7 @@ pub(crate) const MAGIC: Magic = *b"KDIX";
 pub struct IndexEntry {
     pub message: Message,
     /// The log segment of `T.state` that holds its latest copy.
-    pub era: u32,
+    pub segment: u32,
     pub payload_bytes: u32,
 }
 

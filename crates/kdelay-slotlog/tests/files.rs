@@ -43,7 +43,7 @@ fn fill(files: &mut SlotFiles, extents: &mut Vec<Extent>, lengths: &[usize]) {
             name: None,
         };
         let (entry, payload) =
-            (IndexEntry { message, era: 0, payload_bytes }, payload(extents.len(), length));
+            (IndexEntry { message, segment: 0, payload_bytes }, payload(extents.len(), length));
         files.apply(vec![SlotChange::Insert { slot: SLOT, entry, payload: payload.into() }]);
         let position =
             extents.last().map_or(0, |it| it.position + it.payload_bytes + PAYLOAD_OVERHEAD);

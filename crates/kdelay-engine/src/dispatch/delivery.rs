@@ -184,7 +184,7 @@ impl<'a, 'b> DeliveryBuilder<'a, 'b> {
         payload: &Payload<'p>,
         fired: bool,
     ) -> Option<Meta<'p>> {
-        let is_superseded = message.traits.has(Traits::REPLACED);
+        let is_superseded = message.traits.has(Traits::SUPERSEDED);
         let next = if is_superseded { series::next_superseded } else { series::next };
         next(&payload.meta, fired, self.out.now).unwrap_or_else(|cause| {
             let detail = format!(

@@ -117,7 +117,7 @@ impl Arena {
     }
 
     pub(crate) fn push(&mut self, id: ChunkId, entry: &IndexEntry, pending: bool) -> ArenaHandle {
-        let IndexEntry { message, era: segment, payload_bytes } = *entry;
+        let IndexEntry { message, segment, payload_bytes } = *entry;
         let chunk = self.chunk_mut(id.0 as usize);
         let handle = ArenaHandle((id.0 << CHUNK_BITS) + chunk.entries.len() as u32);
         let name = message.name.filter(|_| pending).map_or(UNNAMED, |name| {
@@ -176,7 +176,7 @@ impl Arena {
         let name = chunk.names.get(usize::from(name)).copied();
         IndexEntry {
             message: Message { serial, due: chunk.dues[index], target, traits, name },
-            era: segment,
+            segment,
             payload_bytes: end - position - PAYLOAD_OVERHEAD,
         }
     }

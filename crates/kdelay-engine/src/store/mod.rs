@@ -131,7 +131,7 @@ impl Store {
         self.changes.reserve(frame.inserted.len());
         for Inserted { mut message, payload, .. } in frame.inserted {
             message.target = numbers[message.target as usize];
-            let entry = IndexEntry { message, era: segment, payload_bytes: payload.len() as u32 };
+            let entry = IndexEntry { message, segment, payload_bytes: payload.len() as u32 };
             let handle = self.insert(entry, payload, now);
             on_insert(self, handle);
         }
@@ -197,7 +197,7 @@ impl Store {
             self.superseded.insert(&entry.message);
             self.pending += 1;
             self.payload_bytes += u64::from(entry.payload_bytes);
-            *self.segments.live_bytes_mut(entry.era)? += log_bytes(entry);
+            *self.segments.live_bytes_mut(entry.segment)? += log_bytes(entry);
             *self.targets.pending_mut(entry.message.target)? += 1;
         }
         Some(handle)
@@ -212,7 +212,8 @@ impl Store {
         let ordinal = self.arena.remove(place.handle);
         self.pending -= 1;
         self.payload_bytes -= u64::from(entry.payload_bytes);
-        *self.segments.live_bytes_mut(entry.era).expect("its segment is kept") -= log_bytes(&entry);
+        *self.segments.live_bytes_mut(entry.segment).expect("its segment is kept") -=
+            log_bytes(&entry);
         self.targets.release(entry.message.target);
 
         let slot = self.slots.get_mut(&place.slot).expect("its slot is kept");

@@ -16,7 +16,7 @@ const OWN_BITS: u128 = u32::MAX as u128;
 pub(crate) struct SupersededIndex(BTreeSet<u128>);
 
 fn key_of(message: &Message) -> Option<u128> {
-    let name = message.name.filter(|_| message.traits.has(Traits::REPLACED))?;
+    let name = message.name.filter(|_| message.traits.has(Traits::SUPERSEDED))?;
     Some(u128::from_le_bytes(name.hash.0))
 }
 

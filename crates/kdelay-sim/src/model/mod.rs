@@ -268,7 +268,7 @@ impl Model {
             .collect();
         for inserted in frame.inserted.iter().filter(|inserted| !inserted.copy) {
             let origin = (partition, inserted.message.serial.0);
-            if !inserted.message.traits.has(Traits::REPLACED) {
+            if !inserted.message.traits.has(Traits::SUPERSEDED) {
                 continue;
             }
             let payload = Payload::decode(&inserted.payload).expect("a payload decodes");

@@ -130,7 +130,7 @@ fn a_cancel_or_a_one_shot_ends_what_registrations_left_over() {
 }
 
 #[test]
-fn a_leftover_alone_is_watched_and_matches_a_cancel_but_no_reschedule() {
+fn a_superseded_occurrence_alone_is_watched_and_matches_a_cancel_but_no_reschedule() {
     let mut sim = registered_often_during_a_pause(cluster(2), 1);
     sim.watch(SINGLE, "job");
     sim.send(0, reschedule("job", 9_000));
@@ -232,7 +232,7 @@ fn a_series_that_wants_all_gets_each_occurrence_once_wherever_registrations_land
 }
 
 #[test]
-fn a_cancel_ends_every_leftover_of_a_series_that_wants_all_even_after_a_restart() {
+fn a_cancel_ends_every_superseded_occurrence_of_a_series_that_wants_all_even_after_a_restart() {
     for partition in [0, 1] {
         // Their payloads are more than one batch may read.
         let mut setup = Setup { nodes: 2, partitions: 2, ..Setup::default() };

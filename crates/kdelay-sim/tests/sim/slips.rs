@@ -208,7 +208,7 @@ fn a_copied_log_is_not_trimmed_by_the_offsets_of_the_original() {
 }
 
 #[test]
-fn a_restore_notices_that_messages_are_missing_above_the_floor() {
+fn a_restore_notices_that_messages_are_missing_above_the_trim_offset() {
     let mut sim = copied();
     sim.slip(Slip::StateLostQuarter);
     restart(&mut sim, false, false);
