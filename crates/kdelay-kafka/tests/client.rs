@@ -10,6 +10,7 @@ use std::time::Duration;
 use common::*;
 use kdelay_kafka::client::*;
 use kdelay_kafka::topics::{self, Commands, SetupError, Severity, Topics};
+use kdelay_node::Producer as _;
 use kdelay_protocol::Dialect;
 use kdelay_testkit::{Access, Acl, Operation, Topic, eventually, eventually_some, unique_name};
 

@@ -5,6 +5,7 @@ use std::sync::atomic::{AtomicBool, Ordering};
 use std::time::{Duration, Instant};
 
 use kdelay_kafka::client::*;
+use kdelay_node::Producer as _;
 use kdelay_testkit::{ApiKey, Fault, PATIENCE, eventually, scaled, seconds, unique_name};
 
 use crate::common::*;

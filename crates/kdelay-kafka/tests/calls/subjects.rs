@@ -401,7 +401,10 @@ impl Subject for Transacting<'_> {
         let flushed = producer.flush(timeout);
         match producer.reports() {
             [Report::Acked { .. }] => {}
-            &[Report::Failed(code)] => return producer.abort(timeout).and(Err(code.into())),
+            [Report::Failed(error)] => {
+                let error = Error::new(RDKafkaErrorCode::Fail, &error.detail);
+                return producer.abort(timeout).and(Err(error));
+            }
             _ => {
                 assert!(!flushed, "a report is missing");
                 return producer.abort(timeout).and(Err(RDKafkaErrorCode::Fail.into()));
