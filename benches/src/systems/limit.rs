@@ -11,8 +11,10 @@ use anyhow::{Context, Result, bail};
 use kdelay_kafka::client::{
     Generation, GroupProtocol, Member, MemberOptions, TransactionalProducer,
 };
+use kdelay_node::{Member as _, Producer};
 use kdelay_testkit::{Cluster, Process};
 use parking_lot::Mutex;
+use pollster::FutureExt;
 
 use super::System;
 use super::pipe::{FLUSH_BYTES, PARTITIONS, Pipe, RECORD_OVERHEAD, Tail};
@@ -83,7 +85,7 @@ impl Limit {
                 bail!("the relay could not send: {error}");
             }
             self.send_offsets(&mut producer, &tail.positions)?;
-            producer.commit(PATIENCE)?;
+            producer.commit(PATIENCE).block_on()?;
         }
         *relayed = tail.positions;
         Ok(())
@@ -116,14 +118,16 @@ impl Limit {
                     [].into_iter(),
                 )?;
             }
-            producer.commit(PATIENCE)?;
+            producer.commit(PATIENCE).block_on()?;
         }
         Ok(())
     }
 
     fn send_offsets(&self, producer: &mut TransactionalProducer, offsets: &[u64]) -> Result<()> {
         let offsets: Vec<_> = (0..).zip(offsets).map(|(at, &it)| (at, it, String::new())).collect();
-        Ok(producer.send_offsets(&self.pipe.intake, &offsets, &self.generation, PATIENCE)?)
+        Ok(producer
+            .send_offsets(&self.pipe.intake, &offsets, &self.generation, PATIENCE)
+            .block_on()?)
     }
 }
 

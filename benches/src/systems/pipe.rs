@@ -12,11 +12,13 @@ use crossbeam_channel::Receiver;
 use kdelay_kafka::client::{
     Connection, Fetched, Isolation, Reader, ReaderOptions, Report, Sender, TransactionalProducer,
 };
+use kdelay_node::{Producer, Reader as _};
 use kdelay_protocol::{Header, Record};
 use kdelay_testkit::rdkafka::TopicPartitionList;
 use kdelay_testkit::rdkafka::consumer::{BaseConsumer, Consumer};
 use kdelay_testkit::{Admin, Cluster, Topic, unique_name};
 use parking_lot::Mutex;
+use pollster::FutureExt;
 
 use crate::clock::{PATIENCE, alongside, await_count, millis, now_micros, sleep_until};
 use crate::ledger::{Arrivals, Ledger};
@@ -88,7 +90,7 @@ impl Pipe {
         let mut producer =
             TransactionalProducer::new(&self.connection, &unique_name("bench"), timeout)?;
         producer.warm(topic);
-        producer.init(PATIENCE)?;
+        producer.init(PATIENCE).block_on()?;
         Ok(producer)
     }
 
@@ -105,10 +107,10 @@ impl Pipe {
                 producer.send(&self.intake, Some(partition), record.key, record.value, headers)
             })?;
             if sent.is_multiple_of(per_flush) {
-                producer.flush(PATIENCE);
+                producer.flush(PATIENCE).block_on();
             }
         }
-        producer.flush(PATIENCE);
+        producer.flush(PATIENCE).block_on();
         let mut ends = vec![0; self.partitions as usize];
         for report in producer.reports() {
             let Report::Acked { partition, offset } = *report else {
@@ -117,7 +119,7 @@ impl Pipe {
             ends[partition as usize] = offset + 1;
         }
 
-        producer.commit(PATIENCE)?;
+        producer.commit(PATIENCE).block_on()?;
         let started = Instant::now();
         await_count("the intake", ends.iter().sum(), millis(15), || {
             let committed = self.committed()?.into_iter().zip(&ends);

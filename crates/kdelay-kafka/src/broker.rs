@@ -1,26 +1,18 @@
 //! Makes a node's calls to Kafka with librdkafka. Each blocks the thread of the task that makes it.
 
 use std::collections::BTreeMap;
-use std::ops::ControlFlow;
 use std::time::Duration;
 
-use kdelay_node::{Broker, Committed, Drained, ErrorKind, Fetched, KafkaError, Member, OffsetSpec};
-use kdelay_node::{Reader, ReaderOptions, Rebalance, Result, Stability, TopicInfo, Topics, Wake};
+use kdelay_node::{Broker, Committed, OffsetSpec, ReaderOptions, Result, Stability};
+use kdelay_node::{TopicInfo, Topics, Wake};
 
-use crate::client::{
-    self, Cluster, Connection, Generation, GroupProtocol, MemberOptions, TopicError,
-};
+use crate::client::{self, Cluster, Generation, GroupProtocol, MemberOptions};
 use crate::topics;
 
 pub struct Librdkafka {
-    pub(crate) connection: Connection,
-    pub(crate) cluster: Cluster,
-    pub(crate) group_protocol: GroupProtocol,
-    pub(crate) session_timeout: Duration,
-}
-
-fn setup_error(error: topics::SetupError) -> KafkaError {
-    KafkaError::new(ErrorKind::Other, error.to_string())
+    pub cluster: Cluster,
+    pub group_protocol: GroupProtocol,
+    pub session_timeout: Duration,
 }
 
 impl Broker for Librdkafka {
@@ -41,17 +33,18 @@ impl Broker for Librdkafka {
             protocol: self.group_protocol,
             session_timeout: self.session_timeout,
         };
-        Ok(client::Member::join(&self.connection, options, wake)?)
+        Ok(client::Member::join(&self.cluster.connection, options, wake)?)
     }
 
     fn producer(&self, topics: &Topics, id: &str, timeout: Duration) -> Result<Self::Producer> {
-        let mut producer = client::TransactionalProducer::new(&self.connection, id, timeout)?;
+        let mut producer =
+            client::TransactionalProducer::new(&self.cluster.connection, id, timeout)?;
         producer.warm(&topics.state);
         Ok(producer)
     }
 
     fn reader(&self, options: ReaderOptions, wake: Wake) -> Result<client::Reader> {
-        Ok(client::Reader::new(&self.connection, options, wake)?)
+        Ok(client::Reader::new(&self.cluster.connection, options, wake)?)
     }
 
     async fn describe_topics(
@@ -59,13 +52,7 @@ impl Broker for Librdkafka {
         topics: &[&str],
         timeout: Duration,
     ) -> Result<Vec<Result<TopicInfo>>> {
-        let error = |error: TopicError| match error {
-            TopicError::Missing => KafkaError::new(ErrorKind::Missing, error.to_string()),
-            TopicError::Denied => KafkaError::new(ErrorKind::TopicDenied, error.to_string()),
-            TopicError::Other(error) => error.into(),
-        };
-        let found = self.cluster.describe_topics(topics, timeout)?;
-        Ok(found.into_iter().map(|info| info.map_err(error)).collect())
+        Ok(self.cluster.describe_topics(topics, timeout)?)
     }
 
     async fn topic_configs(
@@ -73,8 +60,7 @@ impl Broker for Librdkafka {
         topics: &[&str],
         timeout: Duration,
     ) -> Result<Vec<Option<BTreeMap<String, String>>>> {
-        let found = self.cluster.topic_configs(topics, timeout)?;
-        Ok(found.into_iter().map(|config| config.map(BTreeMap::from_iter)).collect())
+        Ok(self.cluster.topic_configs(topics, timeout)?)
     }
 
     async fn list_offsets(
@@ -84,11 +70,7 @@ impl Broker for Librdkafka {
         spec: OffsetSpec,
         timeout: Duration,
     ) -> Result<Vec<u64>> {
-        Ok(match spec {
-            OffsetSpec::Earliest => self.cluster.starts(topic, partitions, timeout),
-            OffsetSpec::Latest => self.cluster.ends(topic, partitions, timeout),
-            OffsetSpec::LastStable => self.cluster.stable_ends(topic, partitions, timeout),
-        }?)
+        Ok(self.cluster.list_offsets(topic, partitions, spec, timeout)?)
     }
 
     async fn committed(
@@ -111,54 +93,10 @@ impl Broker for Librdkafka {
     }
 
     async fn grow_state(&self, topics: &Topics, partitions: u32) -> Result<()> {
-        topics::grow_state(&self.cluster, topics, partitions).map_err(setup_error)
+        Ok(topics::grow_state(&self.cluster, topics, partitions)?)
     }
 
     async fn recreate_outputs(&self, topics: &Topics) -> Result<usize> {
-        topics::recreate_outputs(&self.cluster, topics).map_err(setup_error)
-    }
-}
-
-impl Member for client::Member {
-    type Generation = Generation;
-
-    fn poll(&mut self) -> Result<Option<Rebalance>> {
-        Ok(self.poll()?)
-    }
-
-    fn generation(&self) -> Option<Generation> {
-        self.generation()
-    }
-
-    fn trouble(&self) -> Option<String> {
-        self.trouble()
-    }
-
-    async fn leave(self) {
-        self.leave();
-    }
-}
-
-impl Reader for client::Reader {
-    fn start(&mut self, topic: &str, partition: i32, offset: u64) -> Result<()> {
-        Ok(self.start(topic, partition, offset)?)
-    }
-
-    fn stop(&mut self, topic: &str, partition: i32) {
-        self.stop(topic, partition);
-    }
-
-    fn has_news(&self, topic: &str, partition: i32) -> bool {
-        self.has_news(topic, partition)
-    }
-
-    fn drain(
-        &mut self,
-        topic: &str,
-        partition: i32,
-        max_records: usize,
-        each: impl FnMut(Fetched<'_>) -> ControlFlow<()>,
-    ) -> Result<Drained> {
-        Ok(self.drain(topic, partition, max_records, each)?)
+        Ok(topics::recreate_outputs(&self.cluster, topics)?)
     }
 }

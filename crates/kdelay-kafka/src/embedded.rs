@@ -15,8 +15,6 @@ use tokio::sync::oneshot;
 use crate::client::native::MockCluster;
 use crate::client::{Error, RDKafkaErrorCode, Result};
 
-const MAX_PARTITIONS: u32 = 1024;
-
 pub struct Embedded {
     address: String,
     _forwarder: Forwarder,
@@ -48,14 +46,8 @@ impl Embedded {
 
     /// Leaves a topic that exists as it is. Producers that allow it also get topics created for
     /// them, with four partitions.
-    pub fn create_topic(&self, name: &str, partitions: u32) -> Result<()> {
-        if !(1..=MAX_PARTITIONS).contains(&partitions) {
-            let detail = format!(
-                "the embedded broker takes 1 to {MAX_PARTITIONS} partitions, not {partitions}"
-            );
-            return Err(Error::new(RDKafkaErrorCode::InvalidPartitions, detail));
-        }
-        match self.cluster.create_topic(name, partitions.cast_signed()) {
+    pub fn create_topic(&self, name: &str, partitions: u8) -> Result<()> {
+        match self.cluster.create_topic(name, partitions.into()) {
             Err(error) if error.code == RDKafkaErrorCode::TopicAlreadyExists => Ok(()),
             result => result,
         }

@@ -12,8 +12,8 @@ use kdelay_slotlog::LocalDataDir;
 use crate::broker::Librdkafka;
 
 pub struct ThreadHost {
-    pub(crate) broker: Librdkafka,
-    pub(crate) data_dir: LocalDataDir,
+    pub broker: Librdkafka,
+    pub data_dir: LocalDataDir,
 }
 
 struct Unpark(Thread);

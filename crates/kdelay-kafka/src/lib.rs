@@ -6,17 +6,9 @@ pub mod topics;
 
 mod broker;
 mod host;
-mod service;
-mod settings;
 
-pub use kdelay_engine::{CountQuery, Counts, Cursor, Events, ListQuery, Partitioner, Pending};
-pub use kdelay_node::{
-    Answer, IntakeStatus, LATENESS_BUCKETS, Owner, PartitionState, QueryError, TargetStatus,
-};
-pub use service::{Service, StartError, pause_notice};
-pub use settings::{IntakeSettings, Settings};
-
-pub type IntakeHandle = kdelay_node::IntakeHandle<host::ThreadHost>;
+pub use broker::Librdkafka;
+pub use host::ThreadHost;
 
 /// Gives the installed recorder each metric's help text.
 pub fn describe_metrics() {

@@ -1,4 +1,4 @@
-//! The topics of one intake: their names, their creation and their checks.
+//! The topics of one intake: their creation and their checks.
 //!
 //! Invariant: `prepare` succeeds only if no setting of a topic could lose a message.
 
@@ -12,33 +12,19 @@ mod rules;
 
 use std::time::{Duration, Instant};
 
-pub use kdelay_node::{Layout, Topics};
-use kdelay_protocol::{Dialect, MAX_TOPIC_BYTES, checked_topic};
+use kdelay_node::{Layout, Topics};
+use kdelay_protocol::Dialect;
 
 pub use self::commands::{Commands, SOME_PRINCIPAL};
 use self::create::create;
-use self::finding::needs_operator;
-pub use self::finding::{Finding, SetupError, Severity};
+pub use self::finding::{Finding, Severity};
+use self::finding::{needs_operator, refusal};
 use self::metadata::{IntakeMetadata, Role, TIMEOUT};
 use self::plan::DEFAULT_PARTITIONS;
-pub use self::plan::{Requirement, requirements};
-use crate::client::{self, Cluster, RDKafkaErrorCode};
+pub use self::plan::requirements;
+use crate::client::{Cluster, Error, RDKafkaErrorCode, Result};
 
 const POLL_PAUSE: Duration = Duration::from_millis(50);
-
-/// Refuses an intake whose name, with the longest suffix, is no topic name.
-fn check_name(intake: &str) -> Result<(), Finding> {
-    let longest = MAX_TOPIC_BYTES - ".events".len();
-    let problem = match checked_topic(intake) {
-        Err(error) => error.to_string(),
-        Ok(_) if intake.len() > longest => format!(
-            "the intake's name has {} characters, and only {longest} leave room for the suffixes of its other topics",
-            intake.len()
-        ),
-        Ok(_) => return Ok(()),
-    };
-    Err(Finding::error(problem, "kdelay serve --intake NAME".into()))
-}
 
 /// Creates the topics that are missing and checks them all. Instances may do this at the same time.
 /// `partitions` is for a new intake only.
@@ -47,8 +33,7 @@ pub fn prepare(
     topics: &Topics,
     partitions: Option<u32>,
     dialect: Dialect,
-) -> Result<Layout, SetupError> {
-    check_name(&topics.intake)?;
+) -> Result<Layout> {
     // The intake comes first, since the others are sized by it, whoever created it.
     let (mut found, mut refused) = (IntakeMetadata::fetch(cluster, topics)?, Vec::new());
     for roles in [&Role::ALL[..1], &Role::ALL[1..]] {
@@ -81,7 +66,7 @@ pub fn prepare(
 
 /// Creates the dead-letter and events topics again if they are gone, which loses no pending message.
 /// Returns the former's size limit.
-pub(crate) fn recreate_outputs(cluster: &Cluster, topics: &Topics) -> Result<usize, SetupError> {
+pub(crate) fn recreate_outputs(cluster: &Cluster, topics: &Topics) -> Result<usize> {
     let (roles, mut found) = ([Role::Dead, Role::Events], IntakeMetadata::fetch(cluster, topics)?);
     let missing: Vec<_> = roles.into_iter().filter(|&role| found.is_missing(role)).collect();
     for &role in &missing {
@@ -94,49 +79,30 @@ pub(crate) fn recreate_outputs(cluster: &Cluster, topics: &Topics) -> Result<usi
     Ok(found.layout()?.dead_max_bytes)
 }
 
-/// The checks of `prepare`, changing nothing. What `prepare` would fix by itself is a warning.
+/// The checks of `prepare`, changing nothing: those of the settings, and those of the replicas if
+/// there is a state topic to judge. What `prepare` would fix by itself is a warning.
 pub fn inspect(
     cluster: &Cluster,
     topics: &Topics,
     partitions: Option<u32>,
     dialect: Dialect,
     commands: &Commands,
-) -> Vec<Finding> {
-    if let Err(finding) = check_name(&topics.intake) {
-        return vec![finding];
-    }
-    match IntakeMetadata::fetch(cluster, topics) {
-        Ok(mut found) => {
-            found.commands = commands.clone();
-            let mut findings = rules::findings(&found, &Role::ALL, dialect);
-            findings.extend(rules::state_shortfall(&found));
-            findings.extend(rules::partition_mismatch(&found, partitions));
-            findings
-        }
+) -> (Vec<Finding>, Option<Vec<Finding>>) {
+    let found = match IntakeMetadata::fetch(cluster, topics) {
+        Ok(found) => IntakeMetadata { commands: commands.clone(), ..found },
         Err(error) => {
-            vec![Finding::error(error.detail, commands.on_topic("--describe", &topics.intake))]
+            let remedy = commands.on_topic("--describe", &topics.intake);
+            return (vec![Finding::error(error.detail, remedy)], None);
         }
-    }
-}
-
-/// The warnings of `prepare` about replicas, for the topics that exist. `None` without a state topic
-/// to judge, which `inspect` explains.
-pub fn inspect_replication(
-    cluster: &Cluster,
-    topics: &Topics,
-    commands: &Commands,
-) -> Option<Vec<Finding>> {
-    let mut found = IntakeMetadata::fetch(cluster, topics).ok()?;
-    found.commands = commands.clone();
-    found.replicas(Role::State).map(|_| replication::findings(&found))
+    };
+    let mut findings = rules::findings(&found, &Role::ALL, dialect);
+    findings.extend(rules::state_shortfall(&found));
+    findings.extend(rules::partition_mismatch(&found, partitions));
+    (findings, found.replicas(Role::State).map(|_| replication::findings(&found)))
 }
 
 /// Gives the state topic at least this many partitions, and waits for the new ones' leaders.
-pub(crate) fn grow_state(
-    cluster: &Cluster,
-    topics: &Topics,
-    partitions: u32,
-) -> Result<(), SetupError> {
+pub(crate) fn grow_state(cluster: &Cluster, topics: &Topics, partitions: u32) -> Result<()> {
     let deadline = Instant::now() + TIMEOUT;
     let mut before = None;
     loop {
@@ -166,7 +132,7 @@ fn wait_until_ready<'a>(
     topics: &'a Topics,
     roles: &[Role],
     created: &[Role],
-) -> Result<IntakeMetadata<'a>, SetupError> {
+) -> Result<IntakeMetadata<'a>> {
     let started = Instant::now();
     loop {
         let found = IntakeMetadata::fetch(cluster, topics)?;
@@ -183,12 +149,12 @@ fn wait_until_ready<'a>(
     }
 }
 
-fn refuse_errors(mut findings: Vec<Finding>) -> Result<(), SetupError> {
+fn refuse_errors(mut findings: Vec<Finding>) -> Result<()> {
     findings.retain(|finding| finding.severity == Severity::Error);
-    if findings.is_empty() { Ok(()) } else { Err(SetupError::Refused(findings)) }
+    if findings.is_empty() { Ok(()) } else { Err(refusal(&findings)) }
 }
 
-fn not_ready(topic: &str) -> SetupError {
+fn not_ready(topic: &str) -> Error {
     let detail = format!("the new partitions of {topic} have no leaders after {TIMEOUT:?}");
-    client::Error::new(RDKafkaErrorCode::LeaderNotAvailable, detail).into()
+    Error::new(RDKafkaErrorCode::LeaderNotAvailable, detail)
 }

@@ -9,10 +9,11 @@ use std::time::Duration;
 
 use common::*;
 use kdelay_kafka::client::*;
-use kdelay_kafka::topics::{self, Commands, SetupError, Severity, Topics};
-use kdelay_node::Producer as _;
+use kdelay_kafka::topics::{self, Commands, Severity};
+use kdelay_node::{ErrorKind, Member as _, Producer, Reader as _, Topics};
 use kdelay_protocol::Dialect;
 use kdelay_testkit::{Access, Acl, Operation, Topic, eventually, eventually_some, unique_name};
+use pollster::FutureExt;
 
 static KAFKA: LazyLock<kdelay_testkit::Cluster> =
     LazyLock::new(|| kdelay_testkit::Cluster::builder().secure().proxied().start());
@@ -32,19 +33,19 @@ fn new_topic(partitions: i32) -> String {
 fn producer(connection: &Connection) -> TransactionalProducer {
     let mut producer =
         TransactionalProducer::new(connection, &unique_name("id"), 2 * WAIT).unwrap();
-    producer.init(WAIT).unwrap();
+    producer.init(WAIT).block_on().unwrap();
     producer
 }
 
 fn begin_with_record(producer: &mut TransactionalProducer, topic: &str) {
     producer.begin().unwrap();
     producer.send(topic, Some(0), None, Some(b"v"), iter::empty()).unwrap();
-    assert!(producer.flush(WAIT));
+    assert!(producer.flush(WAIT).block_on());
 }
 
 fn refusal(cluster: &Cluster, topics: &Topics, dialect: Dialect) -> String {
     let error = topics::prepare(cluster, topics, None, dialect).unwrap_err();
-    assert!(matches!(error, SetupError::Refused(_)), "{error}");
+    assert_eq!(error.code, RDKafkaErrorCode::InvalidConfig, "{error}");
     error.to_string()
 }
 
@@ -53,10 +54,14 @@ fn the_position_passes_markers_and_aborted_records() {
     let ((connection, cluster), topic) = (connect(), new_topic(1));
     let mut producer = producer(&connection);
     begin_with_record(&mut producer, &topic);
-    assert_eq!(cluster.ends(&topic, &[0], WAIT).unwrap(), [1], "an open transaction hides nothing");
-    producer.commit(WAIT).unwrap();
+    assert_eq!(
+        cluster.list_offsets(&topic, &[0], OffsetSpec::Latest, WAIT).unwrap(),
+        [1],
+        "an open transaction hides nothing"
+    );
+    producer.commit(WAIT).block_on().unwrap();
     begin_with_record(&mut producer, &topic);
-    producer.abort(WAIT).unwrap();
+    producer.abort(WAIT).block_on().unwrap();
 
     for (isolation, offsets) in
         [(Isolation::Committed, &[0][..]), (Isolation::Uncommitted, &[0, 2])]
@@ -78,14 +83,14 @@ fn reading_below_the_start_is_an_error() {
     }
     cluster.delete_records(&topic, &[(0, 2)], WAIT).unwrap();
     assert!(cluster.delete_records(&topic, &[(0, 9)], WAIT).is_err());
-    assert_eq!(cluster.starts(&topic, &[0], WAIT).unwrap(), [2]);
+    assert_eq!(cluster.list_offsets(&topic, &[0], OffsetSpec::Earliest, WAIT).unwrap(), [2]);
 
     let mut reader = reader(&connection, Isolation::Committed);
     reader.start(&topic, 0, 0).unwrap();
     let error = eventually_some(WAIT, "the error", || {
         reader.drain(&topic, 0, 9, |_| ControlFlow::Continue(())).err()
     });
-    assert_eq!(error.code, RDKafkaErrorCode::OffsetOutOfRange);
+    assert!(error.detail.contains("Offset out of range"), "{error}");
     reader.start(&topic, 0, 2).unwrap();
     assert_eq!(read_to(&mut reader, &topic, 3), [2]);
 }
@@ -99,13 +104,14 @@ fn stable_offsets_wait_for_an_open_transaction() {
     producer.begin().unwrap();
     producer
         .send_offsets(&topic, &[(0, 7, "note".into())], &member.generation().unwrap(), WAIT)
+        .block_on()
         .unwrap();
 
     let committed =
         |stability, timeout| cluster.committed(&topic, &topic, &[0], stability, timeout);
     assert_eq!(committed(Stability::Any, WAIT).unwrap(), [None]);
     assert!(committed(Stability::Stable, Duration::from_millis(300)).is_err());
-    producer.commit(WAIT).unwrap();
+    producer.commit(WAIT).block_on().unwrap();
     let expected = Committed { offset: 7, metadata: "note".into() };
     assert_eq!(committed(Stability::Stable, WAIT).unwrap(), [Some(expected)]);
 }
@@ -128,17 +134,20 @@ fn check_hand_over(protocol: GroupProtocol) {
     gains(&mut second, Some(&mut first), &moved);
 
     let stale = second.generation().unwrap();
-    second.leave();
+    second.leave().block_on();
     gains(&mut first, None, &moved);
     let mut producer = producer(&connection);
     producer.begin().unwrap();
-    assert!(producer.send_offsets(&topic, &[(0, 1, String::new())], &stale, WAIT).is_err());
-    producer.abort(WAIT).unwrap();
+    assert!(
+        producer.send_offsets(&topic, &[(0, 1, String::new())], &stale, WAIT).block_on().is_err()
+    );
+    producer.abort(WAIT).block_on().unwrap();
     producer.begin().unwrap();
     producer
         .send_offsets(&topic, &[(0, 1, String::new())], &first.generation().unwrap(), WAIT)
+        .block_on()
         .unwrap();
-    producer.commit(WAIT).unwrap();
+    producer.commit(WAIT).block_on().unwrap();
 
     cluster.grow_topic(&topic, 3, WAIT).unwrap();
     gains(&mut first, None, &[2]);
@@ -162,8 +171,8 @@ fn a_second_member_with_the_same_instance_id_takes_over() {
     let mut new = member(&connection, &topic, "a", GroupProtocol::Classic);
     assert_eq!(next_change(&mut new), Rebalance::Assigned(vec![0]));
     let error = eventually_some(WAIT, "the fence", || old.poll().err());
-    assert_eq!(error.code, RDKafkaErrorCode::FencedInstanceId);
-    old.leave();
+    assert_eq!(error.kind, ErrorKind::InstanceIdInUse);
+    old.leave().block_on();
 }
 
 #[test]
@@ -174,7 +183,7 @@ fn a_resent_commit_shows_as_a_closed_socket() {
     let mut closed_by_commit = || {
         begin_with_record(&mut producer, &topic);
         let before = producer.sockets_closed();
-        producer.commit(WAIT).unwrap();
+        producer.commit(WAIT).block_on().unwrap();
         producer.sockets_closed() - before
     };
     closed_by_commit();
@@ -195,14 +204,14 @@ fn racing_instances_create_topics_that_pass_every_check() {
     assert_eq!((one.partitions, one.dead_max_bytes), (3, 8 * 1_048_588));
     assert_ne!(one.intake_id, 0);
     assert_eq!(
-        topics::inspect(&cluster, &topics, Some(3), Dialect::Kdelay, &Commands::new("", "")),
+        topics::inspect(&cluster, &topics, Some(3), Dialect::Kdelay, &Commands::new("", "")).0,
         []
     );
 
-    assert_eq!(cluster.ends(&topics.state, &[2], WAIT).unwrap(), [0]);
+    assert_eq!(cluster.list_offsets(&topics.state, &[2], OffsetSpec::Latest, WAIT).unwrap(), [0]);
     KAFKA.admin().grow_topic(&topics.intake, 5);
     assert_eq!(prepare().partitions, 5);
-    assert_eq!(cluster.ends(&topics.state, &[4], WAIT).unwrap(), [0]);
+    assert_eq!(cluster.list_offsets(&topics.state, &[4], OffsetSpec::Latest, WAIT).unwrap(), [0]);
 }
 
 #[test]
@@ -213,7 +222,8 @@ fn a_setting_that_could_lose_data_stops_the_start_with_its_remedy() {
         refusal(&cluster, &topics, Dialect::Kdelay).contains("--add-config cleanup.policy=delete")
     );
     topics::prepare(&cluster, &topics, None, Dialect::Etf1).unwrap();
-    let findings = topics::inspect(&cluster, &topics, None, Dialect::Etf1, &Commands::new("", ""));
+    let findings =
+        topics::inspect(&cluster, &topics, None, Dialect::Etf1, &Commands::new("", "")).0;
     assert_eq!(Vec::from_iter(findings.iter().map(|it| it.severity)), [Severity::Warning]);
 
     for (topic, key, bad) in [
@@ -230,7 +240,6 @@ fn a_setting_that_could_lose_data_stops_the_start_with_its_remedy() {
     }
     KAFKA.admin().grow_topic(&topics.ids, 2);
     assert!(refusal(&cluster, &topics, Dialect::Etf1).contains("must have one"));
-    assert!(refusal(&cluster, &Topics::of(&"x".repeat(243)), Dialect::Kdelay).contains("242"));
 }
 
 #[test]
@@ -249,7 +258,7 @@ fn a_wrong_password_and_each_missing_right_are_named() {
     let cluster = Cluster::connect(&connection, WAIT).unwrap();
     let may_write =
         || cluster.describe_topics(&[&topic], WAIT).unwrap().remove(0).map(|it| it.may_write);
-    assert_eq!(may_write(), Err(TopicError::Denied));
+    assert_eq!(may_write().unwrap_err().kind, ErrorKind::TopicDenied);
     KAFKA.admin().grant(&Acl::topic(&topic, Operation::Read));
     eventually(WAIT, "the right to read", || may_write() == Ok(false));
     assert_eq!(cluster.topic_configs(&[&topic], WAIT).unwrap(), [None]);
@@ -262,5 +271,5 @@ fn a_wrong_password_and_each_missing_right_are_named() {
 
     let mut member = member(&connection, &topic, "a", GroupProtocol::Classic);
     let error = eventually_some(WAIT, "the denial", || member.poll().err());
-    assert_eq!(error.code, RDKafkaErrorCode::GroupAuthorizationFailed);
+    assert_eq!(error.kind, ErrorKind::GroupDenied);
 }

@@ -9,9 +9,11 @@ use std::time::{Duration, Instant};
 use common::*;
 use kdelay_kafka::client::*;
 use kdelay_kafka::embedded::Embedded;
+use kdelay_node::{ErrorKind, Member as _, Producer, Reader as _};
 use kdelay_protocol::{Header, Record};
 use kdelay_testkit::rdkafka::ClientConfig;
 use kdelay_testkit::{Port, eventually, eventually_some};
+use pollster::FutureExt;
 
 fn broker() -> (Embedded, Connection) {
     let broker = Embedded::start(0).unwrap();
@@ -58,14 +60,19 @@ fn answers_come_in_the_order_asked_whatever_the_names() {
     let cluster = Cluster::connect(&connection, WAIT).unwrap();
     let long = "x".repeat(600);
     let found = cluster.describe_topics(&["t", "", "a\0b", &long, "absent", "t"], WAIT).unwrap();
-    let counts: Vec<_> = found.into_iter().map(|it| it.map(|info| info.partitions.len())).collect();
-    let missing = || Err(TopicError::Missing);
+    let counts: Vec<_> = found
+        .into_iter()
+        .map(|it| it.map(|info| info.partitions.len()).map_err(|error| error.kind))
+        .collect();
+    let missing = || Err(ErrorKind::Missing);
     assert_eq!(counts, [Ok(2), missing(), missing(), missing(), missing(), Ok(2)]);
-    assert_eq!(cluster.ends("t", &[1, 0, 1], WAIT).unwrap(), [3, 0, 3]);
-    assert_eq!(cluster.starts("t", &[1], WAIT).unwrap(), [0]);
-    assert!(cluster.ends("absent", &[0], WAIT).unwrap_err().is_missing());
-    assert!(cluster.ends("t", &[0, 2], WAIT).unwrap_err().is_missing());
-    assert!(cluster.ends("t", &[2], WAIT).unwrap_err().is_missing());
+    assert_eq!(cluster.list_offsets("t", &[1, 0, 1], OffsetSpec::Latest, WAIT).unwrap(), [3, 0, 3]);
+    assert_eq!(cluster.list_offsets("t", &[1], OffsetSpec::Earliest, WAIT).unwrap(), [0]);
+    assert!(
+        cluster.list_offsets("absent", &[0], OffsetSpec::Latest, WAIT).unwrap_err().is_missing()
+    );
+    assert!(cluster.list_offsets("t", &[0, 2], OffsetSpec::Latest, WAIT).unwrap_err().is_missing());
+    assert!(cluster.list_offsets("t", &[2], OffsetSpec::Latest, WAIT).unwrap_err().is_missing());
     assert_eq!(
         cluster.committed("g", "t", &[0, 1], Stability::Stable, WAIT).unwrap(),
         [None, None]
@@ -160,16 +167,16 @@ fn reports_belong_to_the_current_transaction() {
     assert_eq!(next_change(&mut member), Rebalance::Assigned(vec![0, 1]));
     let generation = member.generation().unwrap();
     let mut producer = TransactionalProducer::new(&connection, "id", WAIT).unwrap();
-    producer.init(WAIT).unwrap();
+    producer.init(WAIT).block_on().unwrap();
     for partition in [0, 1] {
         producer.begin().unwrap();
         assert!(producer.send("no topic", None, None, None, iter::empty()).is_err());
-        assert_eq!(producer.send("t", Some(partition), None, None, iter::empty()), Ok(0));
+        assert_eq!(producer.send("t", Some(partition), None, None, iter::empty()), Ok(()));
         assert_eq!(producer.reports(), [Report::Pending]);
-        assert!(producer.flush(WAIT));
+        assert!(producer.flush(WAIT).block_on());
         assert_eq!(producer.reports(), [Report::Acked { partition, offset: 0 }]);
-        assert!(producer.send_offsets("t", &[], &generation, WAIT).is_err());
-        producer.commit(WAIT).unwrap();
+        assert!(producer.send_offsets("t", &[], &generation, WAIT).block_on().is_err());
+        producer.commit(WAIT).block_on().unwrap();
     }
 }
 
@@ -182,27 +189,34 @@ fn every_call_ends_when_the_broker_is_gone() {
     let generation = member.generation().unwrap();
     let [mut committing, mut aborting, mut fencing] = ["a", "b", "c"].map(|id| {
         let mut producer = TransactionalProducer::new(&connection, id, 4 * WAIT).unwrap();
-        producer.init(WAIT).unwrap();
+        producer.init(WAIT).block_on().unwrap();
         producer.begin().unwrap();
         producer.send("t", Some(0), None, None, iter::empty()).unwrap();
-        assert!(producer.flush(WAIT));
+        assert!(producer.flush(WAIT).block_on());
         producer
     });
     drop(broker);
 
     let (short, started) = (Duration::from_millis(100), Instant::now());
     let errors = [
-        committing.commit(short).unwrap_err(),
-        aborting.abort(short).unwrap_err(),
-        fencing.send_offsets("t", &[(0, 1, String::new())], &generation, short).unwrap_err(),
-        TransactionalProducer::new(&connection, "d", WAIT).unwrap().init(short).unwrap_err(),
-        cluster.describe_topics(&["t"], short).unwrap_err(),
-        cluster.ends("t", &[0], short).unwrap_err(),
-        cluster.committed("g", "t", &[0], Stability::Stable, short).unwrap_err(),
+        committing.commit(short).block_on().unwrap_err(),
+        aborting.abort(short).block_on().unwrap_err(),
+        fencing
+            .send_offsets("t", &[(0, 1, String::new())], &generation, short)
+            .block_on()
+            .unwrap_err(),
+        TransactionalProducer::new(&connection, "d", WAIT)
+            .unwrap()
+            .init(short)
+            .block_on()
+            .unwrap_err(),
+        cluster.describe_topics(&["t"], short).unwrap_err().into(),
+        cluster.list_offsets("t", &[0], OffsetSpec::Latest, short).unwrap_err().into(),
+        cluster.committed("g", "t", &[0], Stability::Stable, short).unwrap_err().into(),
     ];
-    assert!(errors.iter().all(Error::is_retriable), "{errors:?}");
-    assert_eq!(fencing.commit(short).unwrap_err().code, RDKafkaErrorCode::State);
-    member.leave();
+    assert!(errors.iter().all(|it| it.kind == ErrorKind::Retriable), "{errors:?}");
+    assert_eq!(fencing.commit(short).block_on().unwrap_err().kind, ErrorKind::ProducerState);
+    member.leave().block_on();
     drop((committing, aborting, fencing, cluster));
     assert!(started.elapsed() < WAIT, "a call waited for the transaction to time out");
 }

@@ -9,6 +9,7 @@ mod http_client;
 mod logging;
 mod message;
 mod server;
+mod service;
 
 use std::io::{self, ErrorKind, Write};
 use std::process;

@@ -7,15 +7,16 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use anyhow::{Context, Result, anyhow};
-use kdelay_kafka::{LATENESS_BUCKETS, Service, Settings};
+use kdelay_node::LATENESS_BUCKETS;
 use metrics_exporter_prometheus::{PrometheusBuilder, PrometheusHandle};
 use tokio::net::TcpListener;
 use tokio::signal::unix::{SignalKind, signal};
 use tokio::task::spawn_blocking;
 
-use crate::config::ServerConfig;
+use crate::config::{ServerConfig, Settings};
 use crate::http::connections::{self, ConnectionLimits};
 use crate::http::{Access, AppState, router};
+use crate::service::{self, Service};
 
 const UPKEEP_INTERVAL: Duration = Duration::from_secs(1);
 
@@ -51,7 +52,7 @@ async fn serve(config: ServerConfig, script: Option<Script>) -> Result<()> {
     ));
 
     let service = tokio::select! {
-        started = spawn_blocking(|| Service::start(settings)) => started??,
+        started = spawn_blocking(move || service::start(&settings)) => started??,
         () = stop_signal() => return Ok(()),
     };
     app.started(service.clone());
@@ -101,7 +102,7 @@ fn own_url(address: SocketAddr) -> String {
 }
 
 fn announce(settings: &Settings, address: SocketAddr, access: &Access) {
-    let intakes: Vec<_> = settings.intakes.iter().map(|intake| intake.topic.as_str()).collect();
+    let intakes: Vec<_> = settings.intakes.iter().map(|it| it.topics.intake.as_str()).collect();
     tracing::info!(
         version = env!("CARGO_PKG_VERSION"),
         brokers = settings.connection.brokers(),

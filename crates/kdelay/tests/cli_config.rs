@@ -103,6 +103,8 @@ fn a_wrong_file_is_refused_by_line_and_key() {
         ("[intakes.a]\ndefault-target = 'b'\n[intakes.b]", "--default-target of a"),
         ("default-delay = '2h'\nmax-delay = '1h'", "--max-delay"),
         ("workers = 1\nworkers = 2", "line 2"),
+        (&format!("intake = '{}'", "x".repeat(243)), "1 to 242"),
+        (&format!("[intakes.{}]", "x".repeat(243)), "1 to 242"),
     ] {
         desk.settle(toml, "").run().exits(1).says(problem);
     }

@@ -2,10 +2,11 @@
 //!
 //! Invariant: every result comes from a request sent during the call, in the caller's order.
 
-use std::collections::{BTreeSet, HashMap};
+use std::collections::{BTreeMap, BTreeSet, HashMap};
 use std::sync::OnceLock;
 use std::time::{Duration, Instant};
 
+use kdelay_node::{ErrorKind, KafkaError, OffsetSpec};
 use rdkafka::Offset;
 
 use super::admin_client::AdminClient;
@@ -15,15 +16,15 @@ use super::stall::STALL_LIMIT;
 use super::supervised::{Replaceable, Supervised};
 use super::timeout::remaining;
 use super::{Committed, Connection, Error, Isolation, RDKafkaErrorCode, Result};
-use super::{Stability, TopicError, TopicInfo};
+use super::{Stability, TopicInfo};
 
 const RETRY_PAUSE: Duration = Duration::from_millis(10);
 
 pub struct Cluster {
     id: String,
-    connection: Connection,
+    pub(crate) connection: Connection,
     admin: Supervised<AdminClient>,
-    /// A broker answers each connection in order, so `ends` must not share one with slow requests.
+    /// A broker answers each connection in order, so offsets must not share one with slow requests.
     watermarks: Supervised<AdminClient>,
     /// librdkafka takes the isolation level from the client. This one is made when first needed.
     stable_offsets: OnceLock<Supervised<AdminClient>>,
@@ -71,11 +72,12 @@ impl Cluster {
         self.connection.brokers()
     }
 
+    /// A name that no topic can have is `Missing` too.
     pub fn describe_topics(
         &self,
         topics: &[&str],
         timeout: Duration,
-    ) -> Result<Vec<Result<TopicInfo, TopicError>>> {
+    ) -> Result<Vec<Result<TopicInfo, KafkaError>>> {
         let found = self.by_topic(topics, timeout, |client, names, deadline| {
             // librdkafka aborts the process if the whole Metadata response to `DescribeTopics` is
             // an error. A plain request meets that error first, and only fails.
@@ -83,7 +85,7 @@ impl Cluster {
             admin::describe_topics(client.client(), names, deadline)
         });
         let found = found.map_err(|error| error.during("cannot describe topics"))?;
-        Ok(found.into_iter().map(|info| Ok(info.ok_or(TopicError::Missing)??)).collect())
+        Ok(found.into_iter().map(|info| info.map_err(topic_error)).collect())
     }
 
     /// Each topic's settings, defaults included. `None` when it is missing or denied.
@@ -91,41 +93,47 @@ impl Cluster {
         &self,
         topics: &[&str],
         timeout: Duration,
-    ) -> Result<Vec<Option<HashMap<String, String>>>> {
+    ) -> Result<Vec<Option<BTreeMap<String, String>>>> {
         let context = |error: Error| error.during("cannot read the settings of topics");
         let found = self.by_topic(topics, timeout, |client, names, deadline| {
             admin::topic_configs(client.client(), names, deadline)
         });
-        let visible = |config: Option<Result<_>>| match config.transpose().map_err(Into::into) {
-            Ok(config) => Ok(config),
-            Err(TopicError::Missing | TopicError::Denied) => Ok(None),
-            Err(TopicError::Other(error)) => Err(context(error)),
+        let is_hidden = |error: &Error| {
+            matches!(topic_error(error.clone()).kind, ErrorKind::Missing | ErrorKind::TopicDenied)
+        };
+        let visible = |config: Result<_>| match config {
+            Err(error) if is_hidden(&error) => Ok(None),
+            config => config.map(Some).map_err(context),
         };
         found.map_err(context)?.into_iter().map(visible).collect()
     }
 
-    /// The first offset that each partition still holds.
-    pub fn starts(&self, topic: &str, partitions: &[i32], timeout: Duration) -> Result<Vec<u64>> {
-        list_offsets(&self.watermarks, topic, partitions, Offset::Beginning, timeout)
-    }
-
-    /// Each partition's high watermark, which open transactions do not hold back.
-    pub fn ends(&self, topic: &str, partitions: &[i32], timeout: Duration) -> Result<Vec<u64>> {
-        list_offsets(&self.watermarks, topic, partitions, Offset::End, timeout)
-    }
-
-    /// Each partition's last stable offset: as far as a `read_committed` reader can get.
-    pub fn stable_ends(
+    pub fn list_offsets(
         &self,
         topic: &str,
         partitions: &[i32],
+        spec: OffsetSpec,
         timeout: Duration,
     ) -> Result<Vec<u64>> {
-        if self.stable_offsets.get().is_none() {
-            let new = AdminClient::supervised("offsets", &self.connection, Isolation::Committed)?;
-            self.stable_offsets.get_or_init(|| new);
+        let (client, which) = match spec {
+            OffsetSpec::Earliest => (&self.watermarks, Offset::Beginning),
+            OffsetSpec::Latest => (&self.watermarks, Offset::End),
+            OffsetSpec::LastStable => (self.stable_offsets()?, Offset::End),
+        };
+        by_partition(partitions, timeout, |distinct, deadline| {
+            let list =
+                |it: &_| offsets::list_offsets(it, topic, distinct, which, remaining(deadline));
+            client.call(|client| client.with_leaders(topic, distinct, deadline, list))
+        })
+        .map_err(|error| error.during(format_args!("cannot list the offsets of {topic}")))
+    }
+
+    fn stable_offsets(&self) -> Result<&Supervised<AdminClient>> {
+        if let Some(client) = self.stable_offsets.get() {
+            return Ok(client);
         }
-        list_offsets(self.stable_offsets.wait(), topic, partitions, Offset::End, timeout)
+        let new = AdminClient::supervised("offsets", &self.connection, Isolation::Committed)?;
+        Ok(self.stable_offsets.get_or_init(|| new))
     }
 
     pub fn committed(
@@ -206,30 +214,27 @@ impl Cluster {
         &self,
         topics: &[&str],
         timeout: Duration,
-        attempt: impl Fn(&AdminClient, &[&str], Instant) -> Result<HashMap<String, T>>,
-    ) -> Result<Vec<Option<T>>> {
+        attempt: impl Fn(&AdminClient, &[&str], Instant) -> Result<HashMap<String, Result<T>>>,
+    ) -> Result<Vec<Result<T>>> {
         let legal = topics.iter().copied().filter(|it| kdelay_protocol::checked_topic(it).is_ok());
         let names = Vec::from_iter(BTreeSet::from_iter(legal));
         let found = match names.is_empty() {
             true => HashMap::new(),
             false => self.request(timeout, |client, deadline| attempt(client, &names, deadline))?,
         };
-        Ok(topics.iter().map(|&name| found.get(name).cloned()).collect())
+        let unknown = || Err(RDKafkaErrorCode::UnknownTopic.into());
+        Ok(topics.iter().map(|&name| found.get(name).cloned().unwrap_or_else(unknown)).collect())
     }
 }
 
-fn list_offsets(
-    client: &Supervised<AdminClient>,
-    topic: &str,
-    partitions: &[i32],
-    which: Offset,
-    timeout: Duration,
-) -> Result<Vec<u64>> {
-    by_partition(partitions, timeout, |distinct, deadline| {
-        let list = |it: &_| offsets::list_offsets(it, topic, distinct, which, remaining(deadline));
-        client.call(|client| client.with_leaders(topic, distinct, deadline, list))
-    })
-    .map_err(|error| error.during(format_args!("cannot list the offsets of {topic}")))
+fn topic_error(error: Error) -> KafkaError {
+    if error.code == RDKafkaErrorCode::TopicAuthorizationFailed {
+        KafkaError::new(ErrorKind::TopicDenied, "the broker's ACLs deny access to the topic")
+    } else if error.code == RDKafkaErrorCode::InvalidTopic || error.is_missing() {
+        KafkaError::new(ErrorKind::Missing, "the topic does not exist")
+    } else {
+        error.into()
+    }
 }
 
 fn by_partition<T: Clone>(

@@ -3,7 +3,6 @@
 //! Invariant: an accepted setting works in every kind of client and can break no promise, and no
 //! value is ever shown.
 
-use std::fmt;
 use std::sync::Arc;
 use std::time::Duration;
 
@@ -13,7 +12,7 @@ use super::probe::{Probe, Reachable};
 use super::settings::ClientSettings;
 use super::{Error, GroupProtocol, Isolation, MemberOptions, ReaderOptions, Result};
 
-/// Brokers and checked overrides, from which every client is made.
+/// Brokers and checked overrides, from which every client is made. Not `Debug`: it holds secrets.
 #[derive(Clone)]
 pub struct Connection {
     pub(super) settings: Arc<ClientSettings>,
@@ -48,7 +47,7 @@ impl Connection {
     }
 
     /// Whether producers compress, so that a record's size at the broker is not known beforehand.
-    pub(crate) fn compresses(&self) -> bool {
+    pub fn compresses(&self) -> bool {
         let mut latest_first = self.settings.overrides.iter().rev();
         latest_first
             .find(|(key, _)| matches!(unprefixed(key), "compression.codec" | "compression.type"))
@@ -101,13 +100,6 @@ fn try_in_each_client(overrides: Vec<(String, String)>) -> Result<()> {
     })
 }
 
-impl fmt::Debug for Connection {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        let keys: Vec<_> = self.settings.overrides.iter().map(|(key, _)| key).collect();
-        f.debug_struct("Connection").field("brokers", &self.brokers()).field("keys", &keys).finish()
-    }
-}
-
 #[cfg(test)]
 mod tests {
     use super::*;
@@ -120,7 +112,7 @@ mod tests {
     fn a_key_that_would_break_a_promise_is_refused_under_any_name() {
         for key in ["acks", "request.required.acks", "topic.acks", " retries ", "socket.max.fails"]
         {
-            let refusal = with(key, "1").unwrap_err().detail;
+            let refusal = with(key, "1").err().unwrap().detail;
             assert!(refusal.contains(&format!("{} cannot be set", key.trim())), "{refusal}");
         }
     }
@@ -136,10 +128,9 @@ mod tests {
             ("debug", "all,hunter2"),
             ("linger.ms", "hunter2"),
         ] {
-            let refusal = with(key, value).unwrap_err().detail;
+            let refusal = with(key, value).err().unwrap().detail;
             assert!(refusal.contains(&key[..5]) && !refusal.contains("hunter2"), "{refusal}");
         }
-        assert!(!format!("{:?}", with("sasl.password", "hunter2").unwrap()).contains("hunter2"));
     }
 
     #[test]
@@ -149,7 +140,7 @@ mod tests {
             ("fetch.max.bytes", "1000", "reader"),
             ("receive.message.max.bytes", "2000000", "group member"),
         ] {
-            let refusal = with(key, value).unwrap_err().detail;
+            let refusal = with(key, value).err().unwrap().detail;
             assert!(refusal.contains(key) && refusal.contains(kind), "{refusal}");
         }
     }

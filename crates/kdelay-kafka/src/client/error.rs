@@ -121,25 +121,3 @@ impl From<Error> for KafkaError {
         Self::new(kind, error.detail)
     }
 }
-
-#[derive(Clone, Debug, PartialEq, Eq, thiserror::Error)]
-pub enum TopicError {
-    /// Also the answer for a name that no topic can have.
-    #[error("the topic does not exist")]
-    Missing,
-    #[error("the broker's ACLs deny access to the topic")]
-    Denied,
-    #[error(transparent)]
-    Other(Error),
-}
-
-impl From<Error> for TopicError {
-    fn from(error: Error) -> Self {
-        match error.code {
-            RDKafkaErrorCode::TopicAuthorizationFailed => Self::Denied,
-            RDKafkaErrorCode::InvalidTopic => Self::Missing,
-            _ if error.is_missing() => Self::Missing,
-            _ => Self::Other(error),
-        }
-    }
-}

@@ -6,8 +6,8 @@ use std::time::{Duration, Instant};
 use super::Result;
 use super::native::{Client, Topic};
 
-/// The size of `bytes` once a producer has compressed them for [`TopicCache::compress`].
-pub(crate) fn compressed_bytes(bytes: &[u8]) -> usize {
+/// The size of `bytes` once a producer has compressed them with zstd.
+pub fn compressed_bytes(bytes: &[u8]) -> usize {
     let mut compressed = vec![0; zstd_safe::compress_bound(bytes.len())];
     zstd_safe::compress(&mut compressed[..], bytes, zstd_safe::CLEVEL_DEFAULT)
         .unwrap_or(bytes.len())

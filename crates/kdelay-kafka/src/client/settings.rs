@@ -9,7 +9,7 @@ use super::native::Config;
 use super::{GroupProtocol, Isolation, MemberOptions, ReaderOptions, Result, overrides};
 
 /// The most that a producer joins into one record batch.
-pub(crate) const BATCH_BYTES: usize = 1_000_000;
+pub const BATCH_BYTES: usize = 1_000_000;
 /// When a [`Sender`](super::Sender) gives up on a record.
 pub(super) const MESSAGE_TIMEOUT: Duration = Duration::from_secs(30);
 

@@ -68,7 +68,6 @@ impl Traffic {
         heard.into_iter().chain([self.throttled_until()]).flatten().max().unwrap_or(self.made)
     }
 
-    /// The latest throttle time above zero, and when a broker reported it.
     /// A broker reads nothing from a client while it throttles it.
     pub(super) fn throttled_until(&self) -> Option<Instant> {
         *self.throttled.lock()

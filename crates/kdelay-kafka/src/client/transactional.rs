@@ -5,7 +5,7 @@
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
-use kdelay_node::{KafkaError, Producer, Report};
+use kdelay_node::{Producer, Report, Result};
 use kdelay_protocol::{Header, UnixMillis};
 use parking_lot::Mutex;
 
@@ -13,7 +13,7 @@ use super::call_thread::CallThread;
 use super::native::produce::{Outgoing, TxnCall, WhenFull};
 use super::native::{Client, offset_list};
 use super::producer::{MetadataPoller, TopicCache};
-use super::{Appended, Connection, Error, Generation, Result};
+use super::{Appended, Connection, Error, Generation};
 
 /// Beginning sends no request, so only a client that is stuck takes this long.
 const BEGIN_TIMEOUT: Duration = Duration::from_secs(5);
@@ -27,7 +27,7 @@ struct Arrived {
     acked_timestamp: UnixMillis,
 }
 
-/// [`Producer`] says what each call means. These block, and their errors have librdkafka's codes.
+/// Its `async` calls block the thread that polls them.
 pub struct TransactionalProducer {
     topics: TopicCache,
     client: Client,
@@ -44,7 +44,7 @@ impl TransactionalProducer {
         connection: &Connection,
         transactional_id: &str,
         transaction_timeout: Duration,
-    ) -> Result<Self> {
+    ) -> Result<Self, Error> {
         let arrived = Arc::new(Mutex::new(Arrived::default()));
         let shared = Arc::clone(&arrived);
         let on_report = move |token, outcome: Result<Appended, _>| {
@@ -63,81 +63,12 @@ impl TransactionalProducer {
         Ok(Self { topics, client, arrived, first_token: 0, reports, calls, timestamp })
     }
 
-    pub fn init(&mut self, timeout: Duration) -> Result<()> {
-        let _poller = MetadataPoller::start(&self.client, self.topics.any());
-        self.call("the request for a producer id", TxnCall::Init, timeout)
-    }
-
-    pub fn begin(&mut self) -> Result<()> {
-        self.call("the beginning of a transaction", TxnCall::Begin, BEGIN_TIMEOUT)?;
-        self.first_token = self.first_token.wrapping_add(self.reports.len());
-        self.reports.clear();
-        Ok(())
-    }
-
     /// Fetches a topic's metadata in the background, so that the first send to it is quick.
     pub fn warm(&mut self, topic: &str) {
         // A bad name is reported by `send`.
         if self.topics.with(&self.client, topic, |_| ()).is_ok() {
             self.topics.refresh(topic);
         }
-    }
-
-    /// Copies a record into the transaction and returns its index in `reports`.
-    pub fn send<'a>(
-        &mut self,
-        topic: &str,
-        partition: Option<i32>,
-        key: Option<&[u8]>,
-        value: Option<&[u8]>,
-        headers: impl Iterator<Item = Header<'a>>,
-    ) -> Result<usize> {
-        let index = self.reports.len();
-        let token = self.first_token.wrapping_add(index);
-        let outgoing = Outgoing { partition, key, value, timestamp: self.timestamp, token };
-        let sent = self
-            .topics
-            .with(&self.client, topic, |it| it.produce(outgoing, headers, WhenFull::Refuse))?;
-        if sent.as_ref().is_err_and(Error::is_missing) {
-            self.topics.refresh(topic);
-        }
-        sent?;
-        self.reports.push(Report::Pending);
-        Ok(index)
-    }
-
-    pub fn send_offsets(
-        &mut self,
-        topic: &str,
-        offsets: &[(i32, u64, String)],
-        generation: &Generation,
-        timeout: Duration,
-    ) -> Result<()> {
-        if offsets.is_empty() {
-            // librdkafka would send nothing and answer Ok.
-            return Err(Error::invalid("a transaction without offsets would not be fenced"));
-        }
-        let list = offset_list(topic, offsets.iter().map(|it| (it.0, it.1, it.2.as_str())))?;
-        let call = TxnCall::SendOffsets(list, generation.clone());
-        self.call("the transaction's offsets", call, timeout)
-    }
-
-    pub fn flush(&mut self, timeout: Duration) -> bool {
-        let complete = self.client.flush(timeout);
-        self.collect_reports();
-        complete
-    }
-
-    pub fn reports(&self) -> &[Report] {
-        &self.reports
-    }
-
-    pub fn commit(&mut self, timeout: Duration) -> Result<()> {
-        self.call("the commit", TxnCall::Commit, timeout)
-    }
-
-    pub fn abort(&mut self, timeout: Duration) -> Result<()> {
-        self.call("the abort", TxnCall::Abort, timeout)
     }
 
     fn call(&mut self, what: &'static str, call: TxnCall, timeout: Duration) -> Result<()> {
@@ -147,7 +78,7 @@ impl TransactionalProducer {
         if ends {
             self.collect_reports();
         }
-        result
+        Ok(result?)
     }
 
     fn collect_reports(&mut self) {
@@ -162,22 +93,16 @@ impl TransactionalProducer {
 impl Producer for TransactionalProducer {
     type Generation = Generation;
 
-    async fn init(&mut self, timeout: Duration) -> Result<(), KafkaError> {
-        Ok(self.init(timeout)?)
+    async fn init(&mut self, timeout: Duration) -> Result<()> {
+        let _poller = MetadataPoller::start(&self.client, self.topics.any());
+        self.call("the request for a producer id", TxnCall::Init, timeout)
     }
 
-    fn begin(&mut self) -> Result<(), KafkaError> {
-        Ok(self.begin()?)
-    }
-
-    async fn send_offsets(
-        &mut self,
-        topic: &str,
-        offsets: &[(i32, u64, String)],
-        generation: &Generation,
-        timeout: Duration,
-    ) -> Result<(), KafkaError> {
-        Ok(self.send_offsets(topic, offsets, generation, timeout)?)
+    fn begin(&mut self) -> Result<()> {
+        self.call("the beginning of a transaction", TxnCall::Begin, BEGIN_TIMEOUT)?;
+        self.first_token = self.first_token.wrapping_add(self.reports.len());
+        self.reports.clear();
+        Ok(())
     }
 
     fn send<'a>(
@@ -187,24 +112,52 @@ impl Producer for TransactionalProducer {
         key: Option<&[u8]>,
         value: Option<&[u8]>,
         headers: impl Iterator<Item = Header<'a>>,
-    ) -> Result<(), KafkaError> {
-        Ok(self.send(topic, partition, key, value, headers).map(drop)?)
+    ) -> Result<()> {
+        let token = self.first_token.wrapping_add(self.reports.len());
+        let outgoing = Outgoing { partition, key, value, timestamp: self.timestamp, token };
+        let sent = self
+            .topics
+            .with(&self.client, topic, |it| it.produce(outgoing, headers, WhenFull::Refuse))?;
+        if sent.as_ref().is_err_and(Error::is_missing) {
+            self.topics.refresh(topic);
+        }
+        sent?;
+        self.reports.push(Report::Pending);
+        Ok(())
+    }
+
+    async fn send_offsets(
+        &mut self,
+        topic: &str,
+        offsets: &[(i32, u64, String)],
+        generation: &Generation,
+        timeout: Duration,
+    ) -> Result<()> {
+        if offsets.is_empty() {
+            // librdkafka would send nothing and answer Ok.
+            return Err(Error::invalid("a transaction without offsets would not be fenced").into());
+        }
+        let list = offset_list(topic, offsets.iter().map(|it| (it.0, it.1, it.2.as_str())))?;
+        let call = TxnCall::SendOffsets(list, generation.clone());
+        self.call("the transaction's offsets", call, timeout)
     }
 
     async fn flush(&mut self, timeout: Duration) -> bool {
-        self.flush(timeout)
+        let complete = self.client.flush(timeout);
+        self.collect_reports();
+        complete
     }
 
     fn reports(&self) -> &[Report] {
         &self.reports
     }
 
-    async fn commit(&mut self, timeout: Duration) -> Result<(), KafkaError> {
-        Ok(self.commit(timeout)?)
+    async fn commit(&mut self, timeout: Duration) -> Result<()> {
+        self.call("the commit", TxnCall::Commit, timeout)
     }
 
-    async fn abort(&mut self, timeout: Duration) -> Result<(), KafkaError> {
-        Ok(self.abort(timeout)?)
+    async fn abort(&mut self, timeout: Duration) -> Result<()> {
+        self.call("the abort", TxnCall::Abort, timeout)
     }
 
     fn set_timestamp(&mut self, timestamp: UnixMillis) {

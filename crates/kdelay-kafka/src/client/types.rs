@@ -2,8 +2,8 @@
 
 use std::time::Duration;
 
-pub use kdelay_node::{Committed, Drained, Fetched, Isolation, PartitionInfo, ReaderOptions};
-pub use kdelay_node::{Rebalance, Report, Stability, TopicInfo, Wake};
+pub use kdelay_node::{Committed, Drained, Fetched, Isolation, OffsetSpec, PartitionInfo};
+pub use kdelay_node::{ReaderOptions, Rebalance, Report, Stability, TopicInfo, Wake};
 use kdelay_protocol::UnixMillis;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]

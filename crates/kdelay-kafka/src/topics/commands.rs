@@ -25,7 +25,12 @@ impl Commands {
         format!("{} --partitions {partitions}", self.on_topic("--alter", topic))
     }
 
-    pub fn create(&self, topic: &str, partitions: u32, settings: &[(&str, String)]) -> String {
+    pub(super) fn create(
+        &self,
+        topic: &str,
+        partitions: u32,
+        settings: &[(&str, String)],
+    ) -> String {
         let create = self.on_topic("--create --if-not-exists", topic);
         let settings: String =
             settings.iter().map(|(key, value)| format!(" --config {key}={value}")).collect();

@@ -2,10 +2,10 @@
 //!
 //! Invariant: no remedy repeats a request that the cluster has just refused for its content.
 
-use super::finding::{Finding, SetupError, needs_operator};
+use super::finding::needs_operator;
 use super::metadata::{IntakeMetadata, Role, TIMEOUT};
 use super::plan::{SAFE_REPLICAS, TopicPlan, create_command};
-use crate::client::{self, Cluster, RDKafkaErrorCode};
+use crate::client::{Cluster, Error, RDKafkaErrorCode, Result};
 
 /// Returns the names of the settings that the cluster refused or capped.
 pub(super) fn create(
@@ -13,7 +13,7 @@ pub(super) fn create(
     found: &IntakeMetadata<'_>,
     role: Role,
     intake_partitions: u32,
-) -> Result<Vec<&'static str>, SetupError> {
+) -> Result<Vec<&'static str>> {
     use RDKafkaErrorCode::{
         InvalidConfig, InvalidReplicationFactor, InvalidRequest, PolicyViolation,
     };
@@ -24,7 +24,7 @@ pub(super) fn create(
     let mut replica_choices = vec![Some(wanted), Some(available), None];
     replica_choices.dedup();
 
-    let mut refusal = client::Error::from(InvalidReplicationFactor);
+    let mut refusal = Error::from(InvalidReplicationFactor);
     for replicas in replica_choices {
         let plan = TopicPlan::new(found, role, intake_partitions, replicas);
         let (attempts, partitions) = (plan.attempts(), plan.partitions);
@@ -55,5 +55,5 @@ pub(super) fn create(
     }
     let remedy = "# kdelay asked for the least that keeps messages safe; ask whoever runs the \
                   cluster to allow it";
-    Err(Finding::error(refusal.detail, remedy.into()).into())
+    Err(needs_operator(refusal, remedy.into()))
 }

@@ -1,8 +1,6 @@
 //! What is wrong with a topic, and how to fix it.
 
-use std::fmt;
-
-use crate::client;
+use crate::client::{Error, RDKafkaErrorCode};
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub enum Severity {
@@ -29,30 +27,12 @@ impl Finding {
     }
 }
 
-impl fmt::Display for Finding {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        write!(f, "{}\n help: {}", self.problem, self.remedy)
-    }
+/// For findings on which someone must act: trying again will not help.
+pub(super) fn refusal(findings: &[Finding]) -> Error {
+    let lines = findings.iter().map(|it| format!("{}\n help: {}", it.problem, it.remedy));
+    Error::new(RDKafkaErrorCode::InvalidConfig, lines.collect::<Vec<_>>().join("\n"))
 }
 
-#[derive(Clone, Debug, thiserror::Error)]
-pub enum SetupError {
-    /// Someone must act: trying again will not help.
-    #[error("{}", .0.iter().map(Finding::to_string).collect::<Vec<_>>().join("\n"))]
-    Refused(Vec<Finding>),
-    #[error(transparent)]
-    Kafka(#[from] client::Error),
-}
-
-impl From<Finding> for SetupError {
-    fn from(finding: Finding) -> Self {
-        Self::Refused(vec![finding])
-    }
-}
-
-pub(super) fn needs_operator(error: client::Error, remedy: String) -> SetupError {
-    if error.is_retriable() {
-        return error.into();
-    }
-    Finding::error(error.detail, remedy).into()
+pub(super) fn needs_operator(error: Error, remedy: String) -> Error {
+    if error.is_retriable() { error } else { refusal(&[Finding::error(error.detail, remedy)]) }
 }

@@ -1,12 +1,12 @@
 //! What the cluster reports about the five topics of an intake.
 
-use std::collections::HashMap;
+use std::collections::BTreeMap;
 use std::time::Duration;
 
-use kdelay_node::{DEAD_LETTER_ROOM, Layout, Topics};
+use kdelay_node::{DEAD_LETTER_ROOM, ErrorKind, KafkaError, Layout, Topics};
 
 use super::commands::{Commands, SOME_PRINCIPAL};
-use crate::client::{self, Cluster, RDKafkaErrorCode, TopicError, TopicInfo};
+use crate::client::{self, Cluster, RDKafkaErrorCode, TopicInfo};
 
 pub(super) const TIMEOUT: Duration = Duration::from_secs(30);
 pub(super) const MIB: i64 = 1 << 20;
@@ -49,8 +49,8 @@ impl Role {
 }
 
 pub(super) struct Described {
-    pub(super) info: Result<TopicInfo, TopicError>,
-    pub(super) settings: Option<HashMap<String, String>>,
+    pub(super) info: Result<TopicInfo, KafkaError>,
+    pub(super) settings: Option<BTreeMap<String, String>>,
 }
 
 pub(super) struct IntakeMetadata<'a> {
@@ -67,8 +67,8 @@ pub(super) struct IntakeMetadata<'a> {
 impl<'a> IntakeMetadata<'a> {
     /// As on a cluster that has none of the topics.
     pub(super) fn empty(topics: &'a Topics, commands: Commands) -> Self {
-        let described =
-            Role::ALL.map(|_| Described { info: Err(TopicError::Missing), settings: None });
+        let missing = KafkaError::new(ErrorKind::Missing, "");
+        let described = Role::ALL.map(|_| Described { info: Err(missing.clone()), settings: None });
         Self { topics, commands, described, brokers: 1, refused: Vec::new() }
     }
 
@@ -120,7 +120,7 @@ impl<'a> IntakeMetadata<'a> {
     }
 
     pub(super) fn is_missing(&self, role: Role) -> bool {
-        self.described[role as usize].info == Err(TopicError::Missing)
+        self.described[role as usize].info.as_ref().is_err_and(|it| it.kind == ErrorKind::Missing)
     }
 
     pub(super) fn has_leaders(&self, role: Role) -> bool {

@@ -137,28 +137,25 @@ fn dead_letter_size(found: &IntakeMetadata<'_>) -> Setting {
     Setting { key: MAX_BYTES, choices, printed: Some(portable.to_string()) }
 }
 
-/// One topic, as an administrator should create it and allow it.
-#[derive(Clone, Debug)]
-pub struct Requirement {
-    pub topic: String,
-    pub partitions: u32,
-    pub settings: Vec<(&'static str, String)>,
-    pub operations: &'static [&'static str],
-}
-
-/// What the service needs on an empty cluster, hosted or not. `partitions` is the intake's.
-pub fn requirements(topics: &Topics, partitions: Option<u32>) -> [Requirement; 5] {
-    let empty = IntakeMetadata::empty(topics, Commands::new("", ""));
-    Role::ALL.map(|role| {
+/// For each topic, the commands that create it and allow it on an empty cluster, hosted or not.
+/// `partitions` is the intake's.
+pub fn requirements(
+    topics: &Topics,
+    partitions: Option<u32>,
+    commands: &Commands,
+) -> (Vec<String>, Vec<String>) {
+    let empty = IntakeMetadata::empty(topics, commands.clone());
+    let for_topic = |role: Role| {
         let plan = TopicPlan::new(&empty, role, partitions.unwrap_or(DEFAULT_PARTITIONS), None);
-        let mut settings = plan.printed();
+        let (topic, mut settings) = (role.name(topics), plan.printed());
         // The dead-letter topic is sized by this, and the cluster's own default is not known here.
         if role == Role::Intake {
             settings.push((MAX_BYTES, empty.intake_max_bytes().to_string()));
         }
-        let topic = role.name(topics).to_owned();
-        Requirement { topic, partitions: plan.partitions, settings, operations: role.operations() }
-    })
+        let create = commands.create(topic, plan.partitions, &settings);
+        (create, commands.allow(role.operations(), "topic", topic))
+    };
+    Role::ALL.into_iter().map(for_topic).unzip()
 }
 
 #[cfg(test)]

@@ -2,7 +2,7 @@
 //!
 //! Invariant: only what could lose a message, or would fail every commit, is an error.
 
-use kdelay_node::DEAD_LETTER_ROOM;
+use kdelay_node::{DEAD_LETTER_ROOM, ErrorKind};
 use kdelay_protocol::Dialect;
 
 use super::finding::Severity::{Error, Warning};
@@ -11,7 +11,7 @@ use super::metadata::{
     IntakeMetadata, KAFKA_DEFAULT_MAX_BYTES, MAX_BYTES, Role, UNCLEAN_ELECTIONS,
 };
 use super::plan::{DEFAULT_PARTITIONS, create_command};
-use crate::client::{BATCH_BYTES, TopicError};
+use crate::client::BATCH_BYTES;
 
 pub(super) fn findings(
     found: &IntakeMetadata<'_>,
@@ -76,14 +76,14 @@ impl TopicCheck<'_> {
         // No message depends on events, and they can be turned off.
         let severity = if role == Role::Events { Warning } else { Error };
         match &described.info {
-            Err(TopicError::Missing) => {
+            Err(error) if error.kind == ErrorKind::Missing => {
                 let problem = "does not exist; kdelay creates it at start if it may";
                 self.report(Warning, problem, &create_command(found, role, DEFAULT_PARTITIONS));
             }
-            Err(TopicError::Denied) => {
+            Err(error) if error.kind == ErrorKind::TopicDenied => {
                 self.report(Error, "is denied to kdelay by the broker's ACLs", allow);
             }
-            Err(TopicError::Other(error)) => {
+            Err(error) => {
                 self.report(Error, &format!("cannot be described: {error}"), describe);
             }
             Ok(_) if described.settings.is_none() => {

@@ -5,6 +5,7 @@ use std::sync::atomic::{AtomicUsize, Ordering};
 use std::time::Duration;
 
 use kdelay_kafka::client::*;
+use kdelay_node::Member as _;
 use kdelay_testkit::{ApiKey, Fault, Injection, PATIENCE, Proxy, Topic, unique_name};
 use metrics_exporter_prometheus::{PrometheusBuilder, PrometheusHandle};
 
@@ -154,7 +155,10 @@ impl Place {
     }
 
     pub(crate) fn end(&self) -> u64 {
-        TRUTH.cluster.ends(&self.topic, &[self.partition], PATIENCE).unwrap()[0]
+        TRUTH
+            .cluster
+            .list_offsets(&self.topic, &[self.partition], OffsetSpec::Latest, PATIENCE)
+            .unwrap()[0]
     }
 }
 

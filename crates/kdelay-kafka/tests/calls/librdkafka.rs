@@ -5,8 +5,9 @@ use std::sync::atomic::{AtomicBool, Ordering};
 use std::time::{Duration, Instant};
 
 use kdelay_kafka::client::*;
-use kdelay_node::Producer as _;
+use kdelay_node::{ErrorKind, Producer};
 use kdelay_testkit::{ApiKey, Fault, PATIENCE, eventually, scaled, seconds, unique_name};
+use pollster::FutureExt;
 
 use crate::common::*;
 use crate::fixture::*;
@@ -31,7 +32,7 @@ fn a_denied_group_is_named_for_as_long_as_it_is_denied() {
         link.inject(ApiKey::FindCoordinator, Fault::Error(GROUP_AUTHORIZATION_FAILED), u64::MAX);
     for _ in 0..3 {
         let error = reading.attempt(PATIENCE).unwrap_err();
-        assert_eq!(error.code, RDKafkaErrorCode::GroupAuthorizationFailed);
+        assert_eq!(error.kind, ErrorKind::GroupDenied);
     }
     drop(denial);
     reading.attempt(PATIENCE).unwrap();
@@ -52,12 +53,17 @@ fn topics_are_described_while_a_gateway_asks_for_a_new_bootstrap() {
 fn the_ends_of_many_partitions_take_one_request() {
     let (link, topic, partitions) = (Link::new(), new_topic(8), Vec::from_iter(0..8));
     let cluster = Cluster::connect(&link.connection, PATIENCE).unwrap();
-    cluster.ends(&topic, &partitions, PATIENCE).unwrap();
+    cluster.list_offsets(&topic, &partitions, OffsetSpec::Latest, PATIENCE).unwrap();
     let count = || [ApiKey::ListOffsets, ApiKey::Metadata].map(|api| link.count(api));
     // A periodic refresh may come in between.
     eventually(PATIENCE, "ten calls with a request each", || {
         let [lists, refreshes] = count();
-        (0..10).for_each(|_| assert_eq!(cluster.ends(&topic, &partitions, WAIT).unwrap(), [0; 8]));
+        (0..10).for_each(|_| {
+            assert_eq!(
+                cluster.list_offsets(&topic, &partitions, OffsetSpec::Latest, WAIT).unwrap(),
+                [0; 8]
+            )
+        });
         count() == [lists + 10, refreshes]
     });
 }
@@ -74,8 +80,10 @@ fn a_time_out_during_the_leader_look_up_crashes_no_trim_and_no_request_for_offse
         // Each first call fills the cache, so that the second gets as far as librdkafka.
         cluster.delete_records(&topic, &cuts[..1], PATIENCE).unwrap();
         let _ = cluster.delete_records(&topic, &cuts, timeout);
-        assert_eq!(cluster.ends(&topic, &[0], PATIENCE).unwrap(), [0]);
-        let ends = cluster.ends(&topic, &partitions, timeout).unwrap_or_default();
+        assert_eq!(cluster.list_offsets(&topic, &[0], OffsetSpec::Latest, PATIENCE).unwrap(), [0]);
+        let ends = cluster
+            .list_offsets(&topic, &partitions, OffsetSpec::Latest, timeout)
+            .unwrap_or_default();
         assert!(ends.iter().all(|&end| end == 0));
     }
     cluster.delete_records(&topic, &cuts, PATIENCE).unwrap();
@@ -88,10 +96,10 @@ fn an_abort_ends_by_its_time_out_while_the_brokers_thread_ends() {
     side_by_side(&Vec::from_iter(0..scaled(16, 400)), 8, |&nth: &u64, place| {
         let link = Link::new();
         let mut producer = TransactionalProducer::new(&link.connection, &link.id, WAIT).unwrap();
-        producer.init(PATIENCE).unwrap();
+        producer.init(PATIENCE).block_on().unwrap();
         producer.begin().unwrap();
         producer.send(&place.topic, Some(place.partition), None, None, iter::empty()).unwrap();
-        assert!(producer.flush(PATIENCE));
+        assert!(producer.flush(PATIENCE).block_on());
 
         let gone = link.inject(ApiKey::Metadata, Fault::NoBrokers, u64::MAX);
         let _unanswered = link.inject(ApiKey::EndTxn, Fault::NoAnswer, u64::MAX);
@@ -100,7 +108,7 @@ fn an_abort_ends_by_its_time_out_while_the_brokers_thread_ends() {
         let ended = AtomicBool::new(false);
         std::thread::scope(|scope| {
             scope.spawn(|| {
-                assert!(producer.abort(seconds(1)).is_err());
+                assert!(producer.abort(seconds(1)).block_on().is_err());
                 ended.store(true, Ordering::SeqCst);
             });
             eventually(seconds(15), "the abort to end", || ended.load(Ordering::SeqCst));
@@ -115,11 +123,11 @@ fn an_abort_ends_by_its_time_out_while_the_brokers_thread_ends() {
 fn a_producer_tells_when_it_was_last_throttled() {
     let (link, topic) = (Link::new(), new_topic(1));
     let mut producer = TransactionalProducer::new(&link.connection, &link.id, WAIT).unwrap();
-    producer.init(PATIENCE).unwrap();
+    producer.init(PATIENCE).block_on().unwrap();
     let write = |producer: &mut TransactionalProducer| {
         producer.begin().unwrap();
         producer.send(&topic, None, None, None, iter::empty()).unwrap();
-        producer.commit(PATIENCE).unwrap();
+        producer.commit(PATIENCE).block_on().unwrap();
     };
     write(&mut producer);
     assert_eq!(producer.throttled_until(), None);
@@ -143,5 +151,5 @@ fn a_trim_is_refused_at_once_by_a_broker_without_delete_records() {
     let error = cluster.delete_records(&topic, &[(0, 0)], 10 * PATIENCE).unwrap_err();
     assert_eq!(error.code, RDKafkaErrorCode::UnsupportedFeature);
     assert!(began.elapsed() < PATIENCE, "it waited for its time-out");
-    assert_eq!(cluster.ends(&topic, &[0], PATIENCE).unwrap(), [0]);
+    assert_eq!(cluster.list_offsets(&topic, &[0], OffsetSpec::Latest, PATIENCE).unwrap(), [0]);
 }

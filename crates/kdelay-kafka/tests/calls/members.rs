@@ -3,6 +3,7 @@
 use std::time::Duration;
 
 use kdelay_kafka::client::*;
+use kdelay_node::{ErrorKind, Member as _};
 use kdelay_testkit::{ApiKey, Fault, PATIENCE, eventually, eventually_some};
 
 use crate::common::*;
@@ -40,7 +41,7 @@ fn of_two_members_with_one_id_that_have_both_lost_a_join_one_is_reported() {
     let error = eventually_some(2 * PATIENCE, "the report", || {
         members.iter_mut().find_map(|member| member.poll().err())
     });
-    assert_eq!(error.code, RDKafkaErrorCode::FencedInstanceId);
+    assert_eq!(error.kind, ErrorKind::InstanceIdInUse);
 }
 
 #[test]

@@ -4,6 +4,7 @@ use std::time::Instant;
 
 use kdelay_kafka::client::GroupProtocol::{Classic, Consumer};
 use kdelay_kafka::client::Stability;
+use kdelay_node::Reader as _;
 use kdelay_testkit::{ApiKey, Fault, PATIENCE, eventually, seconds};
 
 use crate::common::*;

@@ -9,7 +9,9 @@ use std::sync::Arc;
 use std::time::{Duration, Instant};
 
 use kdelay_kafka::client::*;
+use kdelay_node::{ErrorKind, KafkaError, Member as _, Producer, Reader as _, Result};
 use kdelay_testkit::{ApiKey, Fault, PATIENCE, eventually, seconds, unique_name};
+use pollster::FutureExt;
 
 use crate::common::*;
 use crate::fixture::*;
@@ -85,7 +87,7 @@ impl Call {
                 let mut joining = Joining::new(link, protocol, said);
                 Box::new(move |timeout| {
                     joining.attempt(timeout)?;
-                    joining.member.take().expect("it has joined").leave();
+                    joining.member.take().expect("it has joined").leave().block_on();
                     Ok(())
                 })
             }
@@ -123,18 +125,27 @@ impl Call {
                     assert_eq!([Ok(info)], *truth.describe_topics(&[topic], PATIENCE).unwrap());
                 }
                 Ok(info) => assert_eq!(info.partitions.len(), 2),
-                Err(TopicError::Other(error)) => return Err(error),
-                Err(TopicError::Missing) => return quoted(said_missing),
-                Err(TopicError::Denied) => return quoted(said_denied),
+                Err(error) if error.kind == ErrorKind::Missing => return quoted(said_missing),
+                Err(error) if error.kind == ErrorKind::TopicDenied => return quoted(said_denied),
+                Err(error) => return Err(error),
             },
             Self::TopicConfigs => match cluster.topic_configs(&[topic], timeout)?.remove(0) {
                 Some(settings) => assert_eq!(settings["retention.ms"], "987654321"),
                 None => return quoted(said_missing || said_denied),
             },
             Self::BrokerCount => assert_eq!(cluster.broker_count(timeout)?, 1),
-            Self::Starts => assert_eq!(cluster.starts(topic, &[0, 1], timeout)?, [1, 0]),
-            Self::Ends => assert_eq!(cluster.ends(topic, &[1, 0], timeout)?, [2, 3]),
-            Self::StableEnds => assert_eq!(cluster.stable_ends(topic, &[0, 1], timeout)?, [3, 2]),
+            Self::Starts => assert_eq!(
+                cluster.list_offsets(topic, &[0, 1], OffsetSpec::Earliest, timeout)?,
+                [1, 0]
+            ),
+            Self::Ends => assert_eq!(
+                cluster.list_offsets(topic, &[1, 0], OffsetSpec::Latest, timeout)?,
+                [2, 3]
+            ),
+            Self::StableEnds => assert_eq!(
+                cluster.list_offsets(topic, &[0, 1], OffsetSpec::LastStable, timeout)?,
+                [3, 2]
+            ),
             Self::Committed(stability) => {
                 let found = cluster.committed(topic, topic, &[0, 1], stability, timeout)?;
                 let offsets = found.into_iter().map(|it| it.map(|it| it.offset));
@@ -143,7 +154,12 @@ impl Call {
             Self::DeleteRecords => {
                 let (Place { topic, partition }, below) = (place, place.append() + 1);
                 cluster.delete_records(topic, &[(*partition, below)], timeout)?;
-                assert_eq!(truth.starts(topic, &[*partition], PATIENCE).unwrap(), [below]);
+                assert_eq!(
+                    truth
+                        .list_offsets(topic, &[*partition], OffsetSpec::Earliest, PATIENCE)
+                        .unwrap(),
+                    [below]
+                );
             }
             Self::CreateTopic => {
                 let topic = unique_name("created");
@@ -163,7 +179,7 @@ impl Call {
 
 fn quoted(broker_said_so: bool) -> Result<()> {
     assert!(broker_said_so, "the topic was reported as missing or denied");
-    Err(RDKafkaErrorCode::Fail.into())
+    Err(KafkaError::new(ErrorKind::Other, "the broker said so"))
 }
 
 /// Steps until it is done, and fails if `timeout` passes first.
@@ -171,7 +187,7 @@ fn poll_for(timeout: Duration, mut done: impl FnMut() -> Result<bool>) -> Result
     let deadline = Instant::now() + timeout;
     while !done()? {
         if Instant::now() >= deadline {
-            return Err(RDKafkaErrorCode::OperationTimedOut.into());
+            return Err(KafkaError::new(ErrorKind::Retriable, "timed out"));
         }
         std::thread::sleep(Duration::from_millis(20));
     }
@@ -246,7 +262,7 @@ impl Subject for Sending<'_> {
         for (index, _) in results.iter().filter(|(_, result)| result.is_ok()) {
             self.written.expected.insert(values[*index].clone(), Some(true));
         }
-        results.into_iter().try_for_each(|(_, result)| result.map(drop))
+        Ok(results.into_iter().try_for_each(|(_, result)| result.map(drop))?)
     }
 
     fn audit(&self) {
@@ -277,7 +293,8 @@ impl Reading<'_> {
                 *next += 1;
                 ControlFlow::Continue(())
             });
-            if drained.as_ref().is_err_and(|it| it.code == RDKafkaErrorCode::OffsetOutOfRange) {
+            // An offset out of range is of this kind, and lasts until the next start.
+            if drained.as_ref().is_err_and(|it| it.kind == ErrorKind::Other) {
                 reader.start(topic, *partition, *next).unwrap();
             }
             assert_eq!(drained?.position, *next);
@@ -384,38 +401,38 @@ impl Subject for Transacting<'_> {
             None => {
                 let mut new =
                     TransactionalProducer::new(&self.link.connection, &self.link.id, seconds(20))?;
-                new.init(timeout)?;
+                new.init(timeout).block_on()?;
                 new
             }
         };
         let value = self.written.next(Some(false));
         let note = String::from_utf8(value.clone()).unwrap();
         producer.begin()?;
-        producer.send_offsets(
-            topic,
-            &[(*partition, 1, note.clone())],
-            &TRUTH.generation,
-            timeout,
-        )?;
+        producer
+            .send_offsets(topic, &[(*partition, 1, note.clone())], &TRUTH.generation, timeout)
+            .block_on()?;
         producer.send(topic, Some(*partition), None, Some(&value), iter::empty())?;
-        let flushed = producer.flush(timeout);
+        let flushed = producer.flush(timeout).block_on();
         match producer.reports() {
             [Report::Acked { .. }] => {}
             [Report::Failed(error)] => {
-                let error = Error::new(RDKafkaErrorCode::Fail, &error.detail);
-                return producer.abort(timeout).and(Err(error));
+                let error = KafkaError::clone(error);
+                return producer.abort(timeout).block_on().and(Err(error));
             }
             _ => {
                 assert!(!flushed, "a report is missing");
-                return producer.abort(timeout).and(Err(RDKafkaErrorCode::Fail.into()));
+                return producer
+                    .abort(timeout)
+                    .block_on()
+                    .and(Err(KafkaError::new(ErrorKind::Retriable, "no report")));
             }
         }
         if self.commits {
             self.written.expected.insert(value.clone(), None);
-            producer.commit(timeout)?;
+            producer.commit(timeout).block_on()?;
             self.written.expected.insert(value, Some(true));
         } else {
-            producer.abort(timeout)?;
+            producer.abort(timeout).block_on()?;
         }
         let (group, stable) = (&TRUTH.group, Stability::Stable);
         let found = TRUTH.cluster.committed(group, topic, &[*partition], stable, PATIENCE).unwrap();

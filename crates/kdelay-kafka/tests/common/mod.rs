@@ -7,6 +7,7 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use kdelay_kafka::client::*;
+use kdelay_node::{Member as _, Reader as _};
 use kdelay_protocol::Record;
 use kdelay_testkit::{eventually, eventually_some};
 

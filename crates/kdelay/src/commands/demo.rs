@@ -8,7 +8,8 @@ use std::sync::{Arc, mpsc};
 use std::time::{Duration, Instant};
 
 use anyhow::{Result, ensure};
-use kdelay_kafka::client::{Connection, Isolation, Reader, ReaderOptions, Sender};
+use kdelay_kafka::client::{Connection, Reader, Sender};
+use kdelay_node::{Isolation, Reader as _, ReaderOptions};
 use kdelay_protocol::{RequestBuilder, UnixMillis, header};
 
 use super::dev::{GREETINGS as TARGET, KEEPS_NOTHING, Sandbox, wait_until_ready};
@@ -35,7 +36,7 @@ pub(crate) fn run() -> Result<Exit> {
     let config = ServerConfig::for_demo(sandbox.broker.address(), sandbox.data.path())?;
     sandbox.broker.create_topic(TARGET, 1)?;
     let connection = config.settings.connection.clone();
-    let intake = config.settings.intakes[0].topic.clone();
+    let intake = config.settings.intakes[0].topics.intake.clone();
     let script: Script = Box::new(move |service, _| {
         wait_until_ready(&service)?;
         output::line(KEEPS_NOTHING)?;

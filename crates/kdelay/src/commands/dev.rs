@@ -10,14 +10,14 @@ use std::time::{Duration, Instant};
 
 use anyhow::{Context, Result, bail};
 use clap::{ArgMatches, Args};
-use kdelay_kafka::Service;
 use kdelay_kafka::embedded::Embedded;
-use kdelay_kafka::topics::Topics;
+use kdelay_node::Topics;
 use tempfile::TempDir;
 
 use super::{Exit, output};
 use crate::config::{LocalOptions, ServerConfig};
 use crate::server::{self, Script};
+use crate::service::Service;
 
 pub(super) const KEEPS_NOTHING: &str = "The embedded broker keeps nothing: it forgets all on \
     exit, and all but the last 5 MiB of a partition.";
@@ -46,7 +46,8 @@ impl Dev {
         for topic in self.topic.iter().map(String::as_str).chain([GREETINGS]) {
             sandbox.broker.create_topic(topic, 1).context("--topic")?;
         }
-        let intakes: Vec<_> = config.settings.intakes.iter().map(|it| it.topic.clone()).collect();
+        let intakes: Vec<_> =
+            config.settings.intakes.iter().map(|it| it.topics.intake.clone()).collect();
         let broker = sandbox.broker.clone();
         let script: Script = Box::new(move |service, http| {
             wait_until_ready(&service)?;
@@ -73,12 +74,12 @@ impl Sandbox {
     pub(super) fn run(self, config: ServerConfig, script: Script) -> Result<Exit> {
         config.log.install("warn");
         for intake in &config.settings.intakes {
-            if intake.partitions.is_some_and(|partitions| partitions > 1) {
+            if intake.options.partitions.is_some_and(|partitions| partitions > 1) {
                 output::note("note: on the embedded broker an intake has one partition");
             }
-            let Topics { intake, state, ids, dead, events, .. } = Topics::of(&intake.topic);
+            let Topics { intake, state, ids, dead, events, .. } = &intake.topics;
             for topic in [intake, state, ids, dead, events] {
-                self.broker.create_topic(&topic, 1)?;
+                self.broker.create_topic(topic, 1)?;
             }
         }
         // It lives until the exit: clients that are still winding down would warn of its going.

@@ -3,7 +3,8 @@
 use std::time::Duration;
 
 use anyhow::{Result, anyhow, bail};
-use kdelay_kafka::client::{Cluster, Sender, TopicError};
+use kdelay_kafka::client::{Cluster, Sender};
+use kdelay_node::ErrorKind;
 
 use crate::config::ProducerConfig;
 use crate::message::{CheckedRequest, SentRequest};
@@ -26,7 +27,7 @@ impl<'a> IntakeProducer<'a> {
             .map_err(|error| anyhow!("{error}\n help: check --brokers, and -X for TLS and SASL"))?;
         match cluster.describe_topics(&[topic], CONNECT_TIMEOUT)?.remove(0) {
             Ok(info) => Ok(Self { config, partitions: info.partitions.len(), sender }),
-            Err(TopicError::Missing) => bail!(
+            Err(error) if error.kind == ErrorKind::Missing => bail!(
                 "the intake {topic} does not exist\n \
                  help: check --intake; `kdelay serve` creates it at its first start"
             ),

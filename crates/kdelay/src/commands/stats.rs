@@ -6,7 +6,7 @@ use std::time::Duration;
 use anyhow::Result;
 use bytesize::ByteSize;
 use clap::Args;
-use kdelay_kafka::TargetStatus;
+use kdelay_node::TargetStatus;
 
 use super::Exit;
 use super::output::{self, Table, or_dash};

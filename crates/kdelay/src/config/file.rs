@@ -21,7 +21,8 @@ const TABLES: [&str; 4] = ["intakes", "kafka", "kafka-files", "rate-limits"];
 pub(super) struct KeyValue {
     pub(super) key: String,
     values: Vec<String>,
-    line: usize,
+    /// The byte at which the key begins.
+    at: usize,
 }
 
 impl KeyValue {
@@ -33,6 +34,7 @@ impl KeyValue {
 #[derive(Default)]
 pub(super) struct ConfigFile {
     path: PathBuf,
+    text: String,
     pub(super) top: Vec<KeyValue>,
     pub(super) intakes: Vec<(String, Vec<KeyValue>)>,
     pub(super) kafka: Vec<KeyValue>,
@@ -45,24 +47,22 @@ impl ConfigFile {
     pub(super) fn read(path: Option<&Path>) -> Result<Self> {
         let Some(path) = path else { return Ok(Self::default()) };
         let text = read_text(path).context("--config")?;
-        let source = TomlText { path, text: &text };
+        let mut file = Self { path: path.to_owned(), text: text.clone(), ..Self::default() };
         let root = DeTable::parse(&text).map_err(|error| {
-            source.error(error.span().map_or(0, |span| span.start), error.message())
+            file.error_at(error.span().map_or(0, |span| span.start), error.message())
         })?;
-
-        let mut file = Self { path: path.to_owned(), ..Self::default() };
         for (key, value) in root.get_ref() {
             let (at, key, value) = (key.span().start, key.get_ref().as_ref(), value.get_ref());
             let table = || {
                 let problem = format!("`{key}` must be a table: [{key}]");
-                value.as_table().ok_or_else(|| source.error(at, &problem))
+                value.as_table().ok_or_else(|| file.error_at(at, &problem))
             };
             match key {
-                "kafka" => file.kafka = source.entries(table()?, "")?,
-                "kafka-files" => file.kafka_files = source.entries(table()?, "")?,
-                "rate-limits" => file.rate_limits = source.entries(table()?, "")?,
-                "intakes" => file.intakes = source.intakes(table()?)?,
-                _ => file.top.extend(source.flatten(key.to_owned(), at, value)?),
+                "kafka" => file.kafka = file.entries(table()?, "")?,
+                "kafka-files" => file.kafka_files = file.entries(table()?, "")?,
+                "rate-limits" => file.rate_limits = file.entries(table()?, "")?,
+                "intakes" => file.intakes = file.intake_tables(table()?)?,
+                _ => file.top.extend(file.flatten(key.to_owned(), at, value)?),
             }
         }
         file.check::<ServeOptions>(&file.top, &TABLES)?;
@@ -86,7 +86,45 @@ impl ConfigFile {
     }
 
     pub(super) fn error(&self, entry: &KeyValue, problem: &str) -> anyhow::Error {
-        anyhow!("{} line {}: `{}`: {problem}", self.path.display(), entry.line, entry.key)
+        self.error_at(entry.at, &format!("`{}`: {problem}", entry.key))
+    }
+
+    fn error_at(&self, at: usize, problem: &str) -> anyhow::Error {
+        let line = 1 + self.text.bytes().take(at).filter(|&byte| byte == b'\n').count();
+        anyhow!("{} line {line}: {problem}", self.path.display())
+    }
+
+    fn intake_tables(&self, table: &DeTable) -> Result<Vec<(String, Vec<KeyValue>)>> {
+        let intakes = table.iter().map(|(topic, settings)| match settings.get_ref() {
+            DeValue::Table(table) => Ok((topic.get_ref().to_string(), self.entries(table, "")?)),
+            _ => {
+                Err(self.error_at(topic.span().start, "give each intake a table: [intakes.TOPIC]"))
+            }
+        });
+        intakes.collect()
+    }
+
+    fn entries(&self, table: &DeTable, prefix: &str) -> Result<Vec<KeyValue>> {
+        let mut entries = Vec::new();
+        for (key, value) in table {
+            let (at, key) = (key.span().start, format!("{prefix}{}", key.get_ref()));
+            entries.extend(self.flatten(key, at, value.get_ref())?);
+        }
+        Ok(entries)
+    }
+
+    /// Joins nested keys with dots, so that `sasl.username` needs no quotes.
+    fn flatten(&self, key: String, at: usize, value: &DeValue) -> Result<Vec<KeyValue>> {
+        let values = match value {
+            DeValue::Table(table) if !table.is_empty() => return self.entries(table, &(key + ".")),
+            DeValue::Array(items) => items.iter().map(|item| scalar(item.get_ref())).collect(),
+            single => scalar(single).map(|value| vec![value]),
+        };
+        let values = values.ok_or_else(|| {
+            let tables = "[intakes.TOPIC], [kafka], [kafka-files] and [rate-limits]";
+            self.error_at(at, &format!("`{key}` is not a plain value; the tables are {tables}"))
+        })?;
+        Ok(vec![KeyValue { key, values, at }])
     }
 
     fn check<T: Args>(&self, entries: &[KeyValue], tables: &[&str]) -> Result<()> {
@@ -130,52 +168,6 @@ pub(super) fn command<T: Args>() -> Command {
 
 fn keys(command: &Command) -> impl Iterator<Item = &str> {
     command.get_arguments().filter_map(|arg| arg.get_long()).filter(|key| !FLAGS_ONLY.contains(key))
-}
-
-struct TomlText<'a> {
-    path: &'a Path,
-    text: &'a str,
-}
-
-impl TomlText<'_> {
-    fn line(&self, at: usize) -> usize {
-        1 + self.text.bytes().take(at).filter(|&byte| byte == b'\n').count()
-    }
-
-    fn error(&self, at: usize, problem: &str) -> anyhow::Error {
-        anyhow!("{} line {}: {problem}", self.path.display(), self.line(at))
-    }
-
-    fn intakes(&self, table: &DeTable) -> Result<Vec<(String, Vec<KeyValue>)>> {
-        let intakes = table.iter().map(|(topic, settings)| match settings.get_ref() {
-            DeValue::Table(table) => Ok((topic.get_ref().to_string(), self.entries(table, "")?)),
-            _ => Err(self.error(topic.span().start, "give each intake a table: [intakes.TOPIC]")),
-        });
-        intakes.collect()
-    }
-
-    fn entries(&self, table: &DeTable, prefix: &str) -> Result<Vec<KeyValue>> {
-        let mut entries = Vec::new();
-        for (key, value) in table {
-            let (at, key) = (key.span().start, format!("{prefix}{}", key.get_ref()));
-            entries.extend(self.flatten(key, at, value.get_ref())?);
-        }
-        Ok(entries)
-    }
-
-    /// Joins nested keys with dots, so that `sasl.username` needs no quotes.
-    fn flatten(&self, key: String, at: usize, value: &DeValue) -> Result<Vec<KeyValue>> {
-        let values = match value {
-            DeValue::Table(table) if !table.is_empty() => return self.entries(table, &(key + ".")),
-            DeValue::Array(items) => items.iter().map(|item| scalar(item.get_ref())).collect(),
-            single => scalar(single).map(|value| vec![value]),
-        };
-        let values = values.ok_or_else(|| {
-            let tables = "[intakes.TOPIC], [kafka], [kafka-files] and [rate-limits]";
-            self.error(at, &format!("`{key}` is not a plain value; the tables are {tables}"))
-        })?;
-        Ok(vec![KeyValue { key, values, line: self.line(at) }])
-    }
 }
 
 fn scalar(value: &DeValue) -> Option<String> {

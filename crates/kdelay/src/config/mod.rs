@@ -5,19 +5,18 @@
 mod file;
 mod options;
 mod properties;
+mod settings;
 mod text;
 mod token;
 
 use std::collections::BTreeMap;
 use std::net::{Ipv4Addr, SocketAddr};
 use std::path::Path;
-use std::time::Duration;
 
 use anyhow::{Context, Result, anyhow, bail, ensure};
 use clap::{ArgMatches, FromArgMatches};
-use kdelay_kafka::client::{Connection, GroupProtocol};
-use kdelay_kafka::topics::Topics;
-use kdelay_kafka::{Events, IntakeSettings, Settings};
+use kdelay_kafka::client::Connection;
+use kdelay_node::Topics;
 use kdelay_protocol::Rules;
 
 use file::{ConfigFile, KeyValue};
@@ -25,6 +24,7 @@ use options::{
     HttpOptions, InstanceOptions, IntakeOptions, KafkaOptions, LimitOptions, RuleOptions, Selection,
 };
 pub(crate) use options::{LocalOptions, ProducerOptions, ServeOptions};
+pub(crate) use settings::{IntakeSettings, Settings};
 pub(crate) use token::{Token, TokenOptions};
 
 use crate::logging::LogOptions;
@@ -34,7 +34,6 @@ const DEFAULT_BROKERS: &str = "127.0.0.1:9092";
 const DEFAULT_HTTP: (Ipv4Addr, u16) = (Ipv4Addr::LOCALHOST, 9470);
 
 pub(crate) struct ServerConfig {
-    /// An empty `advertised_url` is filled in once the HTTP port is bound.
     pub(crate) settings: Settings,
     pub(crate) http: SocketAddr,
     pub(crate) token: Option<Token>,
@@ -100,22 +99,15 @@ impl<'a> Layers<'a> {
         instance: InstanceOptions,
         embedded: bool,
     ) -> Result<ServerConfig> {
-        let session_timeout = instance.session_timeout.unwrap_or(Duration::from_secs(6));
         ensure!(
-            (1..=1800).contains(&session_timeout.as_secs()),
+            instance.session_timeout.is_none_or(|it| (1..=1800).contains(&it.as_secs())),
             "--session-timeout must be from 1s to 30m"
         );
         let intakes = self.intakes()?.into_iter().map(|(topic, table)| self.intake(topic, table));
         let settings = Settings {
             connection,
-            data_dir: instance.data_dir.unwrap_or_else(|| "kdelay-data".into()),
-            instance_id: instance.instance_id,
-            advertised_url: instance.advertise_url.unwrap_or_default(),
-            workers: instance.workers.unwrap_or(1).into(),
-            group_protocol: instance.group_protocol.unwrap_or(GroupProtocol::Classic),
-            session_timeout,
-            min_free_disk: instance.min_free_disk.unwrap_or(64 << 20),
-            accept_data_loss: instance.accept_data_loss.unwrap_or(false),
+            advertised_url: instance.advertise_url.clone().unwrap_or_default(),
+            instance,
             rate_limits: self.rate_limits()?,
             embedded,
             intakes: intakes.collect::<Result<_>>()?,
@@ -164,23 +156,14 @@ impl<'a> Layers<'a> {
     }
 
     fn intake(&self, topic: String, table: &[KeyValue]) -> Result<IntakeSettings> {
-        let Topics { state, ids, dead, events, .. } = Topics::of(&topic);
+        let topics = Topics::of(&topic);
         for (other, _) in &self.file.intakes {
-            let is_taken = [&state, &ids, &dead, &events].contains(&other);
+            let is_taken =
+                [&topics.state, &topics.ids, &topics.dead, &topics.events].contains(&other);
             ensure!(!is_taken, "{other} belongs to the intake {topic}, so it cannot be an intake");
         }
         let options: IntakeOptions = self.file.layered(table, self.flags)?;
-        Ok(IntakeSettings {
-            partitions: options.partitions,
-            rules: self.rules(&topic, options.rules)?,
-            events: options.events.unwrap_or(Events::Named),
-            target_grace: options.target_grace.unwrap_or(Duration::from_secs(3600)),
-            relay_wait: options.relay_wait.unwrap_or(Duration::from_secs(30)),
-            max_pending: options.max_pending,
-            overdue_limit: options.overdue_limit,
-            partitioner: options.etf1_partitioner.unwrap_or_default(),
-            topic,
-        })
+        Ok(IntakeSettings { topics, rules: self.rules(&topic, options.rules.clone())?, options })
     }
 
     fn rules(&self, topic: &str, options: RuleOptions) -> Result<Rules> {

@@ -7,8 +7,8 @@ use std::path::PathBuf;
 use std::time::Duration;
 
 use clap::{Args, value_parser};
+use kdelay_engine::{Events, Partitioner};
 use kdelay_kafka::client::GroupProtocol;
-use kdelay_kafka::{Events, Partitioner};
 use kdelay_protocol::{Dialect, Rules, Zone, parse_duration};
 
 use super::token::TokenOptions;
@@ -66,7 +66,7 @@ pub(super) struct KafkaOptions {
     pub(super) property_file: Vec<String>,
 }
 
-#[derive(Args, Default)]
+#[derive(Args, Clone, Default)]
 pub(super) struct InstanceOptions {
     /// Where this instance keeps its copy of the pending messages [default: ./kdelay-data]
     #[arg(long, env = "KDELAY_DATA_DIR", value_name = "DIR")]
@@ -98,17 +98,17 @@ pub(super) struct InstanceOptions {
     pub(super) accept_data_loss: Option<bool>,
 }
 
-#[derive(Args)]
-pub(super) struct IntakeOptions {
+#[derive(Args, Clone)]
+pub(crate) struct IntakeOptions {
     /// Partitions of the intake, if it has to be created
     #[arg(long, env = "KDELAY_PARTITIONS", value_name = "N")]
     #[arg(value_parser = value_parser!(u32).range(1..=10_000))]
-    pub(super) partitions: Option<u32>,
+    pub(crate) partitions: Option<u32>,
     #[command(flatten)]
     pub(super) rules: RuleOptions,
     /// Which messages get events: named, all or off [default: named]
     #[arg(long, env = "KDELAY_EVENTS", value_name = "WHICH", value_parser = events)]
-    pub(super) events: Option<Events>,
+    pub(crate) events: Option<Events>,
     /// How long to retry a missing or denied target before dead-lettering [default: 1h]
     #[arg(long, env = "KDELAY_TARGET_GRACE", value_name = "DURATION")]
     #[arg(value_parser = parse_duration)]
@@ -129,7 +129,7 @@ pub(super) struct IntakeOptions {
     pub(super) etf1_partitioner: Option<Partitioner>,
 }
 
-#[derive(Args)]
+#[derive(Args, Clone)]
 pub(super) struct RuleOptions {
     /// The target of a request that names none
     #[arg(long, env = "KDELAY_DEFAULT_TARGET", value_name = "TOPIC")]

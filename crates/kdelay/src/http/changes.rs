@@ -10,9 +10,9 @@ use std::time::{Duration, Instant};
 
 use axum::Json;
 use axum::http::StatusCode;
-use kdelay_kafka::client::Stability;
-use kdelay_kafka::{Owner, PartitionState};
+use kdelay_node::{OffsetSpec, Owner, PartitionState, Stability};
 use kdelay_protocol::{EventKind, Rules};
+use kdelay_slotlog::Notice;
 use serde::{Deserialize, Serialize};
 
 use super::error::{ApiError, ApiResult};
@@ -38,7 +38,7 @@ pub(super) fn schedule(scope: &Scope, message: NewMessage) -> ApiResult<WithStat
     let checked = message.check(rules).map_err(ApiError::invalid)?;
     let partition = checked.partition(scope.members()?.owners.len());
     let appended = scope.send(&checked.record, partition)?;
-    Ok((StatusCode::CREATED, Json(checked.sent(rules, &scope.intake.topic, appended))))
+    Ok((StatusCode::CREATED, Json(checked.sent(rules, &scope.topics.intake, appended))))
 }
 
 pub(super) fn pause(scope: &Scope, name: TargetName) -> ApiResult<Json<Paused>> {
@@ -53,10 +53,15 @@ pub(super) fn resume(scope: &Scope, name: TargetName) -> ApiResult<Json<Paused>>
 }
 
 fn set_paused(scope: &Scope, target: String, paused: bool) -> ApiResult<Json<Paused>> {
-    let notice = kdelay_kafka::pause_notice(&target, paused);
+    let notice = Notice::Switch { target: target.clone(), paused }.encode();
     let record = kdelay_protocol::Record { value: Some(&notice), ..Default::default() };
     scope.app.sender()?.send(&scope.topics.ids, Some(0), record, KAFKA_TIMEOUT)?;
-    tracing::info!(intake = scope.intake.topic, topic = target, paused, "a target's pause changed");
+    tracing::info!(
+        intake = scope.topics.intake,
+        topic = target,
+        paused,
+        "a target's pause changed"
+    );
     Ok(Json(Paused { target, paused }))
 }
 
@@ -105,15 +110,16 @@ fn resolve(
     let started = Instant::now();
     let members = scope.members()?;
     let partitions: Vec<_> = (0..members.owners.len() as i32).collect();
-    let ends = scope.service.cluster().ends(&scope.intake.topic, &partitions, KAFKA_TIMEOUT)?;
+    let topic = &scope.topics.intake;
+    let ends = scope.cluster.list_offsets(topic, &partitions, OffsetSpec::Latest, KAFKA_TIMEOUT)?;
     let resolution = loop {
         // "Not pending" would be a lie if the message's request were still unread. So progress is
         // read first, and the search comes after it.
         let has_read_all = has_committed(scope, &partitions, &ends);
         let seems_idle = !has_read_all && started.elapsed() >= LAG_AGE && is_idle(scope, &members);
-        let (holders, missing) = search(scope, &members, find);
+        let (holders, missing) = search(scope, &members, find, request);
         if !holders.is_empty() {
-            match apply(scope, &holders, request) {
+            match apply(scope, &holders) {
                 Ok(Some(resolution)) => return Ok(resolution),
                 // It ended, or its partition moved, in the meantime.
                 Ok(None) => {}
@@ -144,7 +150,7 @@ fn unconfirmed(why: impl Display) -> Resolution {
 }
 
 fn has_committed(scope: &Scope, partitions: &[i32], ends: &[u64]) -> bool {
-    let (cluster, topics) = (scope.service.cluster(), &scope.topics);
+    let (cluster, topics) = (scope.cluster, scope.topics);
     let offsets =
         cluster.committed(&topics.group, &topics.intake, partitions, Stability::Any, KAFKA_TIMEOUT);
     offsets.is_ok_and(|offsets| {
@@ -160,43 +166,33 @@ fn is_idle(scope: &Scope, members: &Members) -> bool {
     partitions.all(|partition| partition.lag == 0 && partition.state != PartitionState::Restoring)
 }
 
+/// An instance that holds the message, and the call that has it apply the change.
+type Holder<'a> = (&'a Owner, PeerApply);
+
 /// Who holds the message, and the partitions that nobody answered for.
 fn search<'a>(
     scope: &Scope,
     members: &'a Members,
     find: &PeerFind,
-) -> (Vec<Located<'a>>, Vec<i32>) {
+    request: &ChangeRequest,
+) -> (Vec<Holder<'a>>, Vec<i32>) {
     let (mut holders, mut answered) = (Vec::new(), BTreeSet::new());
     for (owner, response) in members.instances.iter().zip(scope.query_all(members, find)) {
         let Ok(part) = response else { continue };
         answered.extend(part.partitions);
-        holders.extend(part.value.into_iter().map(|(_, message)| Located {
-            owner,
-            target: message.target,
-            is_series: message.series.is_some(),
-        }));
+        for (_, message) in part.value {
+            let (target, is_series) = (message.target, message.series.is_some());
+            holders.push((owner, PeerApply { request: request.clone(), target, is_series }));
+        }
     }
     (holders, members.coverage(&answered).missing_partitions)
 }
 
-/// A pending message that a search found, and the instance that holds it.
-struct Located<'a> {
-    owner: &'a Owner,
-    target: String,
-    is_series: bool,
-}
-
 /// Until a replacement has been relayed there are two holders. The most definite outcome counts.
-fn apply(
-    scope: &Scope,
-    holders: &[Located],
-    request: &ChangeRequest,
-) -> Result<Option<Resolution>, String> {
+fn apply(scope: &Scope, holders: &[Holder]) -> Result<Option<Resolution>, String> {
     let mut resolutions = Vec::new();
-    for Located { owner, target, is_series } in holders {
-        let apply =
-            PeerApply { request: request.clone(), target: target.clone(), is_series: *is_series };
-        resolutions.extend(scope.query(owner, &apply)?);
+    for (owner, call) in holders {
+        resolutions.extend(scope.query(owner, call)?);
     }
     Ok(resolutions.into_iter().min_by_key(|(outcome, _)| *outcome))
 }
@@ -220,8 +216,7 @@ impl PeerQuery for PeerApply {
     fn answer(&self, scope: &Scope) -> ApiResult<Self::Response> {
         let checked = self.request.check(&scope.intake.rules).map_err(ApiError::invalid)?;
         let id = checked.summary.id.unwrap_or_default();
-        let local = scope.local()?;
-        let watch = || pollster::block_on(local.watch(&self.target, id.as_bytes()));
+        let watch = || pollster::block_on(scope.local.watch(&self.target, id.as_bytes()));
         let mut watches = watch()?.value;
         if watches.is_empty() {
             return Ok(None);

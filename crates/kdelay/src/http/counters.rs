@@ -1,7 +1,7 @@
 //! Reads one intake's counters and lateness out of the metrics, so that the API and the
 //! dashboards cannot disagree.
 
-use kdelay_kafka::LATENESS_BUCKETS;
+use kdelay_node::LATENESS_BUCKETS;
 
 use super::wire::{Counters, Lateness};
 

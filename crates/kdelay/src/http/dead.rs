@@ -7,7 +7,7 @@ use std::collections::{BTreeMap, VecDeque};
 use std::time::Instant;
 
 use axum::Json;
-use kdelay_kafka::client::Fetched;
+use kdelay_node::Fetched;
 use kdelay_protocol::{Dialect, Reason, Record, Rules, UnixMillis, header};
 use serde::Deserialize;
 
@@ -156,7 +156,7 @@ pub(super) fn resend(scope: &Scope, request: ResendRequest) -> ApiResult<Json<Re
             let check =
                 resend_request(&scope.intake.rules, fetched.record).map(|(record, target)| {
                     if !request.dry_run {
-                        record.view(|record| pipeline.push(&scope.intake.topic, None, record));
+                        record.view(|record| pipeline.push(&scope.topics.intake, None, record));
                         pushed.push(place);
                     }
                     target
@@ -167,7 +167,7 @@ pub(super) fn resend(scope: &Scope, request: ResendRequest) -> ApiResult<Json<Re
     pipeline.finish();
     if !pushed.is_empty() {
         let count = pushed.len() - failures.len();
-        tracing::info!(intake = scope.intake.topic, count, "resent dead letters");
+        tracing::info!(intake = scope.topics.intake, count, "resent dead letters");
     }
     checks.extend(failures.into_iter().map(|(index, error)| (pushed[index], Err(error.detail))));
 

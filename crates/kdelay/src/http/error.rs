@@ -6,7 +6,7 @@ use axum::Json;
 use axum::extract::rejection::{BytesRejection, JsonRejection};
 use axum::http::{HeaderValue, StatusCode, header};
 use axum::response::{IntoResponse, Response};
-use kdelay_kafka::QueryError;
+use kdelay_node::QueryError;
 use serde::{Deserialize, Serialize};
 
 /// Room for Kafka's default largest record, as base64.

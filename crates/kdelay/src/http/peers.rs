@@ -8,7 +8,7 @@ use std::thread;
 use std::time::Duration;
 
 use axum::http::{StatusCode, Uri, header};
-use kdelay_kafka::Owner;
+use kdelay_node::Owner;
 use kdelay_protocol::UnixMillis;
 use serde::de::DeserializeOwned;
 use serde::{Deserialize, Serialize};
@@ -68,13 +68,13 @@ impl Members {
 
 impl Scope<'_> {
     pub(super) fn members(&self) -> ApiResult<Members> {
-        let (topic, cache) = (&self.intake.topic, &self.app.owners);
-        let owners = match pollster::block_on(self.local()?.owners()) {
+        let (topic, cache) = (&self.topics.intake, &self.app.owners);
+        let owners = match pollster::block_on(self.local.owners()) {
             Ok(owners) => cache.lock().entry(topic.clone()).insert_entry(owners).get().clone(),
             // The API matters most during an outage of Kafka, and the instances can still answer.
             Err(error) => cache.lock().get(topic).cloned().ok_or(error)?,
         };
-        let instance = self.service.instance_id().to_owned();
+        let instance = self.instance_id.to_owned();
         let mut instances = vec![Owner { instance, url: self.app.settings.advertised_url.clone() }];
         for owner in owners.iter().flatten() {
             if instances.iter().all(|known| known.instance != owner.instance) {
@@ -113,14 +113,14 @@ impl Scope<'_> {
     }
 
     pub(super) fn query<Q: PeerQuery>(&self, to: &Owner, query: &Q) -> Result<Q::Response, String> {
-        if to.instance == self.service.instance_id() {
+        if to.instance == self.instance_id {
             return query.answer(self).map_err(|error| error.error);
         }
         let call = SignedCall {
             path: Q::PATH.to_owned(),
             instance: to.instance.clone(),
             at: now(),
-            intake: self.intake.topic.clone(),
+            intake: self.topics.intake.clone(),
             query,
         };
         let body = serde_json::to_vec(&call).map_err(|error| error.to_string())?;
@@ -146,7 +146,7 @@ impl Scope<'_> {
 pub(super) fn serve<Q: PeerQuery>(app: &AppState, body: &[u8]) -> ApiResult<Q::Response> {
     let call: SignedCall<Q> = serde_json::from_slice(body).map_err(ApiError::invalid)?;
     let scope = app.scope(Some(&call.intake))?;
-    let instance = scope.service.instance_id();
+    let instance = scope.instance_id;
     if call.instance != instance || call.path != Q::PATH {
         return Err(ApiError::invalid(format!(
             "instance {instance} has its address, so it is gone or its --advertise-url is wrong"

@@ -3,7 +3,8 @@
 //! Invariant: pages follow one order for the whole cluster, so a message that stays pending
 //! appears on exactly one of them.
 
-use kdelay_kafka::{Answer, Cursor, ListQuery, Pending};
+use kdelay_engine::{Cursor, ListQuery, Pending};
+use kdelay_node::Answer;
 use kdelay_protocol::UnixMillis;
 use serde::{Deserialize, Serialize};
 
@@ -47,7 +48,7 @@ impl PeerQuery for PeerList {
         let Self { from, until, after, limit, .. } = *self;
         let (target, preview_bytes) = (self.target.clone(), read_bytes(self.preview_bytes));
         let query = ListQuery { target, from, until, after, limit, preview_bytes };
-        Ok(found(pollster::block_on(scope.local()?.list(query))?, self.preview_bytes))
+        Ok(found(pollster::block_on(scope.local.list(query))?, self.preview_bytes))
     }
 }
 
@@ -94,7 +95,7 @@ impl PeerQuery for PeerFind {
     fn answer(&self, scope: &Scope) -> ApiResult<Self::Response> {
         let (target, id) = (self.target.as_deref(), self.id.as_bytes());
         let answer =
-            pollster::block_on(scope.local()?.find(target, id, read_bytes(self.preview_bytes)))?;
+            pollster::block_on(scope.local.find(target, id, read_bytes(self.preview_bytes)))?;
         Ok(found(answer, self.preview_bytes))
     }
 }

@@ -6,7 +6,8 @@ use std::ops::{ControlFlow, Range};
 use std::sync::{Arc, mpsc};
 use std::time::{Duration, Instant};
 
-use kdelay_kafka::client::{Fetched, Isolation, Reader, ReaderOptions};
+use kdelay_kafka::client::Reader;
+use kdelay_node::{Fetched, Isolation, OffsetSpec, Reader as _, ReaderOptions};
 
 use super::error::{ApiError, ApiResult};
 use super::state::{KAFKA_TIMEOUT, Scope};
@@ -25,12 +26,11 @@ pub(super) struct TopicScan<'a> {
 impl<'a> TopicScan<'a> {
     /// Starts at the topic's end, or at the `cursor` of an earlier scan.
     pub(super) fn open(scope: &Scope, topic: &'a str, after: Option<&str>) -> ApiResult<Self> {
-        let cluster = scope.service.cluster();
-        let info = cluster.describe_topics(&[topic], KAFKA_TIMEOUT)?.remove(0);
+        let info = scope.cluster.describe_topics(&[topic], KAFKA_TIMEOUT)?.remove(0);
         let info = info.map_err(|error| ApiError::unavailable(format!("{topic}: {error}")))?;
         let partitions: Vec<_> = (0..info.partitions.len() as i32).collect();
-        let starts = cluster.starts(topic, &partitions, KAFKA_TIMEOUT)?;
-        let mut ends = cluster.ends(topic, &partitions, KAFKA_TIMEOUT)?;
+        let list = |spec| scope.cluster.list_offsets(topic, &partitions, spec, KAFKA_TIMEOUT);
+        let (starts, mut ends) = (list(OffsetSpec::Earliest)?, list(OffsetSpec::Latest)?);
         if let Some(cursor) = after {
             let limits: Result<Vec<u64>, _> = cursor.split('.').map(str::parse).collect();
             let limits =
@@ -77,7 +77,7 @@ impl<'a> TopicScan<'a> {
         if offsets.is_empty() {
             return Ok(());
         }
-        self.reader.start(self.topic, partition, offsets.start)?;
+        self.reader.start(self.topic, partition, offsets.start).map_err(ApiError::unavailable)?;
         let (mut position, mut last_progress) = (offsets.start, Instant::now());
         while position < offsets.end {
             let drained = self.reader.drain(self.topic, partition, usize::MAX, |fetched| {
@@ -86,7 +86,8 @@ impl<'a> TopicScan<'a> {
                 }
                 each(fetched);
                 ControlFlow::Continue(())
-            })?;
+            });
+            let drained = drained.map_err(ApiError::unavailable)?;
             if drained.position > position {
                 (position, last_progress) = (drained.position, Instant::now());
             } else if last_progress.elapsed() > KAFKA_TIMEOUT {

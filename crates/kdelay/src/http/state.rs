@@ -6,17 +6,19 @@ use std::sync::{Arc, OnceLock};
 use std::time::Duration;
 
 use axum::http::StatusCode;
-use kdelay_kafka::client::{Appended, RDKafkaErrorCode, Sender};
-use kdelay_kafka::topics::Topics;
-use kdelay_kafka::{IntakeHandle, IntakeSettings, Owner, Service, Settings};
+use kdelay_kafka::ThreadHost;
+use kdelay_kafka::client::{self, Appended, Cluster, RDKafkaErrorCode, Sender};
+use kdelay_node::{Host, IntakeHandle, Owner, Topics};
 use metrics_exporter_prometheus::PrometheusHandle;
 use parking_lot::Mutex;
 use tokio::sync::Semaphore;
 
 use super::access::Access;
 use super::error::{ApiError, ApiResult};
+use crate::config::{IntakeSettings, Settings};
 use crate::http_client;
 use crate::message::RequestRecord;
+use crate::service::Service;
 
 /// How long a handler waits for one answer from Kafka.
 pub(super) const KAFKA_TIMEOUT: Duration = Duration::from_secs(5);
@@ -43,9 +45,12 @@ pub(crate) struct AppState {
 /// One call's view: a running service and one of its intakes.
 pub(super) struct Scope<'a> {
     pub(super) app: &'a AppState,
-    pub(super) service: &'a Service,
+    pub(super) instance_id: &'a str,
+    pub(super) cluster: &'a Cluster,
+    /// This instance's part of the intake.
+    pub(super) local: &'a IntakeHandle<ThreadHost>,
     pub(super) intake: &'a IntakeSettings,
-    pub(super) topics: Topics,
+    pub(super) topics: &'a Topics,
 }
 
 impl AppState {
@@ -75,7 +80,8 @@ impl AppState {
 
     /// A restart would not hasten a start or a stop, so both count as alive.
     pub(super) fn liveness(&self) -> Result<(), String> {
-        self.service().map_or(Ok(()), Service::liveness)
+        let Ok(service) = self.service() else { return Ok(()) };
+        client::needs_restart().map_or_else(|| service.liveness(), Err)
     }
 
     pub(super) fn readiness(&self) -> Result<(), String> {
@@ -91,19 +97,25 @@ impl AppState {
 
     pub(super) fn scope(&self, intake: Option<&str>) -> ApiResult<Scope<'_>> {
         let intakes = &self.settings.intakes;
-        let known = || intakes.iter().map(|it| &*it.topic).collect::<Vec<_>>().join(", ");
+        let known = || intakes.iter().map(|it| &*it.topics.intake).collect::<Vec<_>>().join(", ");
         let intake = match (intake, &intakes[..]) {
             (None, [only]) => only,
             (None, _) => {
                 let remedy = "choose one with --intake or ?intake=";
                 return Err(ApiError::invalid(format!("the intakes are {}; {remedy}", known())));
             }
-            (Some(topic), all) => all.iter().find(|it| it.topic == topic).ok_or_else(|| {
-                let problem = format!("{topic:?} is not an intake here; use one of: {}", known());
-                ApiError::new(StatusCode::NOT_FOUND, problem)
-            })?,
+            (Some(name), all) => {
+                all.iter().find(|it| it.topics.intake == name).ok_or_else(|| {
+                    let problem =
+                        format!("{name:?} is not an intake here; use one of: {}", known());
+                    ApiError::new(StatusCode::NOT_FOUND, problem)
+                })?
+            }
         };
-        Ok(Scope { app: self, service: self.service()?, intake, topics: Topics::of(&intake.topic) })
+        let (service, topics) = (self.service()?, &intake.topics);
+        let (instance_id, cluster) = (service.instance_id(), &service.host().broker().cluster);
+        let local = service.intake(&topics.intake)?;
+        Ok(Scope { app: self, instance_id, cluster, local, intake, topics })
     }
 
     pub(super) fn sender(&self) -> ApiResult<&Sender> {
@@ -116,18 +128,13 @@ impl AppState {
 }
 
 impl Scope<'_> {
-    /// This instance's part of the intake.
-    pub(super) fn local(&self) -> ApiResult<&IntakeHandle> {
-        Ok(self.service.intake(&self.intake.topic)?)
-    }
-
     /// Appends a request to the intake.
     pub(super) fn send(
         &self,
         record: &RequestRecord,
         partition: Option<i32>,
     ) -> ApiResult<Appended> {
-        let (sender, topic) = (self.app.sender()?, &self.intake.topic);
+        let (sender, topic) = (self.app.sender()?, &self.topics.intake);
         let sent = record.view(|record| sender.send(topic, partition, record, KAFKA_TIMEOUT));
         sent.map_err(|error| match error.code {
             RDKafkaErrorCode::MessageSizeTooLarge => {

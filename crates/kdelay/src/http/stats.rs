@@ -2,7 +2,8 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 
-use kdelay_kafka::{CountQuery, Events, IntakeStatus, TargetStatus};
+use kdelay_engine::{CountQuery, Events};
+use kdelay_node::{IntakeStatus, TargetStatus};
 use kdelay_protocol::UnixMillis;
 use serde::{Deserialize, Serialize};
 use serde_json::{Value, json};
@@ -17,12 +18,13 @@ use crate::clock::now;
 
 pub(super) fn service(app: &AppState) -> ApiResult<Value> {
     let intakes = app.settings.intakes.iter().map(|intake| {
-        let events = match intake.events {
+        let events = match intake.options.events.unwrap_or_default() {
             Events::Named => "named",
             Events::All => "all",
             Events::Off => "off",
         };
-        json!({"topic": intake.topic, "default_target": intake.rules.default_target, "events": events})
+        let (topic, default_target) = (&intake.topics.intake, &intake.rules.default_target);
+        json!({"topic": topic, "default_target": default_target, "events": events})
     });
     Ok(json!({
         "version": env!("CARGO_PKG_VERSION"),
@@ -49,9 +51,9 @@ impl PeerQuery for PeerStatus {
     type Response = StatusReport;
 
     fn answer(&self, scope: &Scope) -> ApiResult<StatusReport> {
-        let topic = &scope.intake.topic;
+        let topic = &scope.topics.intake;
         let (counters, lateness) = counters::read(&scope.app.metrics.render(), topic);
-        let status = scope.local()?.status();
+        let status = scope.local.status();
         Ok(StatusReport { not_ready: scope.app.readiness().err(), status, counters, lateness })
     }
 }
@@ -119,7 +121,7 @@ pub(super) fn stats(scope: &Scope, query: PeerStatus) -> ApiResult<Stats> {
     }
     instances.sort_by(|a, b| a.instance.cmp(&b.instance));
     Ok(Stats {
-        intake: scope.intake.topic.clone(),
+        intake: scope.topics.intake.clone(),
         at: now(),
         coverage,
         pending: partitions.values().filter_map(|partition| partition.pending).sum(),
@@ -177,7 +179,7 @@ impl PeerQuery for PeerCount {
     fn answer(&self, scope: &Scope) -> ApiResult<Self::Response> {
         let Self { from, bucket_ms, buckets, .. } = *self;
         let query = CountQuery { target: self.target.clone(), from, bucket_ms, buckets };
-        let answer = pollster::block_on(scope.local()?.count(query))?;
+        let answer = pollster::block_on(scope.local.count(query))?;
         let counts = answer.value;
         let value =
             BucketCounts { before: counts.before, buckets: counts.buckets, after: counts.after };

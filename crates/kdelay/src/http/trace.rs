@@ -3,8 +3,8 @@
 use std::collections::BTreeMap;
 use std::time::Instant;
 
-use kdelay_kafka::Events;
-use kdelay_kafka::client::Stability;
+use kdelay_engine::Events;
+use kdelay_node::Stability;
 use kdelay_protocol::{Event, EventKind, Record};
 use serde::Deserialize;
 
@@ -37,7 +37,7 @@ pub(super) fn trace(scope: &Scope, query: TraceQuery) -> ApiResult<Trace> {
     if query.id.is_some() == query.source.is_some() {
         return Err(ApiError::invalid("give either `id` or `source`"));
     }
-    if matches!(scope.intake.events, Events::Off) {
+    if scope.intake.options.events == Some(Events::Off) {
         return Err(ApiError::invalid("this intake keeps no events; run it with --events named"));
     }
     let started = Instant::now();
@@ -93,10 +93,9 @@ fn mark_read(scope: &Scope, group: &str, events: &mut [TracedEvent]) -> ApiResul
         };
         let place = (target.clone(), partition);
         if !positions.contains_key(&place) {
-            let cluster = scope.service.cluster();
-            let mut committed =
-                cluster.committed(group, target, &[partition], Stability::Any, KAFKA_TIMEOUT)?;
-            positions.insert(place.clone(), committed.remove(0).map_or(0, |it| it.offset));
+            let found =
+                scope.cluster.committed(group, target, &[partition], Stability::Any, KAFKA_TIMEOUT);
+            positions.insert(place.clone(), found?.remove(0).map_or(0, |it| it.offset));
         }
         *read = Some(positions[&place] > offset);
     }

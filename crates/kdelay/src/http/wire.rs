@@ -3,7 +3,8 @@
 //! Invariant: each type matches a schema in `openapi.json`.
 
 use base64::prelude::{BASE64_STANDARD, Engine};
-use kdelay_kafka::{Cursor, TargetStatus};
+use kdelay_engine::Cursor;
+use kdelay_node::TargetStatus;
 use kdelay_protocol::UnixMillis;
 use serde::{Deserialize, Serialize};
 

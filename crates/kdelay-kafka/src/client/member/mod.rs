@@ -35,7 +35,6 @@ enum State {
     },
 }
 
-/// [`kdelay_node::Member`] says what each call means.
 pub struct Member {
     connection: Connection,
     options: MemberOptions,
@@ -48,23 +47,11 @@ pub struct Member {
     check_at: Instant,
 }
 
-impl Member {
-    pub fn join(connection: &Connection, options: MemberOptions, wake: Wake) -> Result<Self> {
-        let session = Session::join(&connection.settings, &options, wake.clone())?;
-        Ok(Self {
-            connection: connection.clone(),
-            options,
-            wake,
-            state: State::Live(session, Contact::new()),
-            owned: BTreeSet::new(),
-            detector: StallDetector::new("member"),
-            self_fence: SelfFenceCheck::default(),
-            check_at: Instant::now(),
-        })
-    }
+impl kdelay_node::Member for Member {
+    type Generation = Generation;
 
     /// Call it about once a second at least: five minutes without a call end the membership.
-    pub fn poll(&mut self) -> Result<Option<Rebalance>> {
+    fn poll(&mut self) -> kdelay_node::Result<Option<Rebalance>> {
         self.rejoin();
         let State::Live(session, contact) = &mut self.state else { return Ok(None) };
         let polled = session.poll();
@@ -87,12 +74,12 @@ impl Member {
         Ok(cause.and_then(|cause| self.end(cause)))
     }
 
-    pub fn generation(&self) -> Option<Generation> {
+    fn generation(&self) -> Option<Generation> {
         let State::Live(session, _) = &self.state else { return None };
         session.generation()
     }
 
-    pub fn trouble(&self) -> Option<String> {
+    fn trouble(&self) -> Option<String> {
         let group = &self.options.group;
         match &self.state {
             State::Live(session, contact) => {
@@ -104,10 +91,26 @@ impl Member {
         }
     }
 
-    pub fn leave(self) {
+    async fn leave(self) {
         if let State::Live(session, _) = self.state {
             session.leave();
         }
+    }
+}
+
+impl Member {
+    pub fn join(connection: &Connection, options: MemberOptions, wake: Wake) -> Result<Self> {
+        let session = Session::join(&connection.settings, &options, wake.clone())?;
+        Ok(Self {
+            connection: connection.clone(),
+            options,
+            wake,
+            state: State::Live(session, Contact::new()),
+            owned: BTreeSet::new(),
+            detector: StallDetector::new("member"),
+            self_fence: SelfFenceCheck::default(),
+            check_at: Instant::now(),
+        })
     }
 
     /// Why the client has to be replaced, if it is stuck.

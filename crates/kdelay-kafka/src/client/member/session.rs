@@ -98,12 +98,12 @@ impl Session {
     }
 
     pub(super) fn generation(&self) -> Option<Generation> {
-        self.group.generation().filter(|it| it.number() >= 0)
+        self.group.generation().filter(|it| it.number >= 0)
     }
 
     /// Under KIP-848 the first epoch is 1, and 0 is a member's while it joins.
     pub(super) fn is_member(&self) -> bool {
-        self.generation().is_some_and(|it| it.number() > 0)
+        self.generation().is_some_and(|it| it.number > 0)
     }
 
     pub(super) fn leave(mut self) {

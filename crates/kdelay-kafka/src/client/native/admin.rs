@@ -3,7 +3,7 @@
 //! Invariant: librdkafka copies a request's arguments. The only event on a request's queue is its
 //! response, and all that is read from that is copied before it is freed.
 
-use std::collections::HashMap;
+use std::collections::{BTreeMap, HashMap};
 use std::ffi::{CString, c_char};
 use std::sync::Arc;
 use std::time::{Duration, Instant};
@@ -166,7 +166,7 @@ pub(crate) fn topic_configs(
     client: &Client,
     topics: &[&str],
     deadline: Instant,
-) -> Result<HashMap<String, Result<HashMap<String, String>>>> {
+) -> Result<HashMap<String, Result<BTreeMap<String, String>>>> {
     let names = topics.iter().map(|name| topic_name(name)).collect::<Result<Vec<_>>>()?;
     let request = AdminRequest::new(client, RD_KAFKA_ADMIN_OP_DESCRIBECONFIGS, deadline)?;
     // SAFETY: the module's invariant.

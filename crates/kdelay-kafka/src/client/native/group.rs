@@ -97,22 +97,10 @@ impl Group {
 /// A member's id and generation at one moment. The broker refuses offsets sent with a stale one.
 #[derive(Clone)]
 pub struct Generation {
-    number: i32,
+    /// The group's generation, or the member's epoch under KIP-848.
+    pub(crate) number: i32,
     pub(super) metadata: Arc<Owned<rd_kafka_consumer_group_metadata_t>>,
 }
 
 // SAFETY: it is never changed after it is made.
 unsafe impl Sync for Owned<rd_kafka_consumer_group_metadata_t> {}
-
-impl Generation {
-    /// The group's generation, or the member's epoch under KIP-848.
-    pub fn number(&self) -> i32 {
-        self.number
-    }
-}
-
-impl std::fmt::Debug for Generation {
-    fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
-        f.debug_tuple("Generation").field(&self.number).finish()
-    }
-}

@@ -116,7 +116,7 @@ impl Partition {
     }
 
     /// Fails unless librdkafka recovers from the error by itself.
-    fn recover(&mut self, mut error: Error) -> Result<()> {
+    fn recover(&mut self, error: Error) -> Result<()> {
         use RDKafkaErrorCode::{AutoOffsetReset, LogTruncation, OffsetOutOfRange};
         if error.is_missing() {
             self.fetch.topic().refresh();
@@ -128,7 +128,6 @@ impl Partition {
             return Ok(());
         }
         if matches!(error.code, AutoOffsetReset | OffsetOutOfRange | LogTruncation) {
-            error.code = OffsetOutOfRange;
             self.out_of_range = Some(error.clone());
         }
         Err(error)

@@ -2,13 +2,14 @@
 
 use std::collections::BTreeSet;
 
-use kdelay_kafka::client::{Cluster, RDKafkaErrorCode, Stability, TopicError};
-use kdelay_kafka::topics::{self, Commands, Topics};
-use kdelay_kafka::{IntakeSettings, Settings};
+use kdelay_kafka::client::{Cluster, RDKafkaErrorCode};
+use kdelay_kafka::topics::{self, Commands};
+use kdelay_node::{ErrorKind, Stability, Topics};
 
 use super::requirements;
 use super::result::CheckResult;
 use crate::commands::intake::CONNECT_TIMEOUT as TIMEOUT;
+use crate::config::{IntakeSettings, Settings};
 
 pub(super) struct Checks<'a> {
     pub(super) cluster: &'a Cluster,
@@ -19,28 +20,24 @@ pub(super) struct Checks<'a> {
 
 impl Checks<'_> {
     pub(super) fn topics(&self) -> Vec<CheckResult> {
-        let IntakeSettings { topic, partitions, rules, .. } = self.intake;
-        let (names, dialect) = (Topics::of(topic), rules.dialect);
-        let findings = topics::inspect(self.cluster, &names, *partitions, dialect, self.commands);
-        let if_none = format!("{topic} and its four companions have safe settings");
-        CheckResult::each("topics", findings, if_none)
-    }
-
-    pub(super) fn replication(&self) -> Vec<CheckResult> {
-        let names = Topics::of(&self.intake.topic);
-        let findings = topics::inspect_replication(self.cluster, &names, self.commands);
-        let if_none = format!("{} and its companions would outlast a broker", names.intake);
-        findings
-            .map(|findings| CheckResult::each("replication", findings, if_none))
-            .unwrap_or_default()
+        let IntakeSettings { topics, rules, options } = self.intake;
+        let (settings, replicas) =
+            topics::inspect(self.cluster, topics, options.partitions, rules.dialect, self.commands);
+        let if_none = format!("{} and its four companions have safe settings", topics.intake);
+        let mut results = CheckResult::each("topics", settings, if_none);
+        if let Some(replicas) = replicas {
+            let if_none = format!("{} and its companions would outlast a broker", topics.intake);
+            results.extend(CheckResult::each("replication", replicas, if_none));
+        }
+        results
     }
 
     pub(super) fn group(&self) -> CheckResult {
-        let Topics { intake, group, .. } = Topics::of(&self.intake.topic);
-        match self.cluster.committed(&group, &intake, &[0], Stability::Any, TIMEOUT) {
+        let Topics { intake, group, .. } = &self.intake.topics;
+        match self.cluster.committed(group, intake, &[0], Stability::Any, TIMEOUT) {
             Err(error) if error.code == RDKafkaErrorCode::GroupAuthorizationFailed => {
                 let problem = format!("{group} is denied by the broker's ACLs");
-                let remedy = requirements::allow_group(self.commands, &group);
+                let remedy = requirements::allow_group(self.commands, group);
                 CheckResult::error("group", problem).remedy(remedy)
             }
             Err(error) if error.is_retriable() => CheckResult::error("group", error.detail),
@@ -72,8 +69,8 @@ impl Checks<'_> {
         let found = self.cluster.describe_topics(&[target], TIMEOUT);
         let info = match found.map_err(|failure| error(failure.detail))?.remove(0) {
             Ok(info) => info,
-            Err(TopicError::Denied) => return Err(denied()),
-            Err(TopicError::Missing) => {
+            Err(why) if why.kind == ErrorKind::TopicDenied => return Err(denied()),
+            Err(why) if why.kind == ErrorKind::Missing => {
                 let problem = format!("{target} does not exist, and kdelay never creates a target");
                 return Err(error(problem).remedy(self.commands.on_topic("--create", target)));
             }

@@ -63,7 +63,6 @@ impl Doctor {
                     let checks =
                         Checks { cluster: &cluster, settings, intake, commands: &commands };
                     checks.topics().into_iter().try_for_each(&mut report)?;
-                    checks.replication().into_iter().try_for_each(&mut report)?;
                     report(checks.group())?;
                     checks.transaction().into_iter().try_for_each(&mut report)?;
                     checks.targets(&self.target).into_iter().try_for_each(&mut report)?;

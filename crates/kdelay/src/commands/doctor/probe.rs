@@ -6,11 +6,11 @@ use std::ops::ControlFlow;
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
-use kdelay_kafka::client::{
-    Error, Isolation, RDKafkaErrorCode, Reader, ReaderOptions, Report, TransactionalProducer,
-};
-use kdelay_kafka::topics::Topics;
+use anyhow::{Context, Result, bail};
+use kdelay_kafka::client::{RDKafkaErrorCode, Reader, TransactionalProducer};
+use kdelay_node::{ErrorKind, Isolation, Producer, Reader as _, ReaderOptions, Report, Topics};
 use kdelay_protocol::UnixMillis;
+use pollster::block_on;
 
 use super::checks::Checks;
 use super::result::CheckResult;
@@ -25,17 +25,18 @@ const TRANSACTION_TIMEOUT: Duration = Duration::from_secs(5);
 
 impl Checks<'_> {
     pub(super) fn transaction(&self) -> Vec<CheckResult> {
-        let Topics { intake, group, .. } = Topics::of(&self.intake.topic);
+        let Topics { intake, group, .. } = &self.intake.topics;
         let id = format!("{group}.doctor");
         let producer =
             TransactionalProducer::new(&self.settings.connection, &id, TRANSACTION_TIMEOUT)
-                .and_then(|mut producer| producer.init(TIMEOUT).map(|()| producer));
+                .map_err(Into::into)
+                .and_then(|mut producer| block_on(producer.init(TIMEOUT)).map(|()| producer));
         let producer = match producer {
             Ok(producer) => producer,
-            Err(error) if error.code == RDKafkaErrorCode::TransactionalIdAuthorizationFailed => {
+            Err(error) if error.kind == ErrorKind::TransactionalIdDenied => {
                 let problem =
                     format!("ids that begin with {group}. are denied by the broker's ACLs");
-                let remedy = super::requirements::allow_transactions(self.commands, &group);
+                let remedy = super::requirements::allow_transactions(self.commands, group);
                 return vec![CheckResult::error("transactions", problem).remedy(remedy)];
             }
             Err(error) => {
@@ -44,7 +45,7 @@ impl Checks<'_> {
                 return vec![CheckResult::error("transactions", error.detail).remedy(remedy)];
             }
         };
-        let clock = match self.stamps(producer, &intake, &group) {
+        let clock = match self.stamps(producer, intake, group) {
             Ok(Some(stamps)) => compare_clocks(stamps),
             Ok(None) => {
                 let why = format!("not compared: that needs {intake}, on LogAppendTime");
@@ -61,7 +62,7 @@ impl Checks<'_> {
         mut producer: TransactionalProducer,
         intake: &str,
         group: &str,
-    ) -> Result<Option<[UnixMillis; 3]>, Error> {
+    ) -> Result<Option<[UnixMillis; 3]>> {
         let settings =
             self.cluster.topic_configs(&[intake], TIMEOUT)?.remove(0).unwrap_or_default();
         if settings.get("message.timestamp.type").is_none_or(|kind| kind != "LogAppendTime") {
@@ -72,23 +73,22 @@ impl Checks<'_> {
         // because an etf1 intake is compacted.
         let mut send = || {
             let before = now();
-            let index =
-                producer.send(intake, Some(0), Some(b"kdelay-doctor"), None, [].into_iter())?;
-            producer.flush(TRANSACTION_TIMEOUT);
-            match &producer.reports()[index] {
-                Report::Acked { offset, .. } => Ok((before, *offset, now())),
-                Report::Failed(error) => Err(Error::new(RDKafkaErrorCode::Fail, &error.detail)),
-                Report::Pending => Err(RDKafkaErrorCode::OperationTimedOut.into()),
+            producer.send(intake, Some(0), Some(b"kdelay-doctor"), None, [].into_iter())?;
+            block_on(producer.flush(TRANSACTION_TIMEOUT));
+            match producer.reports().last() {
+                Some(Report::Acked { offset, .. }) => Ok((before, *offset, now())),
+                Some(Report::Failed(error)) => bail!("{error}"),
+                _ => bail!("{}", RDKafkaErrorCode::OperationTimedOut),
             }
         };
         let sent = send().and_then(|_| send());
-        let aborted = producer.abort(TIMEOUT);
+        let aborted = block_on(producer.abort(TIMEOUT));
         let (before, offset, after) = sent?;
         aborted?;
         Ok(Some([before, self.stamp_at(intake, group, offset)?, after]))
     }
 
-    fn stamp_at(&self, intake: &str, group: &str, offset: u64) -> Result<UnixMillis, Error> {
+    fn stamp_at(&self, intake: &str, group: &str, offset: u64) -> Result<UnixMillis> {
         let options = ReaderOptions {
             group: group.to_owned(),
             isolation: Isolation::Uncommitted,
@@ -105,7 +105,7 @@ impl Checks<'_> {
                 ControlFlow::Break(())
             })?;
         }
-        stamp.ok_or_else(|| RDKafkaErrorCode::OperationTimedOut.into())
+        stamp.context(RDKafkaErrorCode::OperationTimedOut)
     }
 }
 

@@ -1,20 +1,21 @@
 //! All that the service needs of a cluster, as commands to hand to whoever runs it.
 
-use kdelay_kafka::IntakeSettings;
-use kdelay_kafka::topics::{self, Commands, Topics};
+use kdelay_kafka::topics::{self, Commands};
+
+use crate::config::IntakeSettings;
 
 pub(super) fn all(commands: &Commands, intake: &IntakeSettings, targets: &[String]) -> Vec<String> {
-    let names = Topics::of(&intake.topic);
-    let topics = topics::requirements(&names, intake.partitions);
+    let names = &intake.topics;
+    let (create, allow) = topics::requirements(names, intake.options.partitions, commands);
     let mut lines = vec![
-        format!("# The topics of the intake {}", intake.topic),
+        format!("# The topics of the intake {}", names.intake),
         // In words, since a hosted or a small cluster would refuse the flags.
         "# Each should have three replicas, at least two in sync, and no unclean elections.".into(),
         "# Hosted clusters see to that; elsewhere add what the brokers' defaults lack.".into(),
     ];
-    lines.extend(topics.iter().map(|it| commands.create(&it.topic, it.partitions, &it.settings)));
+    lines.extend(create);
     lines.push("# Its ACLs, if the cluster has them on".to_owned());
-    lines.extend(topics.iter().map(|it| commands.allow(it.operations, "topic", &it.topic)));
+    lines.extend(allow);
     lines.extend([allow_group(commands, &names.group), allow_transactions(commands, &names.group)]);
 
     lines.push("# Each of its targets needs Write and DescribeConfigs".to_owned());
