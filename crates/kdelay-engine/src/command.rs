@@ -1,4 +1,4 @@
-//! What the engine asks its driver to do, besides committing batches.
+//! What the engine asks its worker to do, besides committing batches.
 
 use std::sync::Arc;
 
@@ -21,6 +21,8 @@ pub enum DiskOp {
     Read(Vec<Extent>),
     /// Answer with [`Engine::checkpointed`](crate::Engine::checkpointed), even if it failed.
     Checkpoint(Box<ShardImage>),
+    /// Whether the files hold messages that the log lacks.
+    SetLastCopy(bool),
 }
 
 /// The answer to [`Command::GroupBarrier`].
@@ -28,8 +30,8 @@ pub enum DiskOp {
 pub enum GroupBarrierResult {
     /// The end of `T.ids`.
     Done(IdsOffset),
-    /// Some partition has yet to reach its watermark, or Kafka did not say. These are the
-    /// watermarks by partition, if they are known.
+    /// Some partition has yet to reach its end offset, or Kafka did not say. These are the end
+    /// offsets by partition, if they are known.
     Behind(Option<Vec<IntakeOffset>>),
 }
 
@@ -37,12 +39,12 @@ pub enum GroupBarrierResult {
 #[derive(Debug)]
 pub enum Command {
     Disk(ShardId, DiskOp),
-    /// Fetch these intake partitions' high watermarks.
+    /// Fetch these intake partitions' end offsets: their high watermarks.
     /// Answer with [`Engine::end_offsets_fetched`](crate::Engine::end_offsets_fetched).
     FetchEndOffsets(Vec<i32>),
-    /// Fetch every intake partition's high watermark, wait a while for its named requests to be
+    /// Fetch every intake partition's end offset, wait a while for its named requests to be
     /// announced up to there, then fetch the end of `T.ids`. If this goes on with an earlier
-    /// attempt it has that one's watermarks, and nothing beyond those is waited for.
+    /// attempt it has that one's end offsets, and nothing beyond those is waited for.
     /// Answer with [`Engine::group_barrier_ended`](crate::Engine::group_barrier_ended).
     GroupBarrier(Option<Vec<IntakeOffset>>),
     /// Answer with [`Engine::targets_described`](crate::Engine::targets_described).

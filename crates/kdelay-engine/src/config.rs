@@ -72,7 +72,7 @@ pub struct Tuning {
     /// Messages handled in one step of filling or turning the wheel.
     pub step_budget: usize,
     /// Payloads held ready for delivery, over all shards.
-    pub staged_bytes: usize,
+    pub read_ahead_bytes: usize,
     /// The most that one transaction takes in. It delivers up to twice as much.
     pub batch_bytes: usize,
     /// The most targets that one transaction delivers to. Each costs a request to a broker.
@@ -98,7 +98,7 @@ impl Default for Tuning {
             wheel_lead_ms: 5_000,
             read_ahead_ms: 500,
             step_budget: 8_192,
-            staged_bytes: 16 << 20,
+            read_ahead_bytes: 16 << 20,
             batch_bytes: 4 << 20,
             batch_targets: 128,
             linger_ms: 50,

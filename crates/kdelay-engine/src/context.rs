@@ -14,7 +14,7 @@ pub(crate) struct Context {
     pub throttle: Arc<Throttle>,
     pub now: Now,
     pub targets: Targets,
-    /// These two gather until the driver takes them.
+    /// They gather until the worker takes them.
     pub commands: Vec<Command>,
     pub maintenance: MaintenanceCounts,
 }

@@ -1,6 +1,6 @@
 //! kdelay's shards as a deterministic state machine, with no I/O and no clock of its own.
 //!
-//! A driver restores a shard with [`Replay`], gives it to an [`Engine`], and then loops:
+//! A worker restores a shard with [`Replay`], gives it to an [`Engine`], and then loops:
 //!
 //! 1. feed in requests, notices and the results of earlier [`Command`]s;
 //! 2. call [`Engine::step`], and [`Engine::seal`] for the next [`Batch`];

@@ -23,6 +23,8 @@ pub(crate) struct LogWriter {
     trimmed: LogOffset,
     /// The log below this is missing or unsound, so its messages must be copied forward.
     rewrite_below: LogOffset,
+    /// What the slot files were last told.
+    is_last_copy: Option<bool>,
     /// The store has changed since the last checkpoint began.
     unsaved: bool,
     /// `NEVER` while one is under way.
@@ -38,6 +40,7 @@ impl LogWriter {
             frame_requested: false,
             trimmed: bounds.log_start,
             rewrite_below,
+            is_last_copy: None,
             unsaved: false,
             checkpoint_from: Steady::AT_ONCE,
         }
@@ -103,6 +106,10 @@ impl LogWriter {
 
     /// Passes the store's changes on to the slot files.
     pub(crate) fn send_changes(&mut self, store: &mut Store, commands: &mut Vec<Command>) {
+        let is_last_copy = self.rewrite_below > store.header.trim_offset;
+        if self.is_last_copy.replace(is_last_copy) != Some(is_last_copy) {
+            commands.push(Command::Disk(self.id, DiskOp::SetLastCopy(is_last_copy)));
+        }
         let changes = store.take_changes();
         if !changes.is_empty() {
             self.unsaved = true;

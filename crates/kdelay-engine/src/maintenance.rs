@@ -1,4 +1,4 @@
-//! Keeps the log and the slot files small, and the slots narrow, a piece at a time.
+//! Keeps the log and the slot files small, and the slots narrow, a portion at a time.
 //!
 //! All four kinds of job move pending messages. A *split* empties a wide slot as it comes near, a
 //! *compaction* one whose messages have mostly been removed, and a *merge* one that is long past:
@@ -20,7 +20,7 @@ use crate::pending_frame::PendingFrame;
 use crate::store::{CHUNK_LEN, LONG_AGO, LogSlot, Place, Store, is_long_ago};
 
 const LOOK_EVERY_MS: u64 = 1_000;
-/// A rest between pieces, which leaves the processor to deliveries.
+/// A rest between portions, which leaves the processor to deliveries.
 const REST_MS: u64 = 2;
 /// Past slots are left alone until there are this many.
 const MOST_PAST_SLOTS: usize = 16;
@@ -34,7 +34,7 @@ struct Job {
 }
 
 #[derive(Default)]
-enum Piece {
+enum Portion {
     #[default]
     None,
     Reading,
@@ -44,7 +44,7 @@ enum Piece {
 #[derive(Default)]
 pub(crate) struct Maintenance {
     job: Option<Job>,
-    piece: Piece,
+    portion: Portion,
     rest_until: Steady,
     /// The size of the latest frame's requests. It must move more than that to keep up.
     request_bytes: usize,
@@ -55,7 +55,7 @@ pub(crate) struct Maintenance {
 }
 
 impl Maintenance {
-    /// Returns the next piece to read, if it is time for one. The log below `rewrite_below` is
+    /// Returns the next portion to read, if it is time for one. The log below `rewrite_below` is
     /// missing or unsound.
     pub(crate) fn step(
         &mut self,
@@ -72,11 +72,11 @@ impl Maintenance {
         self.recent_live[0] = self.recent_live[0].max(store.live_bytes());
 
         if between_batches
-            && self.snapshot_piece().is_none()
-            && let Piece::Loaded(piece) = &mut self.piece
+            && self.snapshot_portion().is_none()
+            && let Portion::Loaded(portion) = &mut self.portion
         {
-            piece.drain(..).for_each(|(place, payload)| store.relocate(place, payload, now.wall));
-            self.piece_done(now);
+            portion.drain(..).for_each(|(place, payload)| store.relocate(place, payload, now.wall));
+            self.portion_done(now);
         }
         if now.steady < self.poll_timeout() {
             return None;
@@ -93,53 +93,53 @@ impl Maintenance {
             self.rest_until = now.steady + if finished { REST_MS } else { 0 };
             return None;
         }
-        self.piece = Piece::Reading;
+        self.portion = Portion::Reading;
         Some(places)
     }
 
     pub(crate) fn poll_timeout(&self) -> Steady {
-        self.rest_until.only_if(matches!(self.piece, Piece::None))
+        self.rest_until.only_if(matches!(self.portion, Portion::None))
     }
 
     /// When it has something to put into a frame.
     pub(crate) fn snapshot_at(&self) -> Steady {
-        Steady::AT_ONCE.only_if(self.snapshot_piece().is_some())
+        Steady::AT_ONCE.only_if(self.snapshot_portion().is_some())
     }
 
     pub(crate) fn loaded(&mut self, places: Vec<Place>, payloads: Vec<Bytes>) {
-        self.piece = Piece::Loaded(places.into_iter().zip(payloads).collect());
+        self.portion = Portion::Loaded(places.into_iter().zip(payloads).collect());
     }
 
-    fn snapshot_piece(&self) -> Option<&[(Place, Bytes)]> {
-        let Piece::Loaded(piece) = &self.piece else { return None };
-        self.job?.snapshot_below.map(|_| piece.as_slice())
+    fn snapshot_portion(&self) -> Option<&[(Place, Bytes)]> {
+        let Portion::Loaded(portion) = &self.portion else { return None };
+        self.job?.snapshot_below.map(|_| portion.as_slice())
     }
 
-    /// Copies forward those of a snapshot's piece that are pending, and that the frame leaves so.
+    /// Copies forward those of a snapshot's portion that are pending, and that the frame leaves so.
     pub(crate) fn copy_snapshot(&mut self, store: &Store, frame: &mut PendingFrame, now: Now) {
-        let Some(piece) = self.snapshot_piece() else { return };
-        let mut copies: HashSet<_> = piece.iter().map(|it| it.0).collect();
+        let Some(portion) = self.snapshot_portion() else { return };
+        let mut copies: HashSet<_> = portion.iter().map(|it| it.0).collect();
         frame.outdated().iter().for_each(|place| _ = copies.remove(place));
         for (place, payload) in
-            piece.iter().filter(|it| store.holds(it.0) && copies.contains(&it.0))
+            portion.iter().filter(|it| store.holds(it.0) && copies.contains(&it.0))
         {
             frame.copy(store, *place, payload.clone());
             frame.snapshots = true;
         }
         if !frame.snapshots {
-            self.piece_done(now);
+            self.portion_done(now);
         }
     }
 
     pub(crate) fn committed(&mut self, frame: &PendingFrame, request_bytes: usize, now: Now) {
         self.request_bytes = request_bytes;
         if frame.snapshots {
-            self.piece_done(now);
+            self.portion_done(now);
         }
     }
 
-    fn piece_done(&mut self, now: Now) {
-        (self.piece, self.rest_until) = (Piece::None, now.steady + REST_MS);
+    fn portion_done(&mut self, now: Now) {
+        (self.portion, self.rest_until) = (Portion::None, now.steady + REST_MS);
     }
 
     fn choose(&self, store: &mut Store, rewrite_below: LogOffset, cx: &mut Context) -> Option<Job> {
@@ -238,7 +238,7 @@ mod tests {
     use super::*;
     use crate::tests::{commit, context, store_with, time};
 
-    /// Steps once with no batch in flight. Returns the piece, and the splits and compactions begun.
+    /// Steps once with no batch in flight. Returns the portion, and the splits and compactions begun.
     fn step(
         it: &mut Maintenance,
         store: &mut Store,
@@ -246,8 +246,8 @@ mod tests {
         ms: u64,
     ) -> (Vec<Place>, [u64; 2]) {
         let mut cx = context(ms);
-        let piece = it.step(store, LogOffset(rewrite_below), true, &mut cx);
-        (piece.unwrap_or_default(), [cx.maintenance.splits, cx.maintenance.compactions])
+        let portion = it.step(store, LogOffset(rewrite_below), true, &mut cx);
+        (portion.unwrap_or_default(), [cx.maintenance.splits, cx.maintenance.compactions])
     }
 
     #[test]
@@ -263,9 +263,9 @@ mod tests {
         let ((mut store, items), mut it) =
             (store_with(&[60_000; 12], 1 << 20), Maintenance::default());
         commit(&mut store, &[], &items[1..].iter().map(|it| it.place).collect::<Vec<_>>());
-        let (piece, counts) = step(&mut it, &mut store, 0, 0);
-        assert_eq!((&piece[..], counts), (&[items[0].place][..], [0, 1]));
-        it.loaded(piece, vec![vec![0; 1 << 20].into()]);
+        let (portion, counts) = step(&mut it, &mut store, 0, 0);
+        assert_eq!((&portion[..], counts), (&[items[0].place][..], [0, 1]));
+        it.loaded(portion, vec![vec![0; 1 << 20].into()]);
         for between_batches in [false, true] {
             it.step(&mut store, LogOffset(0), between_batches, &mut context(0));
             assert_eq!(store.holds(items[0].place), !between_batches);
@@ -275,8 +275,8 @@ mod tests {
     #[test]
     fn a_snapshot_of_a_truncated_log_does_not_bring_back_what_its_frame_removes() {
         let ((mut store, items), mut it) = (store_with(&[10, 20], 1), Maintenance::default());
-        let (piece, _) = step(&mut it, &mut store, 1, 0);
-        it.loaded(piece, vec![vec![0].into(); 2]);
+        let (portion, _) = step(&mut it, &mut store, 1, 0);
+        it.loaded(portion, vec![vec![0].into(); 2]);
         let mut frame = PendingFrame::default();
         frame.remove(items[0].place, &store.entry(items[0].place).message);
         it.copy_snapshot(&store, &mut frame, context(0).now);

@@ -52,7 +52,7 @@ pub(crate) struct PendingFrame {
     pub taken: Vec<Taken>,
     pub announced: Vec<Announcement>,
     pub outcomes: Vec<(NameHash, EventKind)>,
-    /// It carries the piece of a snapshot that was waiting.
+    /// It carries the portion of a snapshot that was waiting.
     pub snapshots: bool,
     /// Why the payload of a message that was to leave cannot be read.
     pub unreadable: Option<DecodeError>,

@@ -1,6 +1,6 @@
 //! A shard's side of the queries: runs their scans, and sends their replies.
 //!
-//! Invariant: it only reads the store. The driver bounds it, by limiting the queries in hand.
+//! Invariant: it only reads the store. The worker bounds it, by limiting the queries in hand.
 
 use std::collections::VecDeque;
 use std::sync::Arc;

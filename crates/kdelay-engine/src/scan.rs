@@ -102,7 +102,7 @@ impl Listing {
             if cursor > query.after && (bound.is_none() || cursor <= *bound) {
                 candidates.extend(cursor.map(|cursor| (cursor, place)));
                 if candidates.len() >= 2 * wanted {
-                    *bound = keep_first(candidates, wanted);
+                    *bound = keep_first(candidates, wanted, store).or(*bound);
                     *last = bound.map_or(*last, |bound| bound.queued_at);
                 }
             }
@@ -110,9 +110,7 @@ impl Listing {
         if !finished {
             return None;
         }
-        // Before the cut, or a message's old place could push out its new one.
-        candidates.retain(|&(_, place)| store.holds(place));
-        *bound = keep_first(candidates, wanted).or(*bound);
+        *bound = keep_first(candidates, wanted, store).or(*bound);
 
         let mut messages = std::mem::take(&mut self.candidates);
         messages.sort_unstable();
@@ -133,7 +131,9 @@ impl Listing {
 }
 
 /// If there are more than `wanted`, drops the later ones and returns the last that is left.
-fn keep_first(candidates: &mut Vec<(Cursor, Place)>, wanted: usize) -> Option<Cursor> {
+fn keep_first(candidates: &mut Vec<(Cursor, Place)>, wanted: usize, of: &Store) -> Option<Cursor> {
+    // Before the cut, or a message's old place could push out its new one.
+    candidates.retain(|&(_, place)| of.holds(place));
     (candidates.len() > wanted).then(|| {
         let last = candidates.select_nth_unstable(wanted - 1).1.0;
         candidates.truncate(wanted);
@@ -169,5 +169,26 @@ impl Counting {
             *count += u64::from(matches(place));
         });
         finished.then(|| std::mem::take(&mut self.counts))
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::tests::{store_with, time};
+
+    #[test]
+    fn a_listing_does_not_skip_a_message_that_moves_to_another_slot_meanwhile() {
+        let (mut store, items) = store_with(&[10, 20, 30, 100_000], 1);
+        let (from, until) = (time(0), time(200_000));
+        let query =
+            ListQuery { target: None, from, until, after: None, limit: 2, preview_bytes: 0 };
+        let mut listing = Listing::new(query);
+        assert!(listing.advance(&store, 0, CHUNK_LEN as usize).is_none());
+        store.close(items[1].place.slot);
+        store.relocate(items[1].place, vec![0].into(), time(0));
+        let round = listing.advance(&store, 0, usize::MAX).unwrap();
+        let dues: Vec<_> = round.messages.iter().map(|it| it.0.queued_at).collect();
+        assert_eq!(dues, [time(10), time(20)]);
     }
 }

@@ -56,7 +56,7 @@ pub(crate) struct Shard {
     maintenance: Maintenance,
     /// While a batch is being built or is in flight.
     frame: Option<PendingFrame>,
-    /// The driver answers reads in order.
+    /// The worker answers reads in order.
     reads: VecDeque<ReadToken>,
     /// Why it must stop as soon as it has nothing in flight.
     halt: Option<String>,
@@ -98,8 +98,8 @@ impl Shard {
         }
     }
 
-    /// Does a bounded amount of work. `staging_bytes` is how much it may hold ready for delivery.
-    pub(crate) fn step(&mut self, staging_bytes: usize, cx: &mut Context) {
+    /// Does a bounded amount of work. `read_ahead_bytes` is how much it may hold ready for delivery.
+    pub(crate) fn step(&mut self, read_ahead_bytes: usize, cx: &mut Context) {
         let (now, between_batches) = (cx.now, self.frame.is_none());
         if let Some(cause) = self.halt.as_ref().filter(|_| between_batches) {
             return cx.commands.push(Command::Halt(self.id, cause.clone()));
@@ -115,9 +115,9 @@ impl Shard {
         barrier.step(ingest.read_until(0), announcements.cursor(0), now);
 
         if ingest.limits.disk != DiskState::Failing {
-            let piece = self.maintenance.step(store, log.rewrite_below(), between_batches, cx);
+            let portion = self.maintenance.step(store, log.rewrite_below(), between_batches, cx);
             log.send_changes(store, &mut cx.commands);
-            self.read(piece.map(ReadToken::Maintenance), &mut cx.commands);
+            self.read(portion.map(ReadToken::Maintenance), &mut cx.commands);
         }
         let Self { store, barrier, dispatcher, log, pauses, .. } = self;
         if log.checkpoint_at() <= now.steady {
@@ -125,7 +125,7 @@ impl Shard {
         }
         dispatcher.enqueue_due(store, barrier, cx);
         // The first frame's acknowledgement tells the brokers' time, before ours is acted on.
-        let budget = log.has_committed().then_some(staging_bytes);
+        let budget = log.has_committed().then_some(read_ahead_bytes);
         let read = dispatcher.step(store, (barrier, pauses), budget, between_batches, cx);
         self.read(read.map(ReadToken::Deliveries), &mut cx.commands);
     }

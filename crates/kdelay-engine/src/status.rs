@@ -1,6 +1,7 @@
 //! What an engine can say about itself, for metrics and operators.
 
 use kdelay_slotlog::IntakeOffset;
+use serde::{Deserialize, Serialize};
 
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct ShardStatus {
@@ -25,12 +26,33 @@ pub struct MaintenanceCounts {
     pub merges: u64,
 }
 
-/// One target, over all of an engine's shards.
-#[derive(Clone, Debug, Default, PartialEq, Eq)]
+/// One target, over some of the shards.
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 pub struct TargetStatus {
+    pub target: String,
     pub pending: u64,
     /// The age of the oldest message that is due and not delivered.
     pub overdue_ms: u64,
     pub paused: bool,
-    pub fault: Option<&'static str>,
+    pub rate_limit: Option<f64>,
+    pub fault: Option<String>,
+}
+
+impl TargetStatus {
+    /// Adds up the parts that are about the same target. The result is in order of name.
+    pub fn merge(parts: impl IntoIterator<Item = Self>) -> Vec<Self> {
+        let mut all = Vec::from_iter(parts);
+        all.sort_by(|one, other| one.target.cmp(&other.target));
+        all.dedup_by(|part, sum| {
+            if part.target == sum.target {
+                sum.pending += part.pending;
+                sum.overdue_ms = sum.overdue_ms.max(part.overdue_ms);
+                sum.paused |= part.paused;
+                sum.rate_limit = sum.rate_limit.or(part.rate_limit);
+                sum.fault = sum.fault.take().or(part.fault.take());
+            }
+            part.target == sum.target
+        });
+        all
+    }
 }

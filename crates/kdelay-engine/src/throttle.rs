@@ -14,7 +14,8 @@ const BURST_SECONDS: f64 = 0.1;
 #[derive(Debug, Default)]
 pub struct Throttle {
     buckets: BTreeMap<String, Bucket>,
-    share: Mutex<f64>,
+    /// For each intake: how many of its partitions are served here, and how many it has.
+    served: Mutex<BTreeMap<String, (usize, u32)>>,
 }
 
 #[derive(Debug)]
@@ -29,21 +30,26 @@ impl Throttle {
     pub fn new(rates: &BTreeMap<String, f64>) -> Self {
         let bucket = |per_second| Bucket { per_second, level: Mutex::new((0.0, None)) };
         let buckets = rates.iter().map(|(target, &rate)| (target.clone(), bucket(rate))).collect();
-        Self { buckets, share: Mutex::new(1.0) }
+        Self { buckets, served: Mutex::default() }
     }
 
-    /// The fraction of all partitions that this process owns.
-    pub fn set_share(&self, share: f64) {
-        *self.share.lock() = share;
+    pub fn set_served(&self, intake: &str, here: usize, partitions: u32) {
+        self.served.lock().insert(intake.to_owned(), (here, partitions));
     }
 
-    pub fn limit(&self, target: &str) -> Option<f64> {
+    fn share(&self) -> f64 {
+        let served = self.served.lock();
+        let (here, all) = served.values().fold((0, 0), |sum, it| (sum.0 + it.0, sum.1 + it.1));
+        (here as f64 / f64::from(all.max(1))).min(1.0)
+    }
+
+    pub(crate) fn limit(&self, target: &str) -> Option<f64> {
         self.buckets.get(target).map(|bucket| bucket.per_second)
     }
 
     pub(crate) fn permits(&self, target: &str, now: UnixMillis) -> usize {
         let Some(bucket) = self.buckets.get(target) else { return usize::MAX };
-        let rate = bucket.per_second * *self.share.lock();
+        let rate = bucket.per_second * self.share();
         let (permits, counted) = &mut *bucket.level.lock();
         // Workers read the clock at different moments, so a small step back is not a step.
         let elapsed = match *counted {

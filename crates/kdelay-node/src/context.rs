@@ -4,7 +4,7 @@ use std::sync::atomic::{AtomicU32, AtomicUsize, Ordering};
 use std::sync::{Arc, OnceLock};
 use std::time::{Duration, Instant, SystemTime};
 
-use kdelay_engine::Config;
+use kdelay_engine::{Config, Throttle};
 use kdelay_protocol::UnixMillis;
 use kdelay_slotlog::DataDir;
 use parking_lot::{Mutex, MutexGuard};
@@ -14,13 +14,13 @@ use crate::clock::TrustedClock;
 use crate::error::{ErrorKind, KafkaError, Result};
 use crate::host::Host;
 use crate::settings::{Layout, NodeSettings, Topics};
-use crate::status_board::{RateShares, StatusBoard};
+use crate::status_board::StatusBoard;
 use crate::telemetry::Meters;
 
 pub(crate) struct NodeContext<H> {
     pub host: H,
     pub settings: NodeSettings,
-    pub rate_shares: Arc<RateShares>,
+    pub throttle: Arc<Throttle>,
     /// The first error that the process cannot work around.
     pub failure: OnceLock<String>,
     /// `None` with the embedded broker, whose clock is the system's.
@@ -30,7 +30,7 @@ pub(crate) struct NodeContext<H> {
 impl<H: Host> NodeContext<H> {
     pub(crate) fn new(host: H, settings: NodeSettings) -> Self {
         Self {
-            rate_shares: Arc::new(RateShares::new(&settings.rate_limits)),
+            throttle: Arc::new(Throttle::new(&settings.rate_limits)),
             failure: OnceLock::new(),
             clock: (!settings.embedded).then(|| Mutex::new(TrustedClock::new(&host))),
             host,
@@ -70,11 +70,11 @@ pub(crate) struct IntakeContext<H> {
 
 impl<H: Host> IntakeContext<H> {
     pub(crate) fn new(node: Arc<NodeContext<H>>, config: Config, layout: Layout) -> Self {
-        let shares = Arc::clone(&node.rate_shares);
+        node.throttle.set_served(&config.intake, 0, layout.partitions);
         Self {
             topics: Topics::of(&config.intake),
             meters: Meters::new(&config.intake),
-            board: StatusBoard::new(&config.intake, node.settings.workers, layout, shares),
+            board: StatusBoard::new(&config.intake, &node.settings, Arc::clone(&node.throttle)),
             dead_max_bytes: layout.dead_max_bytes.into(),
             partitions: layout.partitions.into(),
             leaderless: Mutex::default(),

@@ -4,7 +4,7 @@
 //! group: one task that steps an engine, and a few that wait on Kafka or the disk for it.
 //!
 //! Invariant: Kafka, the disk, time and threads are reached only through a [`Host`], so the
-//! simulator runs every line that the service does.
+//! simulator runs the same decisions as the service.
 
 // Futures stay on the thread of the task that made them, so they need no `Send` bound.
 #![allow(async_fn_in_trait)]
@@ -30,7 +30,8 @@ pub use broker::*;
 pub use error::{ErrorKind, KafkaError, Result};
 pub use host::Host;
 pub use intake_handle::{Answer, IntakeHandle, Owner, QueryError, Watch};
+pub use kdelay_engine::TargetStatus;
 pub use node::Node;
 pub use settings::{DEAD_LETTER_ROOM, Layout, Limits, NodeSettings, Topics, max_request_bytes};
-pub use status::{IntakeStatus, PartitionState, PartitionStatus, TargetStatus, WorkerStatus};
+pub use status::{IntakeStatus, PartitionState, PartitionStatus, WorkerStatus};
 pub use telemetry::{LATENESS_BUCKETS, describe_metrics};

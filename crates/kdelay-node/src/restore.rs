@@ -96,7 +96,8 @@ impl<H: Host> Restore<H> {
     async fn resume(&self, cache: &Cache<H>, bounds: &PartitionBounds) -> Result<Option<Replayed>> {
         let buffer_bytes = self.intake.settings().limits.slot_buffer_bytes;
         let opened = SlotFiles::open(cache.clone(), buffer_bytes).and_then(|opened| {
-            let Some((files, image)) = opened else { return Ok(None) };
+            let Some((mut files, image)) = opened else { return Ok(None) };
+            files.is_last_copy = !bounds.makes_redundant(&image);
             let (tuning, index) = (self.intake.config.tuning, |slot| files.index(slot));
             Ok(Some((Replay::resume(tuning, bounds.clone(), &image, index)?, files)))
         });

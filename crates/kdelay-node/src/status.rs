@@ -1,10 +1,8 @@
 //! What an instance says about its own part of an intake.
 
-use std::collections::BTreeMap;
-use std::sync::Arc;
 use std::time::{Duration, Instant};
 
-use kdelay_engine::{MaintenanceCounts, ShardStatus};
+use kdelay_engine::{MaintenanceCounts, ShardStatus, TargetStatus};
 use serde::{Deserialize, Serialize};
 
 /// A worker publishes about once a second. After the first of these what it said is stale, and
@@ -40,16 +38,6 @@ pub struct PartitionStatus {
     pub lag: u64,
 }
 
-#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
-pub struct TargetStatus {
-    pub target: String,
-    pub pending: u64,
-    pub overdue_ms: u64,
-    pub paused: bool,
-    pub rate_limit: Option<f64>,
-    pub fault: Option<String>,
-}
-
 pub(crate) const JOINING: &str = "joining the consumer group";
 
 /// What a worker last published.
@@ -67,7 +55,7 @@ pub struct WorkerStatus {
     /// Why the brokers cannot be used, if they cannot.
     pub outage: Option<String>,
     pub partitions: Vec<PartitionStatus>,
-    pub targets: BTreeMap<Arc<str>, kdelay_engine::TargetStatus>,
+    pub targets: Vec<TargetStatus>,
     /// What the engine says of the running partitions, and has done for them since the start.
     pub shards: Vec<ShardStatus>,
     pub maintenance: MaintenanceCounts,

@@ -5,12 +5,12 @@
 use std::collections::BTreeMap;
 use std::time::Duration;
 
-use kdelay_engine::BatchCounts;
+use kdelay_engine::{BatchCounts, TargetStatus};
 use kdelay_protocol::{Reason, UnixMillis};
 use metrics::{Counter, Gauge, Histogram, SharedString, counter, gauge, histogram};
 use parking_lot::Mutex;
 
-use crate::status::{PartitionState, PartitionStatus, TargetStatus, WorkerStatus};
+use crate::status::{PartitionState, PartitionStatus, WorkerStatus};
 
 /// In seconds.
 pub const LATENESS_BUCKETS: &[f64] = &[

@@ -8,7 +8,7 @@ pub(crate) struct Excuses {
     /// When a target last failed in mid-transaction.
     pub target_failed_at: u64,
     /// Until when some worker could not read `T.ids`.
-    pub deaf_until: u64,
+    pub ids_unread_until: u64,
 }
 
 impl Excuses {
@@ -16,8 +16,8 @@ impl Excuses {
         self.disturbed_until = self.disturbed_until.max(until);
     }
 
-    pub(crate) fn deafen(&mut self, until: u64) {
+    pub(crate) fn delay_notices(&mut self, until: u64) {
         self.disturb(until);
-        self.deaf_until = self.deaf_until.max(until);
+        self.ids_unread_until = self.ids_unread_until.max(until);
     }
 }

@@ -24,7 +24,7 @@ impl Sim {
     }
 
     /// Restarts a node with caches that it finds to be from another cluster.
-    pub(crate) fn estrange_caches(&mut self, index: usize) {
+    pub(crate) fn make_caches_foreign(&mut self, index: usize) {
         self.kill(index);
         let machine = &mut self.machines[index];
         machine.cluster_id = machine.cluster_id.xor(Some("renamed"));
@@ -79,13 +79,13 @@ impl Sim {
         link.intake_held_until = link.intake_held_until.max(now + intake_ms * MS);
         link.ids_held_until = link.ids_held_until.max(now + ids_ms * MS);
         cluster.trouble(Seen::SlowFetch, intake_ms);
-        cluster.deafen(ids_ms);
+        cluster.delay_notices(ids_ms);
     }
 
     fn outage(&mut self, seen: Seen, millis: u64, begin: impl FnOnce(&mut Cluster, u64)) {
         let cluster = &mut *self.cluster.lock();
         trace!("for {millis} ms:");
-        cluster.deafen(millis + 500);
+        cluster.delay_notices(millis + 500);
         cluster.trouble(seen, millis + 2 * RECOVERY_MS);
         begin(cluster, cluster.now() + millis * MS);
     }
@@ -112,7 +112,7 @@ impl Sim {
     }
 
     /// Some of a node's readers never connect again.
-    pub fn strand_readers(&mut self, index: usize, percent: u8) {
+    pub fn stall_readers(&mut self, index: usize, percent: u8) {
         let cluster = &mut *self.cluster.lock();
         let readers = cluster.fetchers.values_mut().filter(|it| it.machine == index);
         for reader in readers.filter(|_| self.rng.u8(..100) < percent) {
@@ -123,13 +123,13 @@ impl Sim {
     }
 
     /// The producers that a node has now never connect again.
-    pub(crate) fn strand_producers(&mut self, index: usize) {
+    pub(crate) fn stall_producers(&mut self, index: usize) {
         let mut cluster = self.cluster.lock();
         cluster.network.links[index].stuck_producers_below = cluster.new_number();
     }
 
     /// Deals the partitions out anew, beginning with this member.
-    pub(crate) fn rotate_partitions(&mut self, first: usize) -> usize {
+    pub fn rotate_partitions(&mut self, first: usize) -> usize {
         let mut cluster = self.cluster.lock();
         cluster.rebalance();
         std::mem::replace(&mut cluster.group.first, first)

@@ -2,18 +2,14 @@
 //!
 //! Invariant: until a partition's log is whole again, some disk holds its pending messages.
 
+use kdelay_slotlog::Frame;
+
 use crate::coverage::Seen;
-use crate::kafka::topics::Topics;
 use crate::machine::Machine;
 use crate::runtime::drive::Place;
 use crate::sim::Sim;
 
 const MEND_MS: u64 = 120_000;
-
-fn is_whole(topics: &Topics, partition: i32) -> bool {
-    let start = topics.state[partition as usize].start;
-    topics.metadata(partition).is_none_or(|it| it.trim_offset >= start)
-}
 
 fn newest_frame(machine: &Machine, partition: i32) -> Option<u64> {
     let places = [Place::Cache(partition), Place::SetAside(partition)];
@@ -43,10 +39,16 @@ impl Sim {
         }
     }
 
-    pub(crate) fn check_last_copies(&mut self) {
+    /// The frame says whether its log is whole. The group's offset may not, after a tear.
+    pub(crate) fn observe_frame(&mut self, partition: i32, frame: &Frame) {
         let mut cluster = self.cluster.lock();
-        let mended = self.last_copies.extract_if(.., |it| is_whole(&cluster.topics, it.0)).count();
-        (0..mended).for_each(|_| cluster.trouble(Seen::LogMended, 0));
+        let is_whole = frame.header.trim_offset.0 >= cluster.topics.state[partition as usize].start;
+        for _ in self.last_copies.extract_if(.., |it| is_whole && it.0 == partition) {
+            cluster.trouble(Seen::LogMended, 0);
+        }
+    }
+
+    pub(crate) fn check_last_copies(&self) {
         for &(partition, sequence) in &self.last_copies {
             let newest = self.machines.iter().filter_map(|it| newest_frame(it, partition)).max();
             check!("last-copy", newest >= Some(sequence), "no cache of {partition} is left");

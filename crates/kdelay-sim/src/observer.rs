@@ -42,7 +42,7 @@ impl Sim {
             cluster.disturb(0);
         }
         if cluster.fetchers.values().any(|fetcher| fetcher.stuck && !fetcher.cursors.is_empty()) {
-            cluster.deafen(0);
+            cluster.delay_notices(0);
         }
         if self.model.as_ref().is_some_and(|it| it.is_exact && it.is_near_cap(partitions)) {
             cluster.disturb(RESUME_MS);
@@ -70,6 +70,7 @@ impl Sim {
         history.coverage.note(Seen::Commit);
         history.outputs.extend(commit.outputs);
         history.events.extend(commit.events);
+        commit.frames.iter().for_each(|(partition, frame)| self.observe_frame(*partition, frame));
     }
 
     pub(crate) fn observe_warning(&mut self, machine: usize, warning: String) {

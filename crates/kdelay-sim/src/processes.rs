@@ -87,7 +87,7 @@ impl Sim {
         self.executor.drop_tasks(index);
         (machine.node, machine.is_stopping) = (None, false);
         let mut drive = machine.data_dir.drive.lock();
-        (drive.fuse, drive.halted) = (None, false);
+        (drive.changes_until_crash, drive.halted) = (None, false);
         check!("lock", drive.folders.iter().all(|it| !it.locked), "a lock outlives its process");
         let mut cluster = self.cluster.lock();
         cluster.silence(index, NEVER);
@@ -168,7 +168,7 @@ impl Sim {
         pace.frozen_until = pace.frozen_until.max(until);
         let mut cluster = self.cluster.lock();
         cluster.silence(index, until);
-        cluster.deafen(millis);
+        cluster.delay_notices(millis);
         cluster.trouble(Seen::Freeze, millis + if millis < 900 { 0 } else { RECOVERY_MS });
     }
 
@@ -176,7 +176,7 @@ impl Sim {
     pub(crate) fn hold_a_task(&mut self, index: usize, millis: u64) {
         self.executor.hold_one(index, self.clock.now() + millis * MS);
         let mut cluster = self.cluster.lock();
-        cluster.deafen(millis);
+        cluster.delay_notices(millis);
         cluster.trouble(Seen::HeldTask, millis + RECOVERY_MS);
     }
 }

@@ -63,7 +63,7 @@ impl Sim {
             self.set_disk_full(index, false);
             self.set_disk_delay(index, None);
             self.set_clock(index, 0);
-            self.machines[index].data_dir.drive.lock().fuse = None;
+            self.machines[index].data_dir.drive.lock().changes_until_crash = None;
         }
         self.await_stops();
         self.mend_logs();

@@ -135,7 +135,7 @@ impl Setup {
                 wheel_lead_ms: pick(rng, &[100, 400]),
                 read_ahead_ms: pick(rng, &[30, 90]),
                 step_budget: pick(rng, &[3, 64, 8_192]),
-                staged_bytes: pick(rng, &[4_000, 100_000]),
+                read_ahead_bytes: pick(rng, &[4_000, 100_000]),
                 batch_bytes: pick(rng, &[2_000, 20_000]),
                 batch_targets: pick(rng, &[4, 128]),
                 linger_ms: pick(rng, &[5, 50]),

@@ -78,6 +78,7 @@ pub struct CheckpointJob {
     pub(crate) unsynced: Vec<String>,
     pub(crate) bytes: Vec<u8>,
     pub(crate) obsolete: Vec<String>,
+    pub(crate) is_last_copy: bool,
 }
 
 impl CheckpointJob {
@@ -85,7 +86,7 @@ impl CheckpointJob {
         let published = self.publish();
         // A crash before this loses only space, until the next start. After a failure the old
         // checkpoint loses its files, which costs a rebuild; a full disk needs the room more.
-        for name in &self.obsolete {
+        for name in self.obsolete.iter().filter(|_| published.is_ok() || !self.is_last_copy) {
             let _ = self.disk.remove(name);
         }
         published

@@ -109,6 +109,8 @@ struct FilePair {
 }
 
 pub struct SlotFiles {
+    /// The log lacks some of its messages, so no checkpoint is given up to make room.
+    pub is_last_copy: bool,
     disk: Arc<dyn Disk>,
     slots: BTreeMap<SlotId, FilePair>,
     buffer_limit: usize,
@@ -139,8 +141,8 @@ impl SlotFiles {
     }
 
     fn empty(disk: Arc<dyn Disk>, buffer_limit: usize) -> Self {
-        let slots = BTreeMap::new();
-        Self { disk, slots, buffer_limit, buffered: 0, obsolete: Vec::new(), failure: None }
+        let (slots, obsolete, is_last_copy) = Default::default();
+        Self { is_last_copy, disk, slots, buffer_limit, buffered: 0, obsolete, failure: None }
     }
 
     /// The cache as of its checkpoint, if it has one. Whatever was written since is cut off.
@@ -240,7 +242,7 @@ impl SlotFiles {
         self.failure = result.as_ref().err().map(io::Error::to_string);
         if result.is_ok() {
             self.buffered = 0;
-        } else if !self.obsolete.is_empty() {
+        } else if !self.obsolete.is_empty() && !self.is_last_copy {
             // No checkpoint can be written to release these, so give up the old one for the room.
             let _ = disk.remove(checkpoint::FILE);
             self.obsolete.drain(..).for_each(|name| drop(disk.remove(&name)));
@@ -311,6 +313,7 @@ impl SlotFiles {
             unsynced,
             bytes: checkpoint::encode(image, &lengths),
             obsolete: std::mem::take(&mut self.obsolete),
+            is_last_copy: self.is_last_copy,
         })
     }
 }

@@ -82,7 +82,7 @@ impl Fetches {
         let mut ids = self.group_barrier.shards.iter().flatten();
         let end = match result {
             GroupBarrierResult::Done(end) => Some(end),
-            // With fresh watermarks, it would never end while a partition has a long backlog.
+            // With fresh end offsets, it would never end while a partition has a long backlog.
             GroupBarrierResult::Behind(ends @ Some(_))
                 if ids.any(|&id| shards.get(id.partition).is_some_and(|it| it.id == id)) =>
             {

@@ -1,4 +1,4 @@
-//! The shards of one worker: what the driver tells them, and what they need from it.
+//! The shards of one worker: what the worker tells them, and what they need from it.
 //!
 //! Invariant: an answer for a shard that has been released changes nothing.
 
@@ -34,7 +34,7 @@ use crate::status::{MaintenanceCounts, ShardStatus, TargetStatus};
 use crate::targets::{Abort, TopicMetadata};
 use crate::throttle::Throttle;
 
-/// The most that the driver is asked to sleep, so that it notices a step of the clock.
+/// The most that the worker is asked to sleep, so that it notices a step of the clock.
 const LONGEST_SLEEP_MS: u64 = 1_000;
 
 pub struct Engine {
@@ -140,7 +140,7 @@ impl Engine {
         self.ids_readers.accept(&covered, value, &mut self.shards, &mut self.cx);
     }
 
-    /// The high watermarks, in the order of the command; `None` where one could not be had.
+    /// The end offsets, in the order of the command; `None` where one could not be had.
     pub fn end_offsets_fetched(&mut self, ends: Vec<Option<IntakeOffset>>) {
         self.fetches.end_offsets_fetched(&ends, &mut self.shards, self.cx.now);
     }
@@ -210,10 +210,10 @@ impl Engine {
 
     /// Does a bounded amount of the work that is due.
     pub fn step(&mut self) {
-        let staged_bytes = self.cx.config.tuning.staged_bytes;
+        let read_ahead_bytes = self.cx.config.tuning.read_ahead_bytes;
         let share = |shards: &ShardSet| {
             let busy = shards.iter().filter(|shard| shard.dispatcher.queues() > 0).count();
-            widened(staged_bytes, busy) / busy.max(1)
+            widened(read_ahead_bytes, busy) / busy.max(1)
         };
         self.shards.step(share, &mut self.cx);
         if let Some(shard) = self.shards.iter_mut_if(|it| it.queries.is_scanning()).next() {
@@ -247,7 +247,7 @@ impl Engine {
         self.batcher.slow_down(&self.cx.config.tuning);
     }
 
-    /// What the driver should do, in order.
+    /// What the worker should do, in order.
     pub fn take_commands(&mut self) -> Vec<Command> {
         std::mem::take(&mut self.cx.commands)
     }
@@ -262,9 +262,8 @@ impl Engine {
         UnixMillis(now.wall.0 + wake.since(now.steady).min(LONGEST_SLEEP_MS))
     }
 
-    /// Those since the last call.
-    pub fn take_maintenance_counts(&mut self) -> MaintenanceCounts {
-        std::mem::take(&mut self.cx.maintenance)
+    pub fn maintenance_counts(&self) -> MaintenanceCounts {
+        self.cx.maintenance
     }
 
     pub fn shard_status(&self) -> Vec<ShardStatus> {
@@ -272,11 +271,15 @@ impl Engine {
     }
 
     /// Every target that has pending messages or is paused.
-    pub fn target_status(&self) -> BTreeMap<Arc<str>, TargetStatus> {
+    pub fn target_status(&self) -> Vec<TargetStatus> {
         let mut all = BTreeMap::new();
         self.shards.iter().for_each(|shard| shard.add_target_status(&mut all, self.cx.now));
-        all.iter_mut().for_each(|(topic, status)| status.fault = self.cx.targets.fault(topic));
-        all
+        let all = all.into_iter().map(|(topic, status)| {
+            let fault = self.cx.targets.fault(&topic).map(str::to_owned);
+            let rate_limit = self.cx.throttle.limit(&topic);
+            TargetStatus { target: topic.to_string(), rate_limit, fault, ..status }
+        });
+        all.collect()
     }
 
     /// The partition and target whose due message has waited longest without a reason, such as a

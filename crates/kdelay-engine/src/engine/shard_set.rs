@@ -76,15 +76,15 @@ impl ShardSet {
         self.0.values_mut().filter(move |it| concerned(&it.shard)).map(|it| it.for_input())
     }
 
-    /// Steps those that are due. `staging_bytes` works out a shard's budget for reading ahead.
-    pub(super) fn step(&mut self, staging_bytes: impl FnOnce(&Self) -> usize, cx: &mut Context) {
+    /// Steps those that are due. `read_ahead_bytes` works out a shard's budget for reading ahead.
+    pub(super) fn step(&mut self, read_ahead_bytes: impl FnOnce(&Self) -> usize, cx: &mut Context) {
         let now = cx.now;
         if self.0.values().all(|it| it.deadlines.step > now.steady) {
             return;
         }
-        let staging_bytes = staging_bytes(self);
+        let read_ahead_bytes = read_ahead_bytes(self);
         for due in self.0.values_mut().filter(|it| it.deadlines.step <= now.steady) {
-            due.shard.step(staging_bytes, cx);
+            due.shard.step(read_ahead_bytes, cx);
             due.deadlines = due.shard.poll_timeout(now);
         }
     }

@@ -57,6 +57,8 @@ pub(crate) enum Outcome {
         abort: Abort,
         cause: String,
     },
+    /// Aborted because the group has moved on, which says nothing against Kafka.
+    Rebalanced,
     /// Only the log can tell how the batch's shards stand.
     Unknown {
         cause: String,
@@ -181,7 +183,12 @@ impl<H: Host> Committer<H> {
                 // An abort that succeeds proves little: librdkafka does it locally for an id that
                 // the broker has forgotten, keeps a gap in a partition's sequence numbers, and
                 // remembers a topic as missing or denied.
-                (Outcome::Aborted { abort, cause }, aborted.is_ok() && rebalanced)
+                let outcome = if rebalanced {
+                    Outcome::Rebalanced
+                } else {
+                    Outcome::Aborted { abort, cause }
+                };
+                (outcome, aborted.is_ok() && rebalanced)
             }
         };
         let may_have_resent = client.sockets_closed() != sockets_closed;

@@ -6,10 +6,10 @@ use std::sync::Arc;
 use std::time::{Duration, Instant};
 
 use kdelay_engine::{Engine, ShardId};
-use kdelay_slotlog::{IdsOffset, IntakeOffset, LogOffset};
+use kdelay_slotlog::{IdsOffset, LogOffset};
 
 use super::sweep::remove_redundant_caches;
-use super::topic_check::{TopicOffsets, check_topics};
+use super::topic_check::{IntakeOffsets, ShardOffsets, TopicOffsets, check_topics};
 use super::trimmer::Trimmer;
 use crate::context::IntakeContext;
 use crate::error::Result;
@@ -19,7 +19,7 @@ use crate::task::{Signal, Task};
 
 const ROUND_EVERY: Duration = Duration::from_secs(1);
 
-struct Round {
+struct RoundRequest {
     /// The running shards, and where their logs end.
     shards: Vec<(ShardId, LogOffset)>,
     trims: BTreeMap<ShardId, LogOffset>,
@@ -36,26 +36,11 @@ pub(super) struct RoundResult {
     pub changed: Vec<(i32, &'static str)>,
 }
 
-/// What was last seen of a running partition's intake.
-pub(super) struct IntakeOffsets {
-    pub shard: ShardId,
-    pub topic_id: u128,
-    pub end: IntakeOffset,
-    /// As far as open transactions let it be read.
-    pub stable_end: IntakeOffset,
-    /// Some time before the ends were fetched.
-    pub fetched_at: Instant,
-}
-
-enum Schedule {
-    NextAt(Instant),
-    RunningSince(Instant),
-}
-
 pub(super) struct Housekeeping<H> {
     intake: Arc<IntakeContext<H>>,
-    task: Task<Round, (Result<TopicOffsets>, bool)>,
-    schedule: Schedule,
+    task: Task<RoundRequest, (Result<TopicOffsets>, bool)>,
+    /// `None` while a round is running.
+    next_at: Option<Instant>,
     shards: BTreeMap<i32, IntakeOffsets>,
     ids_end: IdsOffset,
     /// For the next round.
@@ -72,7 +57,7 @@ impl<H: Host> Housekeeping<H> {
         Self {
             intake: Arc::clone(intake),
             task: Task::spawn(intake.host(), "housekeeping", signal, run),
-            schedule: Schedule::NextAt(now),
+            next_at: Some(now),
             shards: BTreeMap::new(),
             ids_end: IdsOffset(0),
             trims: BTreeMap::new(),
@@ -101,47 +86,43 @@ impl<H: Host> Housekeeping<H> {
     }
 
     pub(super) fn poll_timeout(&self) -> Option<Instant> {
-        if let Schedule::NextAt(at) = self.schedule { Some(at) } else { None }
+        self.next_at
     }
 
     /// Begins a round if one is due. Returns whether it did.
     pub(super) fn begin(&mut self, engine: &Engine, commits_fail: bool, now: Instant) -> bool {
-        if self.poll_timeout().is_none_or(|at| now < at) {
+        if self.next_at.take_if(|at| *at <= now).is_none() {
             return false;
         }
-        self.schedule = Schedule::RunningSince(now);
         let shards =
             self.shards.iter().filter_map(|(&at, it)| Some((it.shard, engine.log_end(at)?)));
         let (shards, trims) = (shards.collect(), std::mem::take(&mut self.trims));
-        self.task.send(Round { shards, trims, commits_fail });
+        self.task.send(RoundRequest { shards, trims, commits_fail });
         true
     }
 
     /// Tells the engine what the round has found, if it has ended.
     pub(super) fn poll(&mut self, engine: &mut Engine) -> Option<RoundResult> {
-        let Schedule::RunningSince(began) = self.schedule else { return None };
         let (topics, disk_is_low) = self.task.poll()?;
-        self.schedule = Schedule::NextAt(self.intake.now() + ROUND_EVERY);
+        self.next_at = Some(self.intake.now() + ROUND_EVERY);
         let mut result = RoundResult { disk_is_low, failure: None, changed: Vec::new() };
-        let TopicOffsets { intake_id, ids_end, shards } = match topics {
+        let TopicOffsets { ids_end, shards } = match topics {
             Ok(topics) => topics,
             Err(error) => return Some(RoundResult { failure: Some(error.detail), ..result }),
         };
         self.ids_end = ids_end;
         engine.set_partitions(self.intake.partitions());
         engine.set_max_request_bytes(max_request_bytes(self.intake.dead_max_bytes()));
-        for new in shards {
-            let partition = new.id.partition;
-            let known = self.shards.get_mut(&partition).filter(|it| it.shard == new.id);
+        for ShardOffsets { intake: new, log_start, log_has_shrunk } in shards {
+            let (partition, topic_id) = (new.shard.partition, new.topic_id);
+            let known = self.shards.get_mut(&partition).filter(|it| it.shard == new.shard);
             let Some(known) = known else { continue };
-            (known.end, known.stable_end) = (new.intake_end, new.intake_stable_end);
-            known.fetched_at = began;
-            if known.topic_id != intake_id {
+            if std::mem::replace(known, new).topic_id != topic_id {
                 result.changed.push((partition, "the intake topic has another id"));
-            } else if new.log_has_shrunk {
+            } else if log_has_shrunk {
                 result.changed.push((partition, "the state topic is shorter than it was"));
             } else if !self.intake.settings().embedded {
-                engine.log_starts_at(partition, new.log_start);
+                engine.log_starts_at(partition, log_start);
             }
         }
         Some(result)
@@ -150,7 +131,7 @@ impl<H: Host> Housekeeping<H> {
 
 async fn run_round<H: Host>(
     intake: &IntakeContext<H>,
-    round: Round,
+    round: RoundRequest,
     trimmer: &mut Trimmer,
     swept_at: &mut Instant,
 ) -> Result<TopicOffsets> {

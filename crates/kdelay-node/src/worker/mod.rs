@@ -6,14 +6,14 @@
 //! Invariant: a turn never waits for Kafka or the disk.
 
 mod assignment;
-mod cache;
+mod disk_queue;
 mod feed;
 mod group_barrier;
 mod housekeeping;
 mod lookups;
 mod pipeline;
 mod publisher;
-mod queries;
+mod query_router;
 mod stalls;
 mod sweep;
 mod target_metadata;
@@ -30,15 +30,16 @@ use tokio::sync::mpsc::UnboundedSender;
 use tracing::Instrument;
 
 use self::assignment::{Assignment, Attempt, Reload};
-use self::cache::Cache;
+use self::disk_queue::DiskQueue;
 use self::feed::Feed;
-use self::housekeeping::{Housekeeping, IntakeOffsets};
+use self::housekeeping::Housekeeping;
 use self::lookups::Lookups;
 use self::pipeline::{Ended, TxnPipeline};
 use self::publisher::{StatusPublisher, partition_statuses};
-use self::queries::Queries;
-pub(crate) use self::queries::QueryResponse;
+pub(crate) use self::query_router::QueryResponse;
+use self::query_router::QueryRouter;
 use self::stalls::{ReadProgress, Stall, StallFinder};
+use self::topic_check::IntakeOffsets;
 use self::watchdog::{StallAction, Watchdog};
 use crate::broker::{Broker, Member, Rebalance};
 use crate::clock::{EngineTime, Lead};
@@ -97,9 +98,9 @@ struct Worker<H: Host> {
     assignment: Assignment,
     feed: Feed<H>,
     pipeline: TxnPipeline<H>,
-    cache: Cache,
+    disk: DiskQueue,
     lookups: Lookups,
-    queries: Queries,
+    queries: QueryRouter,
     housekeeping: Housekeeping<H>,
     watchdog: Watchdog,
     stalls: StallFinder,
@@ -109,7 +110,7 @@ struct Worker<H: Host> {
 impl<H: Host> Worker<H> {
     fn new(intake: &Arc<IntakeContext<H>>, index: usize, mailbox: Mailbox<Input>) -> Result<Self> {
         let (settings, signal) = (intake.settings(), mailbox.signal());
-        let (config, throttle) = (intake.config.clone(), &intake.node.rate_shares.throttle);
+        let (config, throttle) = (intake.config.clone(), &intake.node.throttle);
         let instance_id = format!("{}.{index}", settings.instance_id);
         Ok(Self {
             intake: Arc::clone(intake),
@@ -120,9 +121,9 @@ impl<H: Host> Worker<H> {
             member: intake.broker().join(&intake.topics, instance_id, signal.to_wake())?,
             assignment: Assignment::new(settings.limits.restores),
             feed: Feed::new(intake, signal)?,
-            cache: Cache::start(intake, signal),
+            disk: DiskQueue::start(intake, signal),
             lookups: Lookups::start(intake, signal),
-            queries: Queries::default(),
+            queries: QueryRouter::default(),
             housekeeping: Housekeeping::start(intake, signal),
             watchdog: Watchdog::new(intake.now()),
             stalls: StallFinder::default(),
@@ -160,7 +161,7 @@ impl<H: Host> Worker<H> {
     /// Takes in results, steps the engine, and hands out work. Returns whether there is more to do.
     fn turn(&mut self, may_seal: bool) -> Result<bool> {
         self.end_transaction();
-        while let Some(damaged) = self.cache.poll(&mut self.engine) {
+        while let Some(damaged) = self.disk.poll(&mut self.engine) {
             self.reload(damaged, Reload::CacheDamaged);
         }
         self.lookups.poll(&mut self.engine);
@@ -205,7 +206,7 @@ impl<H: Host> Worker<H> {
     fn carry_out_commands(&mut self, time: EngineTime) {
         for command in self.engine.take_commands() {
             match command {
-                Command::Disk(id, op) => self.cache.run(id, op),
+                Command::Disk(id, op) => self.disk.run(id, op),
                 Command::FetchEndOffsets(of) => self.lookups.fetch_end_offsets(time.comes_at, of),
                 Command::GroupBarrier(ends) => self.lookups.wait_for_group(time.comes_at, ends),
                 Command::DescribeTargets(targets) => self.lookups.describe_targets(targets),
@@ -230,7 +231,7 @@ impl<H: Host> Worker<H> {
             running.into_iter().for_each(|partition| self.restore_again(partition, &error.detail));
             true
         });
-        if self.cache.is_behind() {
+        if self.disk.is_behind() {
             return notices;
         }
         let requests = self.feed.read_requests(&mut self.engine, self.assignment.running());
@@ -238,7 +239,8 @@ impl<H: Host> Worker<H> {
             self.restore_again(partition, &error.detail);
             true
         });
-        // A request beyond the end that was last fetched was appended since: a broker's clock.
+        // A request past the end offset was appended after that was fetched, so its timestamp is a
+        // fresh sample of a broker's clock.
         if let Some((partition, offset, appended)) = self.feed.take_latest_append()
             && let Some(known) = self.housekeeping.intake_offsets().get(&partition)
             && offset >= known.end
@@ -259,6 +261,7 @@ impl<H: Host> Worker<H> {
                 self.lookups.note_abort(&abort);
                 None
             }
+            Ended::Rebalanced => None,
             Ended::Aborted(cause) => Some(cause),
             Ended::Unknown(partitions, cause) => {
                 let why = format!("the outcome of a transaction is unknown: {cause}");
@@ -324,7 +327,7 @@ impl<H: Host> Worker<H> {
         self.engine.set_partitions(self.intake.partitions());
         let shard = self.engine.adopt(partition, restored);
         self.assignment.run(shard);
-        self.cache.open(shard, files, &mut self.engine);
+        self.disk.open(shard, files, &mut self.engine);
         let (topic_id, end, stable_end) = (intake_id, intake_end, Default::default());
         self.housekeeping.watch(IntakeOffsets { shard, topic_id, end, stable_end, fetched_at });
     }
@@ -352,7 +355,7 @@ impl<H: Host> Worker<H> {
         self.engine.release(id.partition);
         let time = self.set_engine_time();
         self.carry_out_commands(time);
-        self.cache.close(id);
+        self.disk.close(id);
         self.feed.stop(id.partition);
         self.housekeeping.forget(id);
         self.stalls.forget(id.partition);
@@ -374,7 +377,7 @@ impl<H: Host> Worker<H> {
 
     fn end_housekeeping(&mut self) {
         let Some(round) = self.housekeeping.poll(&mut self.engine) else { return };
-        self.cache.set_disk_is_low(round.disk_is_low, &mut self.engine);
+        self.disk.set_disk_is_low(round.disk_is_low, &mut self.engine);
         self.watchdog.check_ended(round.failure);
         round.changed.into_iter().for_each(|(partition, how)| self.restore_again(partition, how));
     }
@@ -390,7 +393,7 @@ impl<H: Host> Worker<H> {
             shards: &shards,
             ids_position: self.feed.ids_position(),
             ends: &self.housekeeping,
-            disk_is_behind: self.cache.is_behind(),
+            disk_is_behind: self.disk.is_behind(),
         };
         let stalls = self.stalls.find(&self.intake, &self.engine, &read, &self.watchdog, now);
         let joining = (!self.assignment.has_joined()).then(|| JOINING.into());
@@ -408,7 +411,7 @@ impl<H: Host> Worker<H> {
             ),
             targets: self.engine.target_status(),
             shards,
-            maintenance: self.engine.take_maintenance_counts(),
+            maintenance: self.engine.maintenance_counts(),
         };
         self.publisher.publish(&self.intake, self.index, status);
         if stalls.first().is_some_and(|worst| worst.action == StallAction::Restart) {
@@ -438,6 +441,6 @@ impl<H: Host> Worker<H> {
         let IntakeContext { board, meters, .. } = &*self.intake;
         board.publish(self.index, WorkerStatus::default(), self.intake.partitions(), meters);
         self.member.leave().await;
-        self.cache.finish().await;
+        self.disk.finish().await;
     }
 }

@@ -22,6 +22,7 @@ const ABORT_PAUSE: RangeInclusive<Duration> = Duration::from_millis(5)..=Duratio
 const THROTTLED_FOR: Duration = Duration::from_secs(30);
 
 /// What the rest of the worker needs to know of a transaction's end.
+#[derive(Debug)]
 pub(super) enum Ended {
     Committed {
         delivered: bool,
@@ -30,6 +31,7 @@ pub(super) enum Ended {
     /// Some target is to blame.
     TargetFailed(Abort),
     Aborted(String),
+    Rebalanced,
     /// These partitions must be restored again, and the engine then told of an abort.
     Unknown(Vec<i32>, String),
 }
@@ -39,8 +41,8 @@ pub(super) struct TxnPipeline<H: Host> {
     committer: Task<CommitRequest<H>, (Outcome, Option<Instant>)>,
     /// The partitions of the batch in flight; empty if there is none.
     in_flight: Vec<i32>,
-    /// The end of a batch that never reached the committer.
-    refused: Option<Outcome>,
+    /// The batch never reached the committer, since the worker is not in the group.
+    refused: bool,
     paused_until: Instant,
     abort_pause: Duration,
     throttled_until: Option<Instant>,
@@ -54,7 +56,7 @@ impl<H: Host> TxnPipeline<H> {
             intake: Arc::clone(intake),
             committer: Task::spawn(intake.host(), "commit", signal, commit),
             in_flight: Vec::new(),
-            refused: None,
+            refused: false,
             paused_until: intake.now(),
             abort_pause: *ABORT_PAUSE.start(),
             throttled_until: None,
@@ -76,7 +78,7 @@ impl<H: Host> TxnPipeline<H> {
     pub(super) fn poll_timeout(&self, now: Instant) -> Option<Instant> {
         let resumes =
             (self.in_flight.is_empty() && now < self.paused_until).then_some(self.paused_until);
-        self.refused.as_ref().map(|_| now).or(resumes)
+        self.refused.then_some(now).or(resumes)
     }
 
     /// Begins a transaction, if it may and the engine has a batch. Returns whether it did.
@@ -90,21 +92,17 @@ impl<H: Host> TxnPipeline<H> {
         let Some(batch) = ready.then(|| engine.seal()).flatten() else { return false };
         self.in_flight = batch.frames.iter().map(|(partition, _)| *partition).collect();
         let log_ends = self.in_flight.iter().filter_map(|&it| engine.log_end(it)).collect();
-        match member.generation() {
-            Some(generation) => {
-                self.committer.send(CommitRequest { batch, sealed_for, generation, log_ends });
-            }
-            None => {
-                let cause = "this worker is not a member of the group".into();
-                self.refused = Some(Outcome::Aborted { abort: Abort::Unattributed, cause });
-            }
+        let request = |generation| CommitRequest { batch, sealed_for, generation, log_ends };
+        match member.generation().map(request) {
+            Some(request) => self.committer.send(request),
+            None => self.refused = true,
         }
         true
     }
 
     /// Tells the engine how the batch in flight has ended, if it has.
     pub(super) fn poll(&mut self, engine: &mut Engine) -> Option<Ended> {
-        let refused = self.refused.take().map(|outcome| (outcome, None));
+        let refused = std::mem::take(&mut self.refused).then_some((Outcome::Rebalanced, None));
         let (outcome, throttled_until) = refused.or_else(|| self.committer.poll())?;
         let (partitions, now) = (std::mem::take(&mut self.in_flight), self.intake.now());
         let meters = &self.intake.meters;
@@ -125,13 +123,18 @@ impl<H: Host> TxnPipeline<H> {
                     Ended::TargetFailed(abort)
                 }
             }
+            Outcome::Rebalanced => {
+                meters.aborted.increment(1);
+                engine.aborted(&Abort::Unattributed);
+                Ended::Rebalanced
+            }
             Outcome::Unknown { cause } => {
                 meters.unknown.increment(1);
                 Ended::Unknown(partitions, cause)
             }
         };
-        if let Ended::Aborted(cause) | Ended::Unknown(_, cause) = &ended {
-            tracing::debug!("a transaction did not commit: {cause}");
+        if matches!(ended, Ended::Aborted(_) | Ended::Rebalanced | Ended::Unknown(..)) {
+            tracing::debug!("a transaction did not commit: {ended:?}");
             self.paused_until = now + self.abort_pause;
             self.abort_pause = (self.abort_pause * 2).min(*ABORT_PAUSE.end());
         }

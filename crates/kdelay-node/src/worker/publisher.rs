@@ -6,10 +6,10 @@
 use std::collections::BTreeMap;
 use std::time::{Duration, Instant};
 
-use kdelay_engine::{MaintenanceCounts, ShardStatus};
+use kdelay_engine::ShardStatus;
 
 use super::assignment::Assignment;
-use super::housekeeping::IntakeOffsets;
+use super::topic_check::IntakeOffsets;
 use crate::context::IntakeContext;
 use crate::host::Host;
 use crate::status::{PartitionState, PartitionStatus, WorkerStatus};
@@ -25,7 +25,6 @@ pub(super) struct StatusPublisher {
     /// The worker has had a turn that is not published.
     stale: bool,
     assignment_changes: u64,
-    maintenance: MaintenanceCounts,
     /// What the operator was last told.
     outage: bool,
     stall: bool,
@@ -46,18 +45,14 @@ impl StatusPublisher {
         self.next_at.filter(|_| self.stale)
     }
 
-    /// `status` has the maintenance since the last call, and the time at which it was begun.
+    /// `status` has the time at which it was begun.
     pub(super) fn publish<H: Host>(
         &mut self,
         intake: &IntakeContext<H>,
         worker: usize,
-        mut status: WorkerStatus,
+        status: WorkerStatus,
     ) {
         self.log_changes(&status);
-        self.maintenance.splits += status.maintenance.splits;
-        self.maintenance.compactions += status.maintenance.compactions;
-        self.maintenance.merges += status.maintenance.merges;
-        status.maintenance = self.maintenance;
         let began = status.published_at;
         intake.board.publish(worker, status, intake.partitions(), &intake.meters);
         intake.meters.clock_skew.set(intake.node.clock().map_or(0.0, |clock| clock.skew()));

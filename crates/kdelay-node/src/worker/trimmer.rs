@@ -50,7 +50,7 @@ impl Trimmer {
         shards: &[ShardOffsets],
     ) {
         // A trim offset is of no use once its log has been replaced, and could then do harm.
-        let intact = || shards.iter().filter(|it| !it.log_has_shrunk).map(|it| it.id);
+        let intact = || shards.iter().filter(|it| !it.log_has_shrunk).map(|it| it.intake.shard);
         self.pending.retain(|id, _| intact().any(|it| it == *id));
         let below: Vec<_> = self.pending.iter().map(|(id, it)| (id.partition, it.0)).collect();
         if !below.is_empty() && self.delete_records(intake, &intake.topics.state, &below).await {

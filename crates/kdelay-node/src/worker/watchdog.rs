@@ -99,7 +99,7 @@ impl Watchdog {
         }
     }
 
-    /// `cause` is `None` if a target was to blame.
+    /// `cause` is `None` if a target or a rebalance was to blame.
     pub(super) fn commit_failed(&mut self, cause: Option<String>, now: Instant) {
         self.commits.running_since = None;
         cause.into_iter().for_each(|cause| self.commits.failed(now, cause));

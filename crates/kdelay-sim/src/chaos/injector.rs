@@ -23,7 +23,7 @@ macro_rules! faults {
 }
 
 faults! {
-    Kill Stop PowerCut Fuse Outage Freeze HoldTask Clock
+    Kill Stop PowerCut CrashInFileOperation Outage Freeze HoldTask Clock
     Corrupt DeleteDirectory ForeignCaches FullDisk LowDisk SlowDisk
     Move AwayAndBack AddPartition
     BrokerFreeze SlowBroker NetworkCut SlowFetch Quota StuckReader StuckProducer RefuseTrims Tear
@@ -93,7 +93,9 @@ impl Injector {
             Kill => sim.kill(node),
             Stop => sim.begin_stop(node),
             PowerCut => sim.cut_power(node),
-            Fuse => sim.machines[node].data_dir.drive.lock().fuse = Some(rng.u32(..40)),
+            CrashInFileOperation => {
+                sim.machines[node].data_dir.drive.lock().changes_until_crash = Some(rng.u32(..40))
+            }
             Outage => sim.kill_all(),
             Freeze => sim.freeze(node, outage_ms),
             HoldTask => sim.hold_a_task(node, span),
@@ -104,7 +106,7 @@ impl Injector {
             Corrupt | DeleteDirectory | ForeignCaches if !sim.last_copies.is_empty() => {}
             Corrupt => sim.corrupt_a_file(node),
             DeleteDirectory => sim.delete_directory(node),
-            ForeignCaches => sim.estrange_caches(node),
+            ForeignCaches => sim.make_caches_foreign(node),
             FullDisk => sim.set_disk_full(node, true),
             LowDisk => sim.set_disk_low(node, true),
             SlowDisk => sim.set_disk_delay(node, Some(pick(rng, &[200, 500]))),
@@ -125,8 +127,8 @@ impl Injector {
                 let until = sim.clock.now() + span * MS;
                 sim.cluster.lock().coordinator.quota = (pick(rng, &[1_000, 20_000]), until);
             }
-            StuckReader => sim.strand_readers(node, 50),
-            StuckProducer => sim.strand_producers(node),
+            StuckReader => sim.stall_readers(node, 50),
+            StuckProducer => sim.stall_producers(node),
             RefuseTrims => sim.cluster.lock().topics.refuses_trims = rng.bool(),
             Tear => sim.cluster.lock().coordinator.replays_a_commit = true,
             EmptyStateTopic if sim.last_copies.is_empty() => {
@@ -144,7 +146,9 @@ impl Injector {
             Pause => sim.set_paused(pick(rng, &target::PAUSABLE), rng.u8(..3) > 0),
         }
         match fault {
-            Kill | Stop | PowerCut | Fuse | Outage => then(|sim, _| sim.start_all()),
+            Kill | Stop | PowerCut | CrashInFileOperation | Outage => {
+                then(|sim, _| sim.start_all())
+            }
             FullDisk => then(|sim, node| sim.set_disk_full(node, false)),
             LowDisk => then(|sim, node| sim.set_disk_low(node, false)),
             SlowDisk => then(|sim, node| sim.set_disk_delay(node, None)),
@@ -157,9 +161,13 @@ impl Injector {
 
     fn freeze_brokers(sim: &mut Sim, millis: u64) {
         sim.freeze_brokers(millis);
+        let began = sim.clock.now();
         if millis > UNREADY_AFTER_MS {
             sim.run_for(UNREADY_AFTER_MS);
-            let mut nodes = sim.machines.iter().filter_map(|machine| machine.node.as_ref());
+            // A node that was frozen too has had less time to notice.
+            let awake = sim.machines.iter().zip(&sim.executor.paces);
+            let awake = awake.filter(|(_, pace)| pace.frozen_until <= began);
+            let mut nodes = awake.filter_map(|(machine, _)| machine.node.as_ref());
             check!("unready", nodes.all(|node| node.readiness().is_err()), "ready with no Kafka");
             sim.history.coverage.note(Seen::UnreadyInOutage);
         }

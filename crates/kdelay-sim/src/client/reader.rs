@@ -100,7 +100,7 @@ impl Drop for SimReader {
     fn drop(&mut self) {
         let mut cluster = self.connection.cluster.lock();
         if cluster.fetchers.remove(&self.number).is_some_and(|fetcher| fetcher.stuck) {
-            cluster.deafen(RETRY_MS);
+            cluster.delay_notices(RETRY_MS);
         }
     }
 }

@@ -57,7 +57,7 @@ impl Cluster {
     fn plan_fetch(&mut self, reader: u64, number: u64, wait: u64) {
         let hold_up = self.hold_up();
         if hold_up > 0 {
-            self.deafen(hold_up / MS);
+            self.delay_notices(hold_up / MS);
         }
         let (machine, at) = (self.fetchers[&reader].machine, self.now() + self.hop());
         self.when_reachable(machine, at + wait + hold_up, move |it| it.fetch(reader, number));

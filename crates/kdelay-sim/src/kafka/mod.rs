@@ -108,7 +108,7 @@ impl Cluster {
         self.excuses.disturb(unix_ms(self.now()) + millis);
     }
 
-    pub(crate) fn deafen(&mut self, millis: u64) {
-        self.excuses.deafen(unix_ms(self.now()) + millis);
+    pub(crate) fn delay_notices(&mut self, millis: u64) {
+        self.excuses.delay_notices(unix_ms(self.now()) + millis);
     }
 }

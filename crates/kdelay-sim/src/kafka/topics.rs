@@ -46,8 +46,6 @@ pub(crate) struct Stored {
 pub(crate) struct OffsetMetadata {
     pub sequence: u64,
     pub pending: u64,
-    #[serde(alias = "floor")]
-    pub trim_offset: u64,
 }
 
 impl OffsetMetadata {

@@ -160,7 +160,7 @@ impl Model {
         let late_ms = commit.seal.earliest_wall.saturating_sub(message.due);
         check!("max-late", request.max_late_ms.is_none_or(|it| late_ms <= it), "{source}");
         let paused_at =
-            self.paused.get(request.target).map(|&at| at.max(commit.excuses.deaf_until));
+            self.paused.get(request.target).map(|&at| at.max(commit.excuses.ids_unread_until));
         check!("pause", paused_at.is_none_or(|at| commit.seal.now < at + PAUSE_MS), "{source}");
         self.check_order(message, output.partition);
 

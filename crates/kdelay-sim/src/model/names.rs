@@ -64,7 +64,7 @@ impl Model {
             match event.event {
                 EventKind::Delivered | EventKind::DeadLettered => {}
                 EventKind::Scheduled => {
-                    self.follow_carrying_on(event, replaced.as_ref(), commit, coverage);
+                    self.follow_carrying_on(event, replaced.take(), commit, coverage);
                     check_subject(event, self.subject(event));
                     scheduled.push(origin);
                 }
@@ -80,7 +80,10 @@ impl Model {
                     check!("event", is_so, "{event:?} is not so");
                     coverage.note(Seen::Unmatched);
                 }
-                _ => replaced = Some(self.amend(event, commit, coverage)),
+                kind => {
+                    let message = self.amend(event, commit, coverage);
+                    replaced = (kind == EventKind::Replaced).then_some(message);
+                }
             }
         }
         let owed = taken.iter().filter(|sent| sent.refusal.is_none() && self.has_events(sent));
@@ -91,11 +94,12 @@ impl Model {
         check!("event", scheduled == owed, "scheduled events for {scheduled:?}, not {owed:?}");
     }
 
-    /// A registration may begin later than it says, where the same series that it `replaced` was.
+    /// A registration begins later than it says, if the same series that it `replaced` is further
+    /// on. It may also have superseded that series, which no event reports.
     fn follow_carrying_on(
         &mut self,
         event: &Event,
-        replaced: Option<&Message>,
+        replaced: Option<Message>,
         commit: &Commit,
         coverage: &mut Coverage,
     ) {
@@ -106,11 +110,15 @@ impl Model {
                 && old.sent.shift() == new.sent.shift()
         };
         let has_passed = |old: &&Message| old.sent.timestamp < new.due && new.due < old.planned;
-        let old = replaced.filter(is_the_same).filter(has_passed);
-        if let Some(old) = old.filter(|old| event.due.is_some_and(|due| due.0 == old.planned)) {
-            self.insert(Message { due: old.planned, planned: old.planned, ..new.clone() }, commit);
-            coverage.note(Seen::CarriedOn);
+        let older = self.shard(new.sent.origin.0).filter(|it| it.sent.origin < new.sent.origin);
+        let plans = older.chain(&replaced).filter(is_the_same).filter(has_passed);
+        let plans: Vec<u64> = plans.map(|old| old.planned).collect();
+        if let Some(due) = event.due.map(|due| due.0).filter(|due| plans.contains(due)) {
+            self.insert(Message { due, planned: due, ..new.clone() }, commit);
+            return coverage.note(Seen::CarriedOn);
         }
+        let repeats = replaced.iter().filter(is_the_same).any(|old| has_passed(&old));
+        check!("twice", !repeats || new.due > commit.seal.wall, "{event:?} has fired already");
     }
 
     /// The messages that a request would find in its own partition.
@@ -212,8 +220,8 @@ impl Model {
         }
     }
 
-    /// The one known hole: registrations in two partitions may share an occurrence, if some clock
-    /// had it due before the later one could be read.
+    /// The one known hole: two registrations may share an occurrence, if some clock had it due
+    /// before the later one could be read. See [`Self::follow_carrying_on`] for when even so not.
     pub(super) fn check_fires_once(&mut self, message: &Message) {
         let sent = &message.sent;
         let Some(name) = sent.name().filter(|_| sent.is_series() && message.due == message.planned)
@@ -222,7 +230,7 @@ impl Model {
         };
         if let Some(other) = self.fired.insert((name, message.due), Rc::clone(sent)) {
             let later = std::cmp::max_by_key(&other, sent, |it| it.version());
-            let is_the_hole = later.latest_clock >= message.due && other.origin.0 != sent.origin.0;
+            let is_the_hole = later.latest_clock >= message.due;
             let (source, other) = (message.source(), other.source());
             check!("twice", is_the_hole, "{source} also fired as {other}");
         }

@@ -1,6 +1,6 @@
 //! Promise 4 and its kin: with no excuse, nothing that could move stands still.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, VecDeque};
 
 use kdelay_slotlog::Frame;
 
@@ -26,6 +26,10 @@ pub(super) struct Timeliness {
     cursors: BTreeMap<i32, (u64, u64)>,
     /// When a request that had waited in a backlog was last read.
     backlog_until: u64,
+    /// The same for each shard and the announcements.
+    ids_backlog_until: BTreeMap<i32, u64>,
+    /// Where `T.ids` ended at recent commits. The first is the latest that is a backlog by now.
+    ids_ends: VecDeque<(u64, u64)>,
 }
 
 /// For how long something that has been free to move since `since` is over `limit_ms`, if it is.
@@ -63,6 +67,13 @@ impl Timeliness {
     ) {
         let cursor = frame.header.ids_cursor.0;
         let earlier = self.cursors.remove(&partition).filter(|&(earlier, _)| earlier == cursor);
+        self.ids_ends.push_back((commit.now, commit.ids_end));
+        while self.ids_ends.get(1).is_some_and(|it| it.0 + BACKLOG_MS < commit.now) {
+            self.ids_ends.pop_front();
+        }
+        if earlier.is_none() && cursor < self.ids_ends[0].1 {
+            self.ids_backlog_until.insert(partition, commit.now);
+        }
         let since = earlier.map_or(commit.now, |(_, since)| since);
         let stood = overrun(since.max(self.backlog_until), RELAY_MS, commit);
         check!(
@@ -95,7 +106,8 @@ impl Model {
                 && (it.queued_at, it.sent.origin) < (message.queued_at, sent.origin)
         };
         let held = sent.request.id.is_some() || self.shard(sent.origin.0).any(holds_queue);
-        let held = held.then_some(self.timeliness.backlog_until);
+        let announcements = self.timeliness.ids_backlog_until.get(&sent.origin.0).copied();
+        let held = held.then_some(self.timeliness.backlog_until.max(announcements.unwrap_or(0)));
         let moved = self.timeliness.queues.get(&(sent.origin.0, sent.request.target)).copied();
         let resumed = self.resumed.get(sent.request.target).copied();
         let free_since = moved.max(held).max(resumed).unwrap_or(0).max(message.inserted.0);

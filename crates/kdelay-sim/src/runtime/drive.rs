@@ -56,7 +56,7 @@ pub(crate) struct Drive {
     pub full: bool,
     pub low: bool,
     /// How many more changes it takes before the process dies.
-    pub fuse: Option<u32>,
+    pub changes_until_crash: Option<u32>,
     /// The process is dead, so nothing more that it does takes effect.
     pub halted: bool,
     /// Synced bytes have been changed or removed.
@@ -73,8 +73,9 @@ impl Drive {
 
     /// Counts one change, which fails once the process is dead.
     pub(crate) fn admit_change(&mut self) -> io::Result<()> {
-        self.halted |= self.fuse == Some(0);
-        (self.fuse, self.used) = (self.fuse.map(|left| left.saturating_sub(1)), true);
+        self.halted |= self.changes_until_crash == Some(0);
+        (self.changes_until_crash, self.used) =
+            (self.changes_until_crash.map(|left| left.saturating_sub(1)), true);
         if self.halted { Err(ErrorKind::Interrupted.into()) } else { Ok(()) }
     }
 

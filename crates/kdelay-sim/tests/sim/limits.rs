@@ -156,3 +156,23 @@ fn any_timestamp_that_a_producer_gives_is_harmless() {
     sim.run_until(6_000);
     assert_eq!(delivered(&sim).last(), Some(&"last"));
 }
+
+#[test]
+fn a_rebalance_that_refuses_a_transaction_is_no_outage() {
+    let mut refused = 0;
+    for after_ms in 0..30 {
+        let mut sim = started(Setup { nodes: 2, partitions: 1, ..Setup::default() });
+        sim.run_until(1_000);
+        for _ in 0..60 {
+            sim.send(0, unnamed("now", 0));
+            sim.run_for(1);
+            if sim.elapsed() == 1_010 + after_ms {
+                sim.rotate_partitions(1);
+            }
+        }
+        sim.run_for(6_000);
+        refused += sim.history().coverage.count(kdelay_sim::Seen::StaleGeneration);
+        assert_eq!(sim.history().warnings, NOTHING);
+    }
+    assert!(refused > 0);
+}

@@ -242,3 +242,24 @@ fn a_recreated_ids_topic_is_warned_about() {
 fn a_data_directory_from_another_cluster_is_not_used() {
     assert_eq!(finish(&mut after(Slip::OtherCluster, true)), ["fired", "after"]);
 }
+
+#[test]
+fn a_full_disk_does_not_cost_the_cache_that_is_the_last_copy() {
+    for crash_after_ms in (0..300).step_by(10) {
+        let mut setup = Setup::default();
+        (setup.config.tuning.move_bytes, setup.limits.slot_buffer_bytes) = (1, 1);
+        let mut sim = started(setup);
+        sim.send(0, unnamed("overdue", 1_000));
+        (0..20).for_each(|_| sim.send(0, unnamed("later", 60_000)));
+        sim.run_until(500);
+        sim.stop_all();
+        sim.empty_state_topic();
+        sim.set_disk_full(0, true);
+        sim.run_until(2_000);
+        sim.start_all();
+        sim.run_for(crash_after_ms);
+        sim.kill_all();
+        sim.settle();
+        assert_eq!((delivered(&sim).len(), &sim.history().halts[..]), (21, &[][..]));
+    }
+}

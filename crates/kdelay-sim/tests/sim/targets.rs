@@ -13,7 +13,7 @@ fn delivery_times(sim: &Sim, target: &str) -> Vec<u64> {
 #[test]
 fn large_messages_behind_a_rate_limit_keep_no_other_target_waiting() {
     let mut setup = Setup { rate: 1.0, ..Setup::default() };
-    setup.config.tuning.staged_bytes = 4_000;
+    setup.config.tuning.read_ahead_bytes = 4_000;
     let mut sim = started(setup);
     let large = "x".repeat(10_000);
     (0..20).for_each(|_| sim.send(0, Request { target: LIMITED, ..unnamed(&large, 500) }));
@@ -26,7 +26,7 @@ fn large_messages_behind_a_rate_limit_keep_no_other_target_waiting() {
 #[test]
 fn a_large_message_that_waits_for_cancels_gives_its_memory_to_another_target() {
     let mut setup = Setup::default();
-    setup.config.tuning.staged_bytes = 4_000;
+    setup.config.tuning.read_ahead_bytes = 4_000;
     let mut sim = started(setup);
     let large = "x".repeat(10_000);
     sim.send(0, Request { target: ORDERS, ..schedule("held", 1_000).value(&*large) });

@@ -32,12 +32,12 @@ struct OpenQuery {
 }
 
 #[derive(Default)]
-pub(super) struct Queries {
+pub(super) struct QueryRouter {
     open: BTreeMap<u64, OpenQuery>,
     last_token: u64,
 }
 
-impl Queries {
+impl QueryRouter {
     pub(super) fn begin(
         &mut self,
         engine: &mut Engine,

@@ -34,7 +34,7 @@ enum DiskResponse {
     Checkpointed(bool),
 }
 
-pub(super) struct Cache {
+pub(super) struct DiskQueue {
     requests: mpsc::UnboundedSender<(ShardId, DiskRequest)>,
     responses: Receiver<(ShardId, DiskResponse)>,
     queued_bytes: Arc<AtomicUsize>,
@@ -46,7 +46,7 @@ pub(super) struct Cache {
     synced: oneshot::Receiver<()>,
 }
 
-impl Cache {
+impl DiskQueue {
     pub(super) fn start<H: Host>(intake: &Arc<IntakeContext<H>>, signal: &Signal) -> Self {
         let (requests, incoming) = mpsc::unbounded_channel();
         let (syncs, mut jobs) = mpsc::unbounded_channel::<(ShardId, CheckpointJob)>();
@@ -191,6 +191,7 @@ impl FileRunner {
         let (was_failing, post) = (files.failure().is_some(), |it| self.mailbox.post((id, it)));
         match op {
             DiskOp::Apply(changes) => files.apply(changes),
+            DiskOp::SetLastCopy(is_last_copy) => files.is_last_copy = is_last_copy,
             DiskOp::Read(extents) => {
                 post(DiskResponse::Payloads(files.read(&extents).map_err(|it| it.to_string())));
             }
