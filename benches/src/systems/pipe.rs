@@ -268,7 +268,6 @@ fn create_topic(admin: &Admin, name: &str, partitions: i32) {
 /// A `read_committed` consumer of all of a topic's partitions, which takes records in batches.
 pub(super) struct Tail {
     reader: Reader,
-    topic: String,
     news: Receiver<()>,
     busy: bool,
     pub(super) positions: Vec<u64>,
@@ -278,6 +277,7 @@ impl Tail {
     pub(super) fn start(connection: &Connection, topic: &str, positions: Vec<u64>) -> Result<Self> {
         let (wake, news) = crossbeam_channel::bounded(1);
         let options = ReaderOptions {
+            topic: topic.into(),
             group: "bench".into(),
             isolation: Isolation::Committed,
             fetch_wait: millis(50),
@@ -287,9 +287,9 @@ impl Tail {
         let wake = Arc::new(move || wake.try_send(()).unwrap_or(()));
         let mut reader = Reader::new(connection, options, wake)?;
         for (partition, &offset) in (0..).zip(&positions) {
-            reader.start(topic, partition, offset)?;
+            reader.start(partition, offset)?;
         }
-        Ok(Self { reader, topic: topic.to_owned(), news, busy: false, positions })
+        Ok(Self { reader, news, busy: false, positions })
     }
 
     /// Hands over some records, after a short wait if there are none. Returns how many.
@@ -299,7 +299,7 @@ impl Tail {
         }
         let mut count = 0;
         for (partition, position) in (0..).zip(&mut self.positions) {
-            let drained = self.reader.drain(&self.topic, partition, 1024, |fetched| {
+            let drained = self.reader.drain(partition, 1024, |fetched| {
                 count += 1;
                 each(&fetched);
                 ControlFlow::Continue(())

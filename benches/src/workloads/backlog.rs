@@ -225,7 +225,7 @@ pub(super) fn lateness(bench: &mut Bench) -> Result<()> {
         let trimmed_before = backlog.kdelay.state_extent().0;
         let through_compaction = backlog.scraped_lateness(steady_ms)?;
         let trimmed = backlog.kdelay.state_extent().0 - trimmed_before;
-        ensure!(trimmed > 0, "no snapshot raised the log's floor during the measurement");
+        ensure!(trimmed > 0, "no snapshot raised the trim offset during the measurement");
         backlog.kdelay.pipe.drain(&crowd, &crowd_target)?;
         backlog.kdelay.await_pending(backlog.pending())?;
         while backlog.is_snapshotting() {}

@@ -129,7 +129,7 @@ impl Announcements {
 
 #[cfg(test)]
 mod tests {
-    use kdelay_slotlog::{Op, Serial, Version};
+    use kdelay_slotlog::{IdOp, Serial, Version};
 
     use super::*;
     use crate::pending_frame::PendingFrame;
@@ -142,7 +142,7 @@ mod tests {
         let place = commit(&mut store, &[(named(0, 900), Default::default())], &[])[0].place;
         let mut announcements = Announcements::new(0, &store);
         let version = Version { appended: time(1), partition: 1, serial: Serial(0) };
-        let notice = Notice::Requests(vec![Announcement { hash: NAME, op: Op::Cancel, version }]);
+        let notice = Notice::Requests(vec![Announcement { hash: NAME, op: IdOp::Cancel, version }]);
         announcements.accept(&(IdsOffset(0)..IdsOffset(1)), Some(&Arc::new(notice)));
         let (loaded, out) = (Default::default(), &mut full_batch(&cx));
         announcements.apply(true, &mut IdOps { store: &store, loaded, frame: &mut frame, out });

@@ -10,7 +10,7 @@
 //! applied only after reaching an end offset that was fetched since it was read.
 
 use kdelay_protocol::{Dialect, UnixMillis};
-use kdelay_slotlog::{IdsOffset, IntakeOffset, Message, Serial, Traits};
+use kdelay_slotlog::{Flags, IdsOffset, IntakeOffset, Message, Serial};
 
 use crate::clock::{Now, Steady};
 use crate::config::{Config, millis};
@@ -63,16 +63,16 @@ impl BarrierProgress {
 
     /// Other partitions' requests from before this time must be applied before the message leaves.
     fn others_needed(&self, message: &Message, now: Now) -> Option<UnixMillis> {
-        let (born, due) = (message.name?.born, message.due);
-        let after_outage = message.traits.has(Traits::BACKLOGGED)
+        let (scheduled_at, due) = (message.name?.scheduled_at, message.due);
+        let after_outage = message.flags.has(Flags::BACKLOGGED)
             || now.past(due) > OUTAGE_MS
             || due.0 <= self.adopted.0 + OUTAGE_MS;
         // A registration from just before an occurrence fires that occurrence itself.
-        if after_outage || message.traits.has(Traits::SERIES) {
+        if after_outage || message.flags.has(Flags::SERIES) {
             return Some(due);
         }
         let last_in_time = due.0.saturating_sub(IN_TIME_MS);
-        (born.0 <= last_in_time).then_some(UnixMillis(last_in_time + 1))
+        (scheduled_at.0 <= last_in_time).then_some(UnixMillis(last_in_time + 1))
     }
 
     /// Why a named message that is due may not leave yet.
@@ -84,7 +84,7 @@ impl BarrierProgress {
         let migrating = self.holds_history && others.is_none();
         if Some(message.due) > own {
             Some(OWN_PARTITION)
-        } else if migrating || (behind && message.traits.has(Traits::SERIES)) {
+        } else if migrating || (behind && message.flags.has(Flags::SERIES)) {
             Some(ALL_WITHOUT_LIMIT)
         } else {
             (behind && message.due > self.timed_out).then_some(ALL_PARTITIONS)
@@ -295,7 +295,7 @@ mod tests {
     #[test]
     fn a_message_gives_up_on_the_other_partitions_but_a_series_never_does() {
         let (mut barrier, message) = (barrier(), named(0, 500));
-        let series = Message { traits: Traits::SERIES, ..message };
+        let series = Message { flags: Flags::SERIES, ..message };
         fetch(&mut barrier, 500, 10);
         assert_eq!(barrier.check(&message, at(500)), Some(ALL_PARTITIONS));
         fetch(&mut barrier, 5_500, 10);

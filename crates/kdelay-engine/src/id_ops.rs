@@ -11,7 +11,7 @@ use bytes::Bytes;
 use hashbrown::{HashMap, HashSet};
 use kdelay_protocol::{EventKind, UnixMillis};
 use kdelay_slotlog::{
-    Announcement, IntakeOffset, Message, Meta, Name, NameHash, Op, Payload, Traits, Version,
+    Announcement, Flags, IdOp, IntakeOffset, Message, Meta, Name, NameHash, Payload, Version,
 };
 
 use crate::batch_builder::{BatchBuilder, Subject};
@@ -97,18 +97,19 @@ impl IdOps<'_, '_> {
     }
 
     /// Most cancels can be reported from what is in memory, and so cost no read.
-    fn needs_payload(&self, message: &Message, op: Op, id_is_known: bool) -> bool {
+    fn needs_payload(&self, message: &Message, op: IdOp, id_is_known: bool) -> bool {
         let known = id_is_known
-            && !message.traits.has(Traits::OVERDUE)
+            && !message.flags.has(Flags::OVERDUE)
             && message.serial.0 >= self.store.header.serial_base;
-        matches!(op, Op::Reschedule(_) | Op::CancelDue(_))
-            || message.traits.has(Traits::SERIES)
+        matches!(op, IdOp::Reschedule(_) | IdOp::CancelDue(_))
+            || message.flags.has(Flags::SERIES)
             || (self.out.config.events.cover(true) && !known)
     }
 
     /// Whether the request is later than the one that scheduled the message.
     fn is_later(&self, request: &Announcement, message: &Message) -> bool {
-        let (appended, serial) = (message.name.expect("it was found by name").born, message.serial);
+        let (appended, serial) =
+            (message.name.expect("it was found by name").scheduled_at, message.serial);
         request.version.is_after(Version { appended, partition: self.frame.partition, serial })
     }
 
@@ -118,13 +119,13 @@ impl IdOps<'_, '_> {
         let is_older = |at: &MessageRef| self.is_later(request, &message(at));
         let older = self.frame.superseded(self.store, request.hash).filter(is_older);
         let superseded = match request.op {
-            Op::Reschedule(_) => Vec::new(),
+            IdOp::Reschedule(_) => Vec::new(),
             // The others stop before the latest of them begins.
-            Op::ScheduleSeries => older.max_by_key(|it| message(it).serial).into_iter().collect(),
-            Op::Schedule | Op::Cancel | Op::CancelDue(_) => older.collect(),
+            IdOp::ScheduleSeries => older.max_by_key(|it| message(it).serial).into_iter().collect(),
+            IdOp::Schedule | IdOp::Cancel | IdOp::CancelDue(_) => older.collect(),
         };
         let current = self.frame.find(self.store, request.hash);
-        let by_due_time = matches!(request.op, Op::CancelDue(_));
+        let by_due_time = matches!(request.op, IdOp::CancelDue(_));
         superseded.into_iter().chain(current.filter(|at| by_due_time || is_older(at)))
     }
 
@@ -140,24 +141,24 @@ impl IdOps<'_, '_> {
         let name = message.name.expect("it was found by name");
         let offset = IntakeOffset(message.serial.0.wrapping_sub(self.store.header.serial_base));
         let in_memory =
-            Meta { offset, timestamp: name.born, due: message.due, id, ..Meta::default() };
+            Meta { offset, timestamp: name.scheduled_at, due: message.due, id, ..Meta::default() };
         let meta = payload.as_ref().map_or(&in_memory, |payload| &payload.meta);
         let is_superseded = name.hash != hash;
         // A registration from before an occurrence was due fires that occurrence itself.
         let was_due = meta.recurrence.is_some() && meta.due <= version.appended;
 
         let outcome = match (op, &payload) {
-            (Op::CancelDue(due), _) if !self.is_later(request, message) && meta.due != due => {
+            (IdOp::CancelDue(due), _) if !self.is_later(request, message) && meta.due != due => {
                 return false;
             }
-            (Op::Reschedule(due), Some(payload)) => {
+            (IdOp::Reschedule(due), Some(payload)) => {
                 if meta.moved.is_none_or(|moved| version.is_after(moved)) {
                     self.reschedule(found, payload, due, version);
                     self.frame.outcomes.push((hash, EventKind::Rescheduled));
                 }
                 return true;
             }
-            (Op::ScheduleSeries, Some(payload)) if was_due && is_superseded => {
+            (IdOp::ScheduleSeries, Some(payload)) if was_due && is_superseded => {
                 // Registrations in different partitions arrive in any order.
                 let is_earlier = meta.moved.is_some_and(|it| version.appended < it.appended);
                 if is_earlier && series::wants_all(meta) {
@@ -165,14 +166,14 @@ impl IdOps<'_, '_> {
                 }
                 return false;
             }
-            (Op::ScheduleSeries, Some(payload)) if was_due && self.may_supersede(hash, meta) => {
+            (IdOp::ScheduleSeries, Some(payload)) if was_due && self.may_supersede(hash, meta) => {
                 let is_free = |&hash: &NameHash| self.frame.find(self.store, hash).is_none();
                 let free = SupersededIndex::hashes_for(hash, message.serial).find(is_free);
                 let free = free.expect("there are more hashes than a shard has messages");
                 self.supersede(found, payload, free, version);
                 return true;
             }
-            (Op::Schedule | Op::ScheduleSeries, _) => {
+            (IdOp::Schedule | IdOp::ScheduleSeries, _) => {
                 self.out.batch.counts.replaced += 1;
                 EventKind::Replaced
             }
@@ -209,8 +210,8 @@ impl IdOps<'_, '_> {
         }
         let meta = Meta { moved: Some(by), ..payload.meta.clone() };
         let name = found.message.name.map(|name| Name { hash, ..name });
-        let traits = found.message.traits.with(Traits::SUPERSEDED, true);
-        let message = Message { name, traits, ..found.message };
+        let flags = found.message.flags.with(Flags::SUPERSEDED, true);
+        let message = Message { name, flags, ..found.message };
         self.replace(found, message, encode(&meta, payload.request()));
     }
 
@@ -236,7 +237,7 @@ mod tests {
 
     /// A series was registered at 0, and its occurrence is due at 100. Applies requests from
     /// another partition, and returns whether the name is still held, and how many are superseded.
-    fn after(requests: &[(Op, u64)]) -> (bool, usize) {
+    fn after(requests: &[(IdOp, u64)]) -> (bool, usize) {
         let (cx, mut frame) = (context(500), PendingFrame::default());
         let cadence = Cadence::Every { interval_ms: 100, anchor: time(0) };
         let series = Series { cadence, times: None, misfire: Misfire::Once, shift_ms: 0 };
@@ -244,7 +245,7 @@ mod tests {
         let payload =
             encode(&Meta { due: time(100), recurrence, ..Meta::default() }, Record::default());
         let mut store = Store::new(cx.config.tuning);
-        let message = Message { traits: Traits::SERIES, ..named(0, 100) };
+        let message = Message { flags: Flags::SERIES, ..named(0, 100) };
         let place = commit(&mut store, &[(message, payload.clone())], &[])[0].place;
         let (loaded, out) = ([(place, payload)].into(), &mut full_batch(&cx));
         let mut ops = IdOps { store: &store, loaded, frame: &mut frame, out };
@@ -257,17 +258,17 @@ mod tests {
 
     #[test]
     fn a_new_registration_keeps_the_old_occurrence_only_if_that_was_due() {
-        assert_eq!(after(&[(Op::ScheduleSeries, 99)]), (false, 0));
-        assert_eq!(after(&[(Op::ScheduleSeries, 100)]), (false, 1));
+        assert_eq!(after(&[(IdOp::ScheduleSeries, 99)]), (false, 0));
+        assert_eq!(after(&[(IdOp::ScheduleSeries, 100)]), (false, 1));
     }
 
     #[test]
     fn a_superseded_occurrence_outlives_registrations_and_moves_but_not_a_cancel() {
-        let first = (Op::ScheduleSeries, 100);
+        let first = (IdOp::ScheduleSeries, 100);
         assert_eq!(
-            after(&[first, (Op::ScheduleSeries, 200), (Op::Reschedule(time(900)), 300)]).1,
+            after(&[first, (IdOp::ScheduleSeries, 200), (IdOp::Reschedule(time(900)), 300)]).1,
             1
         );
-        assert_eq!(after(&[first, (Op::Cancel, 200)]).1, 0);
+        assert_eq!(after(&[first, (IdOp::Cancel, 200)]).1, 0);
     }
 }

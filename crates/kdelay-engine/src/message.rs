@@ -4,7 +4,7 @@ use std::hash::Hasher;
 
 use bytes::Bytes;
 use kdelay_protocol::{Dialect, Record, Source, UnixMillis};
-use kdelay_slotlog::{Message, Meta, NameHash, Payload, Serial, Traits};
+use kdelay_slotlog::{Flags, Message, Meta, NameHash, Payload, Serial};
 use siphasher::sip128::{Hasher128, SipHasher24};
 
 use crate::barrier::OUTAGE_MS;
@@ -43,12 +43,12 @@ pub(crate) fn source_of<'a>(config: &'a Config, partition: i32, meta: &Meta<'_>)
 
 /// A message that joins its queue at `due`, or now if that is past. It was requested at `sent`.
 pub(crate) fn queued_at(base: Message, due: UnixMillis, sent: UnixMillis, now: Now) -> Message {
-    let traits = Traits::default()
-        .with(Traits::SERIES, base.traits.has(Traits::SERIES))
-        .with(Traits::SUPERSEDED, base.traits.has(Traits::SUPERSEDED))
-        .with(Traits::OVERDUE, due < now.wall)
-        .with(Traits::BACKLOGGED, base.name.is_some() && now.past(due.max(sent)) > OUTAGE_MS);
-    Message { due: due.max(now.wall), traits, ..base }
+    let flags = Flags::default()
+        .with(Flags::SERIES, base.flags.has(Flags::SERIES))
+        .with(Flags::SUPERSEDED, base.flags.has(Flags::SUPERSEDED))
+        .with(Flags::OVERDUE, due < now.wall)
+        .with(Flags::BACKLOGGED, base.name.is_some() && now.past(due.max(sent)) > OUTAGE_MS);
+    Message { due: due.max(now.wall), flags, ..base }
 }
 
 pub(crate) fn encode(meta: &Meta<'_>, request: Record<'_>) -> Bytes {

@@ -13,7 +13,7 @@ use crate::store::Store;
 /// A new owner delivers nothing until it has read the pauses that it missed, unless `T.ids` gives
 /// it nothing for this long.
 const SILENCE_MS: u64 = 2_000;
-const RESTATE_EVERY_MS: u64 = 5_000;
+const LIST_EVERY_MS: u64 = 5_000;
 
 pub(crate) struct PausedTargets {
     /// The next offset to read. It never goes back.
@@ -23,13 +23,13 @@ pub(crate) struct PausedTargets {
     /// Where `T.ids` ended when the shard was restored.
     end_at_restore: IdsOffset,
     last_read_at: Steady,
-    restate_from: Steady,
+    list_from: Steady,
 }
 
 impl PausedTargets {
     pub(crate) fn new(store: &Store, end_at_restore: IdsOffset, now: Now) -> Self {
         let (next, pauses) = (store.header.ids_cursor, store.pauses.clone());
-        Self { next, pauses, end_at_restore, last_read_at: now.steady, restate_from: now.steady }
+        Self { next, pauses, end_at_restore, last_read_at: now.steady, list_from: now.steady }
     }
 
     pub(crate) fn next(&self) -> IdsOffset {
@@ -58,31 +58,32 @@ impl PausedTargets {
         self.next = covered.end;
         let (pauses, offset) = (&mut self.pauses, IdsOffset(covered.end.0 - 1));
         match notice {
-            Some(Notice::Switch { target, paused }) if offset >= pauses.switched_until => {
+            Some(Notice::Pause { target, paused }) if offset >= pauses.changed_until => {
                 if pauses.targets.is_empty() {
-                    pauses.anchor = offset;
+                    pauses.replay_from = offset;
                 }
                 match (pauses.targets.binary_search(target), paused) {
                     (Err(index), true) => pauses.targets.insert(index, target.clone()),
                     (Ok(index), false) => drop(pauses.targets.remove(index)),
                     _ => {}
                 }
-                pauses.switched_until = covered.end;
+                pauses.changed_until = covered.end;
             }
-            Some(Notice::Restatement { as_of, targets }) if *as_of >= pauses.switched_until => {
+            Some(Notice::PausedList { as_of, targets }) if *as_of >= pauses.changed_until => {
                 pauses.targets.clone_from(targets);
-                pauses.anchor = *as_of;
+                pauses.replay_from = *as_of;
             }
             _ => {}
         }
     }
 
     /// A notice that lists what is paused, if an old pause keeps `T.ids` from being trimmed.
-    pub(crate) fn restate(&mut self, tuning: &Tuning, now: Now) -> Option<Notice> {
-        let is_old = self.next.0.saturating_sub(self.pauses.anchor.0) > tuning.pause_repeat_offsets;
-        (is_old && !self.pauses.targets.is_empty() && now.steady >= self.restate_from).then(|| {
-            self.restate_from = now.steady + RESTATE_EVERY_MS;
-            Notice::Restatement { as_of: self.next, targets: self.pauses.targets.clone() }
+    pub(crate) fn list_again(&mut self, tuning: &Tuning, now: Now) -> Option<Notice> {
+        let is_old =
+            self.next.0.saturating_sub(self.pauses.replay_from.0) > tuning.pause_repeat_offsets;
+        (is_old && !self.pauses.targets.is_empty() && now.steady >= self.list_from).then(|| {
+            self.list_from = now.steady + LIST_EVERY_MS;
+            Notice::PausedList { as_of: self.next, targets: self.pauses.targets.clone() }
         })
     }
 }
@@ -95,8 +96,8 @@ mod tests {
     #[test]
     fn a_restatement_from_before_a_resume_does_not_pause_again() {
         let mut pauses = PausedTargets::new(&Store::default(), IdsOffset(0), at(0));
-        let switch = |paused| Notice::Switch { target: "a".into(), paused };
-        let late = Notice::Restatement { as_of: IdsOffset(1), targets: vec!["a".into()] };
+        let switch = |paused| Notice::Pause { target: "a".into(), paused };
+        let late = Notice::PausedList { as_of: IdsOffset(1), targets: vec!["a".into()] };
         for (offset, (notice, paused)) in
             (0..).zip([(switch(true), true), (switch(false), false), (late, false)])
         {

@@ -11,7 +11,7 @@ use crate::config::Config;
 use crate::message::source_of;
 use crate::store::{Place, Store};
 
-/// A place in the order of all pending messages.
+/// A position in the order of all pending messages.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
 pub struct Cursor {
     pub(crate) queued_at: UnixMillis,
@@ -58,7 +58,7 @@ impl<'de> Deserialize<'de> for Cursor {
     }
 }
 
-#[derive(Clone, Debug)]
+#[derive(Clone, Debug, Serialize, Deserialize)]
 pub struct ListQuery {
     pub target: Option<String>,
     pub from: UnixMillis,
@@ -70,7 +70,7 @@ pub struct ListQuery {
     pub preview_bytes: usize,
 }
 
-#[derive(Clone, Debug)]
+#[derive(Clone, Debug, Serialize, Deserialize)]
 pub struct CountQuery {
     pub target: Option<String>,
     pub from: UnixMillis,
@@ -105,11 +105,22 @@ pub enum Reply {
     Outcome(EventKind),
 }
 
-#[derive(Clone, Debug, Default, PartialEq, Eq)]
+#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Counts {
     pub before: u64,
     pub buckets: Vec<u64>,
     pub after: u64,
+}
+
+impl Counts {
+    pub fn sum(buckets: usize, parts: impl IntoIterator<Item = Self>) -> Self {
+        let mut all = Self { buckets: vec![0; buckets], ..Self::default() };
+        for part in parts {
+            (all.before, all.after) = (all.before + part.before, all.after + part.after);
+            all.buckets.iter_mut().zip(part.buckets).for_each(|(sum, count)| *sum += count);
+        }
+        all
+    }
 }
 
 #[derive(Clone, Debug, PartialEq, Eq)]

@@ -267,7 +267,7 @@ impl Restored {
             .filter(|&offset| offset <= bounds.intake_end)
             .map_or(bounds.intake_start, |offset| offset.max(bounds.intake_start));
         header.ids_cursor = bounds.ids_start;
-        self.store.pauses.switched_until = bounds.ids_start;
+        self.store.pauses.changed_until = bounds.ids_start;
     }
 
     fn check_intake(&mut self) -> Result<(), Halt> {
@@ -307,8 +307,8 @@ impl Restored {
                     .into(),
             );
             store.header.ids_cursor = bounds.ids_start;
-            store.pauses.switched_until = bounds.ids_start;
-            store.pauses.anchor = bounds.ids_start;
+            store.pauses.changed_until = bounds.ids_start;
+            store.pauses.replay_from = bounds.ids_start;
         }
     }
 

@@ -150,8 +150,7 @@ pub(crate) struct Counting {
 
 impl Counting {
     pub(crate) fn new(query: CountQuery) -> Self {
-        let counts = Counts { buckets: vec![0; query.buckets], ..Counts::default() };
-        Self { query, scan: Scan::default(), counts }
+        Self { counts: Counts::sum(query.buckets, []), scan: Scan::default(), query }
     }
 
     /// `None` until it has finished.

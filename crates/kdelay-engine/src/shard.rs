@@ -218,7 +218,7 @@ impl Shard {
         frame.seal(header, pauses.clone(), store.pending(), &mut out.batch);
         // One shard does it for all.
         if self.id.partition == 0 {
-            out.batch.notices.extend(self.pauses.restate(&store.tuning, now));
+            out.batch.notices.extend(self.pauses.list_again(&store.tuning, now));
         }
         self.frame = Some(frame);
     }

@@ -5,7 +5,7 @@ use std::time::Duration;
 
 use bytes::Bytes;
 use kdelay_protocol::{Rules, UnixMillis};
-use kdelay_slotlog::{Frame, Inserted, LogOffset, Message, Name, NameHash, Serial, Traits};
+use kdelay_slotlog::{Flags, Frame, Inserted, LogOffset, Message, Name, NameHash, Serial};
 
 use crate::batch_builder::BatchBuilder;
 use crate::clock::Now;
@@ -60,12 +60,12 @@ pub(crate) fn full_batch(cx: &Context) -> BatchBuilder<'_> {
 
 pub(crate) fn unnamed(serial: u64, due_ms: u64) -> Message {
     let (serial, due) = (Serial(serial), time(due_ms));
-    Message { serial, due, target: 0, traits: Traits::default(), name: None }
+    Message { serial, due, target: 0, flags: Flags::default(), name: None }
 }
 
 /// Scheduled at the start, as [`NAME`].
 pub(crate) fn named(serial: u64, due_ms: u64) -> Message {
-    Message { name: Some(Name { hash: NAME, born: time(0) }), ..unnamed(serial, due_ms) }
+    Message { name: Some(Name { hash: NAME, scheduled_at: time(0) }), ..unnamed(serial, due_ms) }
 }
 
 /// Applies one frame, at the start. Returns what it inserted.

@@ -66,10 +66,10 @@ fn the_position_passes_markers_and_aborted_records() {
     for (isolation, offsets) in
         [(Isolation::Committed, &[0][..]), (Isolation::Uncommitted, &[0, 2])]
     {
-        let mut reader = reader(&connection, isolation);
+        let mut reader = reader(&connection, &topic, isolation);
         for _ in 0..2 {
-            reader.start(&topic, 0, 0).unwrap();
-            assert_eq!(read_to(&mut reader, &topic, 4), offsets);
+            reader.start(0, 0).unwrap();
+            assert_eq!(read_to(&mut reader, 4), offsets);
         }
     }
 }
@@ -85,14 +85,14 @@ fn reading_below_the_start_is_an_error() {
     assert!(cluster.delete_records(&topic, &[(0, 9)], WAIT).is_err());
     assert_eq!(cluster.list_offsets(&topic, &[0], OffsetSpec::Earliest, WAIT).unwrap(), [2]);
 
-    let mut reader = reader(&connection, Isolation::Committed);
-    reader.start(&topic, 0, 0).unwrap();
+    let mut reader = reader(&connection, &topic, Isolation::Committed);
+    reader.start(0, 0).unwrap();
     let error = eventually_some(WAIT, "the error", || {
-        reader.drain(&topic, 0, 9, |_| ControlFlow::Continue(())).err()
+        reader.drain(0, 9, |_| ControlFlow::Continue(())).err()
     });
     assert!(error.detail.contains("Offset out of range"), "{error}");
-    reader.start(&topic, 0, 2).unwrap();
-    assert_eq!(read_to(&mut reader, &topic, 3), [2]);
+    reader.start(0, 2).unwrap();
+    assert_eq!(read_to(&mut reader, 3), [2]);
 }
 
 #[test]
@@ -202,7 +202,7 @@ fn racing_instances_create_topics_that_pass_every_check() {
     });
     assert_eq!(one, other);
     assert_eq!((one.partitions, one.dead_max_bytes), (3, 8 * 1_048_588));
-    assert_ne!(one.intake_id, 0);
+    assert_ne!(cluster.describe_topics(&[&topics.intake], WAIT).unwrap().remove(0).unwrap().id, 0);
     assert_eq!(
         topics::inspect(&cluster, &topics, Some(3), Dialect::Kdelay, &Commands::new("", "")).0,
         []

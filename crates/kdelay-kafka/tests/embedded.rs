@@ -110,8 +110,8 @@ fn null_empty_and_binary_come_back_as_they_went() {
     let appended = records.map(|record| sender.send("t", Some(0), record, WAIT).unwrap());
     assert_eq!(appended.map(|it| it.offset), [0, 1]);
 
-    let mut reader = reader(&connection, Isolation::Committed);
-    reader.start("t", 0, 0).unwrap();
+    let mut reader = reader(&connection, "t", Isolation::Committed);
+    reader.start(0, 0).unwrap();
     let mut seen = 0;
     eventually(WAIT, "both records", || {
         let each = |fetched: Fetched<'_>| {
@@ -119,7 +119,7 @@ fn null_empty_and_binary_come_back_as_they_went() {
             seen += 1;
             ControlFlow::Continue(())
         };
-        reader.drain("t", 0, 10, each).unwrap();
+        reader.drain(0, 10, each).unwrap();
         seen == 2
     });
 }
@@ -128,36 +128,36 @@ fn null_empty_and_binary_come_back_as_they_went() {
 fn a_break_loses_nothing_and_a_seek_forgets_what_was_fetched() {
     let (_broker, connection) = broker();
     fill(&connection, 0, 1000);
-    let mut reader = reader(&connection, Isolation::Committed);
-    reader.start("t", 0, 0).unwrap();
+    let mut reader = reader(&connection, "t", Isolation::Committed);
+    reader.start(0, 0).unwrap();
     let first = eventually_some(WAIT, "a record", || {
-        Some(reader.drain("t", 0, 10, |_| ControlFlow::Break(())).unwrap()).filter(|it| it.more)
+        Some(reader.drain(0, 10, |_| ControlFlow::Break(())).unwrap()).filter(|it| it.more)
     });
     assert_eq!(first.position, 1);
-    assert_eq!(read_to(&mut reader, "t", 1000), Vec::from_iter(1..1000));
+    assert_eq!(read_to(&mut reader, 1000), Vec::from_iter(1..1000));
 
-    reader.start("t", 0, 0).unwrap();
+    reader.start(0, 0).unwrap();
     eventually(WAIT, "a record", || {
-        reader.drain("t", 0, 1, |_| ControlFlow::Continue(())).unwrap().more
+        reader.drain(0, 1, |_| ControlFlow::Continue(())).unwrap().more
     });
-    reader.start("t", 0, 990).unwrap();
-    assert_eq!(read_to(&mut reader, "t", 1000), Vec::from_iter(990..1000));
-    reader.start("t", 0, 5).unwrap();
-    assert_eq!(read_to(&mut reader, "t", 1000), Vec::from_iter(5..1000));
+    reader.start(0, 990).unwrap();
+    assert_eq!(read_to(&mut reader, 1000), Vec::from_iter(990..1000));
+    reader.start(0, 5).unwrap();
+    assert_eq!(read_to(&mut reader, 1000), Vec::from_iter(5..1000));
 }
 
 #[test]
 fn a_partition_that_is_not_drained_holds_back_no_other() {
     let (_broker, connection) = broker();
     fill(&connection, 1, 60_000);
-    let mut reader = reader(&connection, Isolation::Committed);
-    reader.start("t", 1, 0).unwrap();
+    let mut reader = reader(&connection, "t", Isolation::Committed);
+    reader.start(1, 0).unwrap();
     eventually(WAIT, "a full queue", || {
-        reader.drain("t", 1, 1, |_| ControlFlow::Continue(())).unwrap().more
+        reader.drain(1, 1, |_| ControlFlow::Continue(())).unwrap().more
     });
-    reader.start("t", 0, 0).unwrap();
+    reader.start(0, 0).unwrap();
     fill(&connection, 0, 10);
-    assert_eq!(read_to(&mut reader, "t", 10).len(), 10);
+    assert_eq!(read_to(&mut reader, 10).len(), 10);
 }
 
 #[test]

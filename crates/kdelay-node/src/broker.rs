@@ -165,21 +165,20 @@ pub trait Producer: Send + 'static {
     fn topics_used(&self) -> usize;
 }
 
-/// Reads chosen partitions from chosen offsets, outside any group: each record once, in order.
+/// Reads a topic's partitions from chosen offsets, outside any group: each record once, in order.
 pub trait Reader {
     /// Nothing that was fetched earlier is handed over afterwards.
-    fn start(&mut self, topic: &str, partition: i32, offset: u64) -> Result<()>;
+    fn start(&mut self, partition: i32, offset: u64) -> Result<()>;
 
-    fn stop(&mut self, topic: &str, partition: i32);
+    fn stop(&mut self, partition: i32);
 
     /// Whether to call [`Self::drain`]. Ask on each wake-up, and about once a second besides.
-    fn has_news(&self, topic: &str, partition: i32) -> bool;
+    fn has_news(&self, partition: i32) -> bool;
 
     /// Hands over what has arrived. The record for which `each` answers `Break` counts as handed
     /// over. A call that fails, as for an offset out of range, has handed over nothing.
     fn drain(
         &mut self,
-        topic: &str,
         partition: i32,
         max_records: usize,
         each: impl FnMut(Fetched<'_>) -> ControlFlow<()>,
@@ -256,6 +255,7 @@ pub enum Isolation {
 
 #[derive(Clone, Debug)]
 pub struct ReaderOptions {
+    pub topic: String,
     /// Names the reader in the broker's logs and quotas. It is never joined nor committed to.
     pub group: String,
     pub isolation: Isolation,
@@ -264,6 +264,14 @@ pub struct ReaderOptions {
     pub fetch_wait: Duration,
     /// For each partition. One fetch may come on top.
     pub queue_kbytes: u32,
+}
+
+impl ReaderOptions {
+    /// For reading a stretch of committed records, once.
+    pub fn new(topic: &str, group: &str) -> Self {
+        let (topic, group, fetch_wait) = (topic.into(), group.into(), Duration::from_millis(10));
+        Self { topic, group, isolation: Isolation::Committed, fetch_wait, queue_kbytes: 1024 }
+    }
 }
 
 pub struct Fetched<'a> {

@@ -8,6 +8,7 @@ use kdelay_engine::{Config, Throttle};
 use kdelay_protocol::UnixMillis;
 use kdelay_slotlog::DataDir;
 use parking_lot::{Mutex, MutexGuard};
+use tracing::Instrument;
 
 use crate::broker::{Broker, Committed, OffsetSpec, Stability};
 use crate::clock::TrustedClock;
@@ -85,6 +86,16 @@ impl<H: Host> IntakeContext<H> {
 
     pub(crate) fn host(&self) -> &H {
         &self.node.host
+    }
+
+    /// Starts a task, which logs within the caller's span.
+    pub(crate) fn spawn(
+        self: &Arc<Self>,
+        name: &'static str,
+        task: impl AsyncFnOnce(Arc<Self>) + Send + 'static,
+    ) {
+        let (own, span) = (Arc::clone(self), tracing::Span::current());
+        self.host().spawn(name, async move || task(own).instrument(span).await);
     }
 
     pub(crate) fn broker(&self) -> &H::Broker {

@@ -9,6 +9,7 @@ use std::time::Duration;
 use crossbeam_channel::Receiver;
 use kdelay_engine::{CountQuery, Counts, ListQuery, Pending, Query, Reply};
 use kdelay_protocol::EventKind;
+use serde::{Deserialize, Serialize};
 use tokio::sync::mpsc;
 
 use crate::context::IntakeContext;
@@ -35,7 +36,7 @@ pub enum QueryError {
 
 type Result<T> = std::result::Result<T, QueryError>;
 
-#[derive(Clone, Debug)]
+#[derive(Clone, Debug, Serialize, Deserialize)]
 pub struct Answer<T> {
     /// Those that answered, in order.
     pub partitions: Vec<i32>,
@@ -148,15 +149,11 @@ impl<H: Host> IntakeHandle<H> {
     pub async fn count(&self, query: CountQuery) -> Result<Answer<Counts>> {
         let buckets = query.buckets.min(MOST_BUCKETS);
         let answer = self.query(&Query::Count(CountQuery { buckets, ..query })).await?;
-        let mut value = Counts { buckets: vec![0; buckets], ..Counts::default() };
-        for reply in answer.value {
-            if let QueryResponse::Reply(_, Reply::Counts(part)) = reply {
-                value.before += part.before;
-                value.after += part.after;
-                value.buckets.iter_mut().zip(part.buckets).for_each(|(sum, count)| *sum += count);
-            }
-        }
-        Ok(Answer { partitions: answer.partitions, value })
+        let parts = answer.value.into_iter().filter_map(|response| match response {
+            QueryResponse::Reply(_, Reply::Counts(part)) => Some(part),
+            _ => None,
+        });
+        Ok(Answer { partitions: answer.partitions, value: Counts::sum(buckets, parts) })
     }
 
     /// One watch for each local partition that holds the message now.

@@ -12,13 +12,13 @@ use kdelay_protocol::UnixMillis;
 use kdelay_slotlog::{DataDir, IdsOffset, IntakeOffset, LogOffset, ShardImage, SlotFiles};
 
 use crate::broker::OffsetSpec::{Earliest, Latest};
-use crate::broker::{Broker, Committed, Isolation, Reader, ReaderOptions, Stability};
+use crate::broker::{Broker, Committed, Reader, ReaderOptions, Stability};
 use crate::commit::fence;
 use crate::context::IntakeContext;
 use crate::error::{ErrorKind, KafkaError};
 use crate::host::Host;
 use crate::offset_metadata::OffsetMetadata;
-use crate::task::{Signal, spawn};
+use crate::task::Signal;
 
 const TIMEOUT: Duration = Duration::from_secs(5);
 /// A transaction that is open for longer has lost its owner, or is stuck.
@@ -198,9 +198,8 @@ impl<H: Host> Restore<H> {
         let ids = last.into_iter().flat_map(|metadata| [metadata.writer, metadata.successor]);
         for id in ids.filter(|id| id.starts_with(&own_prefix)) {
             tracing::info!(%id, "ending the open transaction of the partition's last owner");
-            let own = Arc::clone(&self.intake);
             // The abort takes effect at once; the call itself can take much longer to return.
-            spawn(self.intake.host(), "fence", async move || _ = fence(&own, &id, TIMEOUT).await);
+            self.intake.spawn("fence", async move |intake| _ = fence(&intake, &id, TIMEOUT).await);
         }
         fetch(Stability::Stable, TIMEOUT).await.map_err(|error| match error.kind {
             ErrorKind::UnstableOffsets => RestoreError::Retriable(format!(
@@ -260,19 +259,17 @@ impl<H: Host> Restore<H> {
     ) -> Result<()> {
         let (host, topics, signal) = (self.intake.host(), &self.intake.topics, Signal::default());
         let options = ReaderOptions {
-            group: topics.group.clone(),
-            isolation: Isolation::Committed,
-            fetch_wait: Duration::from_millis(10),
             queue_kbytes: 8 << 10,
+            ..ReaderOptions::new(&topics.state, &topics.group)
         };
         let mut reader = host.broker().reader(options, signal.to_wake())?;
         let (mut position, mut moved_at) = (replay.start().0, host.now());
-        reader.start(&topics.state, self.partition, position)?;
+        reader.start(self.partition, position)?;
         while position < end.0 {
             self.check_wanted()?;
             let (now, mut result) = (UnixMillis::from(self.intake.node.wall_time()), Ok(()));
             // A trim that overtakes the reader fails it, and the next attempt starts from empty.
-            let drained = reader.drain(&topics.state, self.partition, 256, |fetched| {
+            let drained = reader.drain(self.partition, 256, |fetched| {
                 let (offset, record) = (LogOffset(fetched.offset), fetched.record);
                 result = replay.record(offset, record.key, record.value, now);
                 files.apply(replay.take_changes());

@@ -89,8 +89,6 @@ impl Topics {
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub struct Layout {
     pub partitions: u32,
-    /// 0 when the broker gives topics no ids.
-    pub intake_id: u128,
     pub dead_max_bytes: usize,
 }
 

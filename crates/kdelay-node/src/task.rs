@@ -8,20 +8,10 @@ use std::time::Duration;
 
 use crossbeam_channel::{Receiver, Sender};
 use tokio::sync::{Notify, mpsc};
-use tracing::Instrument;
 
 use crate::broker::Wake;
+use crate::context::IntakeContext;
 use crate::host::Host;
-
-/// The task logs within the caller's span.
-pub(crate) fn spawn(
-    host: &impl Host,
-    name: &'static str,
-    task: impl AsyncFnOnce() + Send + 'static,
-) {
-    let span = tracing::Span::current();
-    host.spawn(name, async move || task().instrument(span).await);
-}
 
 /// Wakes one task. A wake-up that comes before the wait is not lost.
 #[derive(Clone, Default)]
@@ -78,17 +68,17 @@ pub(crate) struct Task<Request, Response> {
 }
 
 impl<Request: Send + 'static, Response: Send + 'static> Task<Request, Response> {
-    pub(crate) fn spawn(
-        host: &impl Host,
+    pub(crate) fn spawn<H: Host>(
+        intake: &Arc<IntakeContext<H>>,
         name: &'static str,
         signal: &Signal,
-        mut serve: impl AsyncFnMut(Request) -> Response + Send + 'static,
+        mut serve: impl AsyncFnMut(&IntakeContext<H>, Request) -> Response + Send + 'static,
     ) -> Self {
         let (requests, mut incoming) = mpsc::unbounded_channel();
         let (mailbox, responses) = signal.channel();
-        spawn(host, name, async move || {
+        intake.spawn(name, async move |intake| {
             while let Some(request) = incoming.recv().await {
-                mailbox.post(serve(request).await);
+                mailbox.post(serve(&intake, request).await);
             }
         });
         Self { requests, responses }

@@ -8,7 +8,7 @@ use std::ops::RangeInclusive;
 use std::sync::Arc;
 
 use kdelay_protocol::Event;
-use kdelay_slotlog::{Assembler, Frame, LogOffset, Notice, Traits};
+use kdelay_slotlog::{Assembler, Flags, Frame, LogOffset, Notice};
 
 use crate::coverage::{Coverage, Seen};
 use crate::excuses::Excuses;
@@ -109,8 +109,8 @@ impl Commit {
                 self.frames.push((partition, frame));
             }
             Some(Own::Ids) => {
-                let restates = matches!(Notice::decode(value), Ok(Notice::Restatement { .. }));
-                coverage.add(Seen::Restatement, restates.into());
+                let restates = matches!(Notice::decode(value), Ok(Notice::PausedList { .. }));
+                coverage.add(Seen::PausedList, restates.into());
             }
             None if &*topic == EVENTS => {
                 trace!("event {}", String::from_utf8_lossy(value));
@@ -141,9 +141,8 @@ impl Commit {
         // A message never queues before the time at which it is inserted.
         let inserted = self.frames.iter().flat_map(|(_, frame)| &frame.inserted);
         for message in inserted.filter(|it| !it.copy).map(|it| it.message) {
-            let is_ahead =
-                message.traits.has(Traits::SERIES) && !message.traits.has(Traits::OVERDUE);
-            if !message.traits.has(Traits::SUPERSEDED) {
+            let is_ahead = message.flags.has(Flags::SERIES) && !message.flags.has(Flags::OVERDUE);
+            if !message.flags.has(Flags::SUPERSEDED) {
                 *wall = (*wall).min(message.due.0 - u64::from(is_ahead));
             }
         }

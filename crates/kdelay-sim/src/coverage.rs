@@ -25,7 +25,7 @@ seen! {
     OpenProducerTransaction AbortedProducerTransaction
     LogReplayed UnusableCache CacheRebuilt CacheSetAside UnusedCache FetchOutOfRange
     LogEmptied LogMended Halt
-    Split Compaction Merge Snapshot MultiPieceFrame Restatement LogTrimmed IdsTrimmed TrimRefused
+    Split Compaction Merge Snapshot MultiPieceFrame PausedList LogTrimmed IdsTrimmed TrimRefused
     IntakePaused PeekedAhead Pause Resume SustainedRate QuietStretch EventsOff
     Delivered RateLimited Cancelled Replaced Rescheduled Unmatched AcrossPartitions Spread
     Occurrence SkippedOccurrence SupersededOccurrence ShortenedSeries CarriedOn Retry

@@ -32,8 +32,7 @@ impl Sim {
         let dead_letter_room = (1 << 20) - max_request_bytes(1 << 20);
         let dead_max_bytes = setup.config.max_request_bytes + dead_letter_room;
         let cluster = self.cluster.lock();
-        let (partitions, intake_id) =
-            (cluster.topics.intake.len() as u32, cluster.topics.intake_id);
+        let partitions = cluster.topics.intake.len() as u32;
         let connection = Connection {
             cluster: self.cluster.clone(),
             clock: Arc::clone(&self.clock),
@@ -62,7 +61,7 @@ impl Sim {
             embedded: false,
             limits: setup.limits,
         };
-        let intake = (setup.config.clone(), Layout { partitions, intake_id, dead_max_bytes });
+        let intake = (setup.config.clone(), Layout { partitions, dead_max_bytes });
         let start = || Node::start(host, settings, vec![intake]);
         machine.node = Some(Rc::new(metrics::with_local_recorder(&self.meters, start)));
     }

@@ -98,7 +98,7 @@ impl Sim {
         trace!("{target} paused: {paused}");
         self.history.coverage.note(if paused { Seen::Pause } else { Seen::Resume });
         let (now, value) =
-            (self.now(), Some(Notice::Switch { target: target.into(), paused }.encode()));
+            (self.now(), Some(Notice::Pause { target: target.into(), paused }.encode()));
         self.append((Own::Ids, 0), None, RawRecord { value, ..RawRecord::default() });
         if let Some(model) = &mut self.model {
             let since = model.paused.remove(target).unwrap_or(now);

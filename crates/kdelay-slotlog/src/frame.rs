@@ -46,9 +46,9 @@ pub struct Pauses {
     /// Sorted.
     pub targets: Vec<String>,
     /// Just past the latest pause or resume.
-    pub switched_until: IdsOffset,
+    pub changed_until: IdsOffset,
     /// Replaying `T.ids` from here gives the whole of `targets`.
-    pub anchor: IdsOffset,
+    pub replay_from: IdsOffset,
 }
 
 /// The keyed 128-bit hash of a target and an id.
@@ -61,14 +61,14 @@ pub struct Name {
     pub hash: NameHash,
     /// The timestamp of the request that scheduled it.
     #[bincode(with_serde)]
-    pub born: UnixMillis,
+    pub scheduled_at: UnixMillis,
 }
 
 /// Facts about a message that decisions need before its payload is read.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Encode, Decode)]
-pub struct Traits(u8);
+pub struct Flags(u8);
 
-impl Traits {
+impl Flags {
     /// It is the next occurrence of a series.
     pub const SERIES: Self = Self(1);
     /// It was overdue when it was inserted, so it queues later than its requested due time.
@@ -96,7 +96,7 @@ pub struct Message {
     pub due: UnixMillis,
     /// An index into the list of targets that goes with it: its frame's or its shard's.
     pub target: u32,
-    pub traits: Traits,
+    pub flags: Flags,
     pub name: Option<Name>,
 }
 
@@ -131,7 +131,7 @@ impl Frame {
     /// The shard needs nothing in `T.ids` below this offset, and nor would a new one.
     pub fn ids_trim_offset(&self) -> IdsOffset {
         let cursor = self.header.ids_cursor;
-        if self.pauses.targets.is_empty() { cursor } else { cursor.min(self.pauses.anchor) }
+        if self.pauses.targets.is_empty() { cursor } else { cursor.min(self.pauses.replay_from) }
     }
 
     pub fn encode(&self) -> Vec<u8> {

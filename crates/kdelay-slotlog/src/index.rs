@@ -17,7 +17,7 @@ pub struct IndexEntry {
 #[derive(Encode, Decode)]
 pub(crate) enum IndexRecord {
     Inserted(IndexEntry),
-    /// By its place among the slot's messages.
+    /// By its ordinal among the slot's messages.
     Removed(u32),
 }
 

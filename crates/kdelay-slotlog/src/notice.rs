@@ -8,8 +8,8 @@ use crate::position::{IdsOffset, Serial};
 
 const MAGIC: Magic = *b"KDID";
 const REQUESTS: u8 = 0;
-const SWITCH: u8 = 1;
-const RESTATEMENT: u8 = 2;
+const PAUSE: u8 = 1;
+const PAUSED_LIST: u8 = 2;
 const KNOWN_TAGS: u8 = 3;
 
 /// Orders the requests of different partitions; the greatest is the latest.
@@ -30,7 +30,7 @@ impl Version {
 
 /// What a named request does to an older message of the same name.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Encode, Decode)]
-pub enum Op {
+pub enum IdOp {
     Schedule,
     ScheduleSeries,
     Cancel,
@@ -43,7 +43,7 @@ pub enum Op {
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Encode, Decode)]
 pub struct Announcement {
     pub hash: NameHash,
-    pub op: Op,
+    pub op: IdOp,
     pub version: Version,
 }
 
@@ -52,9 +52,9 @@ pub enum Notice {
     /// Named requests of one partition, in offset order.
     Requests(Vec<Announcement>),
     /// An operator pauses or resumes a target.
-    Switch { target: String, paused: bool },
-    /// All that was paused below `as_of`, so that older switches can be trimmed.
-    Restatement { as_of: IdsOffset, targets: Vec<String> },
+    Pause { target: String, paused: bool },
+    /// All that was paused below `as_of`, so that older pauses can be trimmed.
+    PausedList { as_of: IdsOffset, targets: Vec<String> },
 }
 
 impl Notice {
@@ -62,20 +62,20 @@ impl Notice {
         let mut out = EnvelopeWriter::new(MAGIC, 256);
         match self {
             Self::Requests(announcements) => out.section(REQUESTS, announcements),
-            Self::Switch { target, paused } => out.section(SWITCH, (target, paused)),
-            Self::Restatement { as_of, targets } => out.section(RESTATEMENT, (as_of, targets)),
+            Self::Pause { target, paused } => out.section(PAUSE, (target, paused)),
+            Self::PausedList { as_of, targets } => out.section(PAUSED_LIST, (as_of, targets)),
         }
         out.finish()
     }
 
     pub fn decode(bytes: &[u8]) -> Result<Self, DecodeError> {
         let envelope = Envelope::open(MAGIC, KNOWN_TAGS, bytes)?;
-        if envelope.raw(SWITCH).is_some() {
-            let (target, paused) = envelope.required(SWITCH)?;
-            Ok(Self::Switch { target, paused })
-        } else if envelope.raw(RESTATEMENT).is_some() {
-            let (as_of, targets) = envelope.required(RESTATEMENT)?;
-            Ok(Self::Restatement { as_of, targets })
+        if envelope.raw(PAUSE).is_some() {
+            let (target, paused) = envelope.required(PAUSE)?;
+            Ok(Self::Pause { target, paused })
+        } else if envelope.raw(PAUSED_LIST).is_some() {
+            let (as_of, targets) = envelope.required(PAUSED_LIST)?;
+            Ok(Self::PausedList { as_of, targets })
         } else {
             envelope.or_default(REQUESTS).map(Self::Requests)
         }

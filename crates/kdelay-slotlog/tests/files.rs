@@ -35,13 +35,8 @@ fn payload(nth: usize, length: usize) -> Vec<u8> {
 fn fill(files: &mut SlotFiles, extents: &mut Vec<Extent>, lengths: &[usize]) {
     for &length in lengths {
         let (serial, payload_bytes) = (Serial(extents.len() as u64), length as u32);
-        let message = Message {
-            serial,
-            due: UnixMillis(0),
-            target: 0,
-            traits: Traits::default(),
-            name: None,
-        };
+        let message =
+            Message { serial, due: UnixMillis(0), target: 0, flags: Flags::default(), name: None };
         let (entry, payload) =
             (IndexEntry { message, segment: 0, payload_bytes }, payload(extents.len(), length));
         files.apply(vec![SlotChange::Insert { slot: SLOT, entry, payload: payload.into() }]);

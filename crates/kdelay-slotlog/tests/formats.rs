@@ -20,9 +20,11 @@ fn inserted() -> impl Strategy<Value = Inserted> {
                 serial: Serial(serial),
                 due: UnixMillis(due),
                 target,
-                traits: Traits::default().with(Traits::SERIES, series),
-                name: name
-                    .map(|(hash, born)| Name { hash: NameHash(hash), born: UnixMillis(born) }),
+                flags: Flags::default().with(Flags::SERIES, series),
+                name: name.map(|(hash, scheduled_at)| Name {
+                    hash: NameHash(hash),
+                    scheduled_at: UnixMillis(scheduled_at),
+                }),
             },
             copy,
             payload: payload.into(),
@@ -192,18 +194,18 @@ fn every_kind_of_notice_has_the_documented_bytes() {
         assert_eq!(notice.encode(), expected);
         assert_eq!(Notice::decode(&expected), Ok(notice));
     };
-    check(Notice::Switch { target: "a".into(), paused: true }, 1, b"\x01a\x01");
+    check(Notice::Pause { target: "a".into(), paused: true }, 1, b"\x01a\x01");
     check(
-        Notice::Restatement { as_of: IdsOffset(9), targets: vec!["a".into()] },
+        Notice::PausedList { as_of: IdsOffset(9), targets: vec!["a".into()] },
         2,
         b"\x09\x01\x01a",
     );
-    let ops: [(Op, &[u8]); 5] = [
-        (Op::Schedule, &[0]),
-        (Op::ScheduleSeries, &[1]),
-        (Op::Cancel, &[2]),
-        (Op::CancelDue(UnixMillis(5)), &[3, 5]),
-        (Op::Reschedule(UnixMillis(6)), &[4, 6]),
+    let ops: [(IdOp, &[u8]); 5] = [
+        (IdOp::Schedule, &[0]),
+        (IdOp::ScheduleSeries, &[1]),
+        (IdOp::Cancel, &[2]),
+        (IdOp::CancelDue(UnixMillis(5)), &[3, 5]),
+        (IdOp::Reschedule(UnixMillis(6)), &[4, 6]),
     ];
     for (op, op_bytes) in ops {
         let version = Version { appended: UnixMillis(1), partition: 2, serial: Serial(3) };
@@ -215,7 +217,7 @@ fn every_kind_of_notice_has_the_documented_bytes() {
 #[test]
 fn an_unknown_operation_or_header_code_shows_a_later_release() {
     let version = Version { appended: UnixMillis(1), partition: 2, serial: Serial(3) };
-    let announcement = Announcement { hash: NameHash([7; 16]), op: Op::Cancel, version };
+    let announcement = Announcement { hash: NameHash([7; 16]), op: IdOp::Cancel, version };
     let notice = resealed(Notice::Requests(vec![announcement]).encode(), |bytes| {
         let operation = bytes.len() - 4;
         bytes[operation] = 5;

@@ -14,7 +14,7 @@ use crate::config::{IntakeSettings, Settings};
 
 const CONNECT_TIMEOUT: Duration = Duration::from_secs(10);
 /// The embedded broker keeps 5 MiB of a partition.
-const EMBEDDED: Layout = Layout { partitions: 1, intake_id: 0, dead_max_bytes: 4 << 20 };
+const EMBEDDED: Layout = Layout { partitions: 1, dead_max_bytes: 4 << 20 };
 
 /// A running node. Its `async` calls block the thread that polls them.
 pub(crate) type Service = Arc<Node<ThreadHost>>;

@@ -6,7 +6,7 @@
 use std::sync::Arc;
 
 use kdelay_protocol::{EventKind, Reason, Source, Stamp, UnixMillis};
-use kdelay_slotlog::{Message, Meta, Payload, Traits};
+use kdelay_slotlog::{Flags, Message, Meta, Payload};
 
 use super::queue::TargetQueue;
 use super::route::{Route, Router, Wait};
@@ -184,7 +184,7 @@ impl<'a, 'b> DeliveryBuilder<'a, 'b> {
         payload: &Payload<'p>,
         fired: bool,
     ) -> Option<Meta<'p>> {
-        let is_superseded = message.traits.has(Traits::SUPERSEDED);
+        let is_superseded = message.flags.has(Flags::SUPERSEDED);
         let next = if is_superseded { series::next_superseded } else { series::next };
         next(&payload.meta, fired, self.out.now).unwrap_or_else(|cause| {
             let detail = format!(

@@ -25,7 +25,7 @@ struct Staged {
 
 /// What the sharing of read-ahead memory remembers of a queue.
 #[derive(Default)]
-pub(super) struct Loan {
+pub(super) struct Borrowing {
     /// It had to give memory back, and has delivered nothing since.
     pub waits: bool,
     /// Since when its head has been due and read.
@@ -36,7 +36,7 @@ pub(super) struct Loan {
 
 #[derive(Default)]
 pub(super) struct TargetQueue {
-    pub loan: Loan,
+    pub borrowing: Borrowing,
     backlog: Backlog,
     /// The next to leave, in order, with their payloads.
     staged: VecDeque<Staged>,
@@ -104,7 +104,7 @@ impl TargetQueue {
     pub(super) fn pop(&mut self) -> QueueItem {
         let staged = self.staged.pop_front().expect("the head is staged");
         self.staged_bytes -= staged.bytes;
-        (self.loan.waits, self.loan.ready_since) = (false, None);
+        (self.borrowing.waits, self.borrowing.ready_since) = (false, None);
         staged.item
     }
 

@@ -59,7 +59,7 @@ impl<'a> ReadAhead<'a> {
         until: UnixMillis,
         rate_limited: bool,
     ) {
-        let waits = rate_limited || queue.loan.waits;
+        let waits = rate_limited || queue.borrowing.waits;
         self.claims[usize::from(waits)].push(Claim { topic, queue, until });
     }
 
@@ -77,11 +77,11 @@ impl<'a> ReadAhead<'a> {
         for mut claim in claims {
             self.stage(&mut claim, false);
             if claim.queue.staged_bytes() == 0 {
-                let since = *claim.queue.loan.refused_since.get_or_insert(self.now.steady);
+                let since = *claim.queue.borrowing.refused_since.get_or_insert(self.now.steady);
                 refused.push(((!claim.queue.is_due(self.now), since), claim));
                 continue;
             }
-            claim.queue.loan.refused_since = None;
+            claim.queue.borrowing.refused_since = None;
             if claim.queue.staged_bytes() > self.share {
                 borrowers.push(claim.queue);
             }
@@ -99,7 +99,7 @@ impl<'a> ReadAhead<'a> {
                 break;
             }
             self.stage(&mut claim, true);
-            claim.queue.loan.refused_since = None;
+            claim.queue.borrowing.refused_since = None;
             lent += claim.queue.staged_bytes();
         }
     }
@@ -109,19 +109,19 @@ impl<'a> ReadAhead<'a> {
         if !items.is_empty() {
             self.read.0.push((Arc::clone(topic), items));
         }
-        let since = queue.loan.ready_since.unwrap_or(self.now.wall).min(self.now.wall);
-        queue.loan.ready_since =
+        let since = queue.borrowing.ready_since.unwrap_or(self.now.wall).min(self.now.wall);
+        queue.borrowing.ready_since =
             (queue.ready().is_some() && queue.is_due(self.now)).then_some(since);
     }
 
     /// Takes memory back from a queue that is not using it, and returns how much.
     fn take_back(&self, queue: &mut TargetQueue, for_a_due_message: bool) -> usize {
-        let ready_since = queue.loan.ready_since;
+        let ready_since = queue.borrowing.ready_since;
         let passed_over = ready_since.is_some_and(|it| it.0 + PASSED_OVER_MS <= self.offered_at.0);
         if !passed_over && (queue.is_due(self.now) || !for_a_due_message) {
             return 0;
         }
-        queue.loan.waits |= passed_over;
+        queue.borrowing.waits |= passed_over;
         let bytes = queue.staged_bytes();
         queue.unstage();
         bytes

@@ -4,7 +4,7 @@
 
 use bytes::Bytes;
 use kdelay_protocol::{EventKind, UnixMillis};
-use kdelay_slotlog::{Announcement, Message, Name, Traits, Version};
+use kdelay_slotlog::{Announcement, Flags, Message, Name, Version};
 
 use super::parser::{Action, ParsedRequest};
 use crate::batch_builder::Subject;
@@ -49,11 +49,12 @@ pub(super) fn request(
 
     match (&request.action, payload.as_ref().zip(about)) {
         (Action::Insert { target, due, series }, _) => {
-            let name = announcement.map(|it| Name { hash: it.hash, born: request.timestamp });
-            let traits = Traits::default().with(Traits::SERIES, *series);
+            let name =
+                announcement.map(|it| Name { hash: it.hash, scheduled_at: request.timestamp });
+            let flags = Flags::default().with(Flags::SERIES, *series);
             let (due, bytes) = continued.unwrap_or_else(|| (*due, request.payload.clone()));
             let serial = ops.store.serial_at(request.offset);
-            let message = Message { serial, due, target: 0, traits, name };
+            let message = Message { serial, due, target: 0, flags, name };
             ops.frame.insert(
                 queued_at(message, due, request.timestamp, ops.out.now),
                 target,

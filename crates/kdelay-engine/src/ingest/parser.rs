@@ -9,7 +9,7 @@ use bytes::{Bytes, BytesMut};
 use kdelay_protocol::{
     Reason, Record, Refusal, Request, Schedule, Source, UnixMillis, format_duration,
 };
-use kdelay_slotlog::{IntakeOffset, Meta, NameHash, Op, Payload, Recurrence};
+use kdelay_slotlog::{IdOp, IntakeOffset, Meta, NameHash, Payload, Recurrence};
 
 use crate::config::{Config, millis};
 use crate::context::Context;
@@ -31,7 +31,7 @@ pub(super) enum Action {
 pub(super) struct ParsedRequest {
     pub offset: IntakeOffset,
     pub timestamp: UnixMillis,
-    pub named: Option<(NameHash, Op)>,
+    pub named: Option<(NameHash, IdOp)>,
     pub action: Action,
     /// For an amendment or a peek, it holds no more than the id.
     pub payload: Bytes,
@@ -77,19 +77,20 @@ impl Parser {
             Ok(Request::Schedule(schedule)) => {
                 let (target, due, series) =
                     (schedule.target, schedule.due, schedule.series.is_some());
-                let op = if series { Op::ScheduleSeries } else { Op::Schedule };
+                let op = if series { IdOp::ScheduleSeries } else { IdOp::Schedule };
                 meta = scheduled(meta, schedule);
                 let named = meta.id.map(|id| (name_hash(config, Some(target), id), op));
                 (named, Some(due), Action::Insert { target: self.share(target), due, series })
             }
             Ok(Request::Cancel { target, id, due }) => {
                 meta.id = Some(id);
-                let named = (name_hash(config, target, id), due.map_or(Op::Cancel, Op::CancelDue));
+                let named =
+                    (name_hash(config, target, id), due.map_or(IdOp::Cancel, IdOp::CancelDue));
                 (Some(named), None, Action::Amend { target: target.map(|it| self.share(it)) })
             }
             Ok(Request::Reschedule { target, id, due }) => {
                 meta.id = Some(id);
-                let named = (name_hash(config, Some(target), id), Op::Reschedule(due));
+                let named = (name_hash(config, Some(target), id), IdOp::Reschedule(due));
                 (Some(named), Some(due), Action::Amend { target: Some(self.share(target)) })
             }
             Err(refusal) => (None, None, Action::Refuse(Box::new(refusal))),

@@ -4,7 +4,7 @@
 //! finds nothing, even if its memory is used again.
 
 use kdelay_protocol::UnixMillis;
-use kdelay_slotlog::{Extent, IndexEntry, Message, Name, PAYLOAD_OVERHEAD, Serial, SlotId, Traits};
+use kdelay_slotlog::{Extent, Flags, IndexEntry, Message, Name, PAYLOAD_OVERHEAD, Serial, SlotId};
 
 const CHUNK_BITS: u32 = 10;
 pub(crate) const CHUNK_LEN: u32 = 1 << CHUNK_BITS;
@@ -42,7 +42,7 @@ struct Entry {
     target: u32,
     segment: u32,
     name: u16,
-    traits: Traits,
+    flags: Flags,
 }
 
 /// Consecutive messages of one log slot.
@@ -128,9 +128,9 @@ impl Arena {
             chunk.names.push(name);
             chunk.names.len() as u16 - 1
         });
-        let Message { serial, due, target, traits, .. } = message;
+        let Message { serial, due, target, flags, .. } = message;
         let position = chunk.end_position;
-        chunk.entries.push(Entry { serial, position, target, segment, name, traits });
+        chunk.entries.push(Entry { serial, position, target, segment, name, flags });
         chunk.dues.push(if pending { due } else { REMOVED });
         chunk.end_position += payload_bytes + PAYLOAD_OVERHEAD;
         (chunk.earliest, chunk.latest) = (chunk.earliest.min(due), chunk.latest.max(due));
@@ -140,7 +140,7 @@ impl Arena {
         handle
     }
 
-    /// Marks it removed, and returns its place among its slot's messages.
+    /// Marks it removed, and returns its ordinal among its slot's messages.
     pub(crate) fn remove(&mut self, handle: ArenaHandle) -> u32 {
         let chunk = self.chunk_mut(handle.chunk());
         chunk.dues[handle.index()] = REMOVED;
@@ -171,11 +171,11 @@ impl Arena {
     #[inline]
     pub(crate) fn entry(&self, handle: ArenaHandle) -> IndexEntry {
         let (chunk, index) = (self.chunk_of(handle), handle.index());
-        let Entry { serial, position, target, segment, name, traits } = chunk.entries[index];
+        let Entry { serial, position, target, segment, name, flags } = chunk.entries[index];
         let end = chunk.entries.get(index + 1).map_or(chunk.end_position, |next| next.position);
         let name = chunk.names.get(usize::from(name)).copied();
         IndexEntry {
-            message: Message { serial, due: chunk.dues[index], target, traits, name },
+            message: Message { serial, due: chunk.dues[index], target, flags, name },
             segment,
             payload_bytes: end - position - PAYLOAD_OVERHEAD,
         }

@@ -7,7 +7,7 @@
 
 use std::collections::BTreeSet;
 
-use kdelay_slotlog::{Message, NameHash, Serial, Traits};
+use kdelay_slotlog::{Flags, Message, NameHash, Serial};
 
 /// Logs hold these hashes, so the bits must never change.
 const OWN_BITS: u128 = u32::MAX as u128;
@@ -16,7 +16,7 @@ const OWN_BITS: u128 = u32::MAX as u128;
 pub(crate) struct SupersededIndex(BTreeSet<u128>);
 
 fn key_of(message: &Message) -> Option<u128> {
-    let name = message.name.filter(|_| message.traits.has(Traits::SUPERSEDED))?;
+    let name = message.name.filter(|_| message.flags.has(Flags::SUPERSEDED))?;
     Some(u128::from_le_bytes(name.hash.0))
 }
 

@@ -164,7 +164,7 @@ fn format_1_delivers_all_that_was_pending_with_its_cache_and_without() {
         assert_eq!(opened.engine.shard_status()[0].intake_position, INTAKE_END);
         assert_eq!(opened.deliveries(), DELIVERIES);
         let left = opened.engine.target_status();
-        let left: Vec<_> = left.iter().map(|(name, it)| (&**name, it.pending, it.paused)).collect();
+        let left: Vec<_> = left.iter().map(|it| (&*it.target, it.pending, it.paused)).collect();
         assert_eq!(left, [("held", 1, true)]);
     }
 }

@@ -10,7 +10,7 @@ use super::native::Client;
 use super::overrides::{self, unprefixed};
 use super::probe::{Probe, Reachable};
 use super::settings::ClientSettings;
-use super::{Error, GroupProtocol, Isolation, MemberOptions, ReaderOptions, Result};
+use super::{Error, GroupProtocol, MemberOptions, ReaderOptions, Result};
 
 /// Brokers and checked overrides, from which every client is made. Not `Debug`: it holds secrets.
 #[derive(Clone)]
@@ -74,12 +74,7 @@ fn try_in_each_client(overrides: Vec<(String, String)>) -> Result<()> {
     }
     let settings = ClientSettings { brokers: String::new(), overrides };
     let (name, timeout) = (String::from("kdelay"), Duration::from_secs(10));
-    let reader = ReaderOptions {
-        group: name.clone(),
-        isolation: Isolation::Committed,
-        fetch_wait: Duration::from_millis(100),
-        queue_kbytes: 256,
-    };
+    let reader = ReaderOptions::new(&name, &name);
     let member = MemberOptions {
         group: name.clone(),
         topic: name.clone(),

@@ -134,13 +134,12 @@ impl<'a> IntakeMetadata<'a> {
     pub(super) fn layout(&self) -> client::Result<Layout> {
         let all_exist = Role::ALL.iter().all(|&role| self.info(role).is_some());
         let limit = self.number(Role::Dead, MAX_BYTES).unwrap_or(KAFKA_DEFAULT_MAX_BYTES);
-        let (true, Some(intake), Ok(dead_max_bytes)) =
-            (all_exist, self.info(Role::Intake), limit.try_into())
-        else {
-            return Err(RDKafkaErrorCode::UnknownTopic.into());
-        };
-        let partitions = intake.partitions.len() as u32;
-        Ok(Layout { partitions, intake_id: intake.id, dead_max_bytes })
+        match (all_exist, self.partitions(Role::Intake), limit.try_into()) {
+            (true, Some(partitions), Ok(dead_max_bytes)) => {
+                Ok(Layout { partitions, dead_max_bytes })
+            }
+            _ => Err(RDKafkaErrorCode::UnknownTopic.into()),
+        }
     }
 
     pub(super) fn set_command(&self, role: Role, key: &'static str, value: &str) -> String {

@@ -80,8 +80,9 @@ fn an_idle_client_keeps_its_connections() {
         let link = Link::new();
         let mut subject = call.subject(&link, place, None);
         let mut idle_reader = (call == Call::Read).then(|| {
-            let mut reader = reader(&link.connection, kdelay_kafka::client::Isolation::Committed);
-            reader.start(&TRUTH.topic, 0, 3).unwrap();
+            let mut reader =
+                reader(&link.connection, &TRUTH.topic, kdelay_kafka::client::Isolation::Committed);
+            reader.start(0, 3).unwrap();
             reader
         });
         works_again(&mut *subject);
@@ -89,7 +90,7 @@ fn an_idle_client_keeps_its_connections() {
         let (began, mut connections) = (Instant::now(), None);
         while began.elapsed() < seconds(45) {
             if let Some(reader) = &mut idle_reader {
-                reader.drain(&TRUTH.topic, 0, 1, |_| panic!("it is at the end")).unwrap();
+                reader.drain(0, 1, |_| panic!("it is at the end")).unwrap();
             }
             if began.elapsed() > seconds(20) {
                 connections.get_or_insert_with(|| link.count(ApiKey::ApiVersions));

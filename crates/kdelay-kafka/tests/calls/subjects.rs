@@ -215,14 +215,15 @@ impl<'a> Written<'a> {
 
     fn audit(&self) {
         let (Place { topic, partition }, end) = (self.place, self.place.end());
-        let (mut reader, mut found) = (reader(&TRUTH.connection, Isolation::Committed), Vec::new());
-        reader.start(topic, *partition, self.from).unwrap();
+        let (mut reader, mut found) =
+            (reader(&TRUTH.connection, topic, Isolation::Committed), Vec::new());
+        reader.start(*partition, self.from).unwrap();
         eventually(PATIENCE, "all that was written", || {
             let each = |fetched: Fetched<'_>| {
                 found.push(fetched.record.value.unwrap().to_vec());
                 ControlFlow::Continue(())
             };
-            reader.drain(topic, *partition, 1_000, each).unwrap().position >= end
+            reader.drain(*partition, 1_000, each).unwrap().position >= end
         });
         for (value, expected) in &self.expected {
             let copies = found.iter().filter(|&other| other == value).count();
@@ -283,19 +284,19 @@ impl Reading<'_> {
     fn step(&mut self, end: u64) -> Result<bool> {
         let (Place { topic, partition }, next) = (self.place, &mut self.next);
         let reader = self.reader.get_or_insert_with(|| {
-            let mut reader = reader(&self.link.connection, Isolation::Committed);
-            reader.start(topic, *partition, *next).unwrap();
+            let mut reader = reader(&self.link.connection, topic, Isolation::Committed);
+            reader.start(*partition, *next).unwrap();
             reader
         });
-        if reader.has_news(topic, *partition) {
-            let drained = reader.drain(topic, *partition, 100, |fetched| {
+        if reader.has_news(*partition) {
+            let drained = reader.drain(*partition, 100, |fetched| {
                 assert_eq!(fetched.offset, *next);
                 *next += 1;
                 ControlFlow::Continue(())
             });
             // An offset out of range is of this kind, and lasts until the next start.
             if drained.as_ref().is_err_and(|it| it.kind == ErrorKind::Other) {
-                reader.start(topic, *partition, *next).unwrap();
+                reader.start(*partition, *next).unwrap();
             }
             assert_eq!(drained?.position, *next);
         }

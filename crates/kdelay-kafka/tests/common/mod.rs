@@ -17,21 +17,26 @@ pub(crate) fn valued(value: &[u8]) -> Record<'_> {
     Record { key: None, value: Some(value), headers: &[] }
 }
 
-pub(crate) fn reader(connection: &Connection, isolation: Isolation) -> Reader {
+pub(crate) fn reader(connection: &Connection, topic: &str, isolation: Isolation) -> Reader {
     let fetch_wait = Duration::from_millis(20);
-    let options = ReaderOptions { group: "reader".into(), isolation, fetch_wait, queue_kbytes: 64 };
+    let options = ReaderOptions {
+        isolation,
+        fetch_wait,
+        queue_kbytes: 64,
+        ..ReaderOptions::new(topic, "reader")
+    };
     Reader::new(connection, options, Arc::new(|| ())).unwrap()
 }
 
 /// The offsets of partition 0's records, drained on news alone until the position is `end`.
-pub(crate) fn read_to(reader: &mut Reader, topic: &str, end: u64) -> Vec<u64> {
+pub(crate) fn read_to(reader: &mut Reader, end: u64) -> Vec<u64> {
     let mut offsets = Vec::new();
     eventually(WAIT, "the position to reach the end", || {
         let each = |fetched: Fetched<'_>| {
             offsets.push(fetched.offset);
             ControlFlow::Continue(())
         };
-        reader.has_news(topic, 0) && reader.drain(topic, 0, 100_000, each).unwrap().position == end
+        reader.has_news(0) && reader.drain(0, 100_000, each).unwrap().position == end
     });
     offsets
 }

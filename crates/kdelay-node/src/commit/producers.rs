@@ -17,7 +17,6 @@ use crate::broker::{Broker, Producer};
 use crate::context::IntakeContext;
 use crate::error::{ErrorKind, KafkaError, Result};
 use crate::host::Host;
-use crate::task::spawn;
 
 /// How long the broker lets a transaction stay open when nobody fences it.
 const TRANSACTION_TIMEOUT: Duration = Duration::from_secs(20);
@@ -78,9 +77,9 @@ impl<H: Host> Producers<H> {
             next_id: String::new(),
             last_error: None,
         }));
-        let (own, shared) = (Arc::clone(intake), Arc::clone(&supply));
-        spawn(intake.host(), "producers", async move || {
-            keep_a_spare(&own, worker, &ready, returns, &shared).await
+        let shared = Arc::clone(&supply);
+        intake.spawn("producers", async move |intake| {
+            keep_a_spare(&intake, worker, &ready, returns, &shared).await
         });
         Self { active: None, spare, retired, supply }
     }
@@ -170,8 +169,7 @@ async fn keep_a_spare<H: Host>(
         }
         supply.lock().last_error = Some(error);
         if was_used {
-            let own = Arc::clone(intake);
-            spawn(intake.host(), "fence", async move || keep_fencing(&own, &id).await);
+            intake.spawn("fence", async move |intake| keep_fencing(&intake, &id).await);
         }
         (timeout, pause) = ((timeout * 2).min(*INIT_TIMEOUT.end()), RETRY_PAUSE);
     }

@@ -16,7 +16,7 @@ use tokio::sync::{mpsc, oneshot};
 
 use crate::context::IntakeContext;
 use crate::host::Host;
-use crate::task::{Mailbox, Signal, spawn};
+use crate::task::{Mailbox, Signal};
 
 const RETRY_EVERY: Duration = Duration::from_secs(1);
 
@@ -53,16 +53,16 @@ impl DiskQueue {
         let ((mailbox, responses), (done, synced)) = (signal.channel(), oneshot::channel());
         let (queued_bytes, limit) = (Arc::default(), intake.settings().limits.disk_queue_bytes);
         let files = FileRunner { shards: BTreeMap::new(), mailbox: mailbox.clone(), syncs };
-        let (own, queued, signal) = (Arc::clone(intake), Arc::clone(&queued_bytes), signal.clone());
-        spawn(intake.host(), "disk", async move || {
+        let (queued, signal) = (Arc::clone(&queued_bytes), signal.clone());
+        intake.spawn("disk", async move |intake| {
             let written = |bytes| {
                 if AtomicUsize::fetch_sub(&queued, bytes, Ordering::Relaxed) > limit {
                     signal.notify();
                 }
             };
-            files.run(own.host(), incoming, written).await
+            files.run(intake.host(), incoming, written).await
         });
-        spawn(intake.host(), "sync", async move || {
+        intake.spawn("sync", async move |_| {
             while let Some((id, job)) = jobs.recv().await {
                 let result = job.run();
                 if let Err(error) = &result {

@@ -4,7 +4,6 @@
 
 use std::collections::BTreeMap;
 use std::ops::ControlFlow;
-use std::sync::Arc;
 use std::time::Duration;
 
 use kdelay_engine::{Engine, IdsPositions, ShardId};
@@ -22,7 +21,7 @@ const NOTICES_PER_TURN: usize = 64;
 const QUEUE_KBYTES: u32 = 16 << 10;
 
 pub(super) struct Feed<H: Host> {
-    intake: Arc<IntakeContext<H>>,
+    records_per_turn: usize,
     requests: <H::Broker as Broker>::Reader,
     notices: [<H::Broker as Broker>::Reader; 2],
     /// The next offset that each reader will hand over.
@@ -34,19 +33,20 @@ pub(super) struct Feed<H: Host> {
 }
 
 impl<H: Host> Feed<H> {
-    pub(super) fn new(intake: &Arc<IntakeContext<H>>, signal: &Signal) -> Result<Self> {
+    pub(super) fn new(intake: &IntakeContext<H>, signal: &Signal) -> Result<Self> {
         // The embedded broker sleeps all of this, even if a record arrives meanwhile.
         let fetch_wait = Duration::from_millis(if intake.settings().embedded { 5 } else { 100 });
-        let reader = |isolation, queue_kbytes| {
-            let group = intake.topics.group.clone();
-            let options = ReaderOptions { group, isolation, fetch_wait, queue_kbytes };
+        let reader = |topic: &str, isolation, queue_kbytes| {
+            let (topic, group) = (topic.to_owned(), intake.topics.group.clone());
+            let options = ReaderOptions { topic, group, isolation, fetch_wait, queue_kbytes };
             intake.broker().reader(options, signal.to_wake())
         };
         // An aborted announcement still describes a real request.
-        let notices = || reader(Isolation::Uncommitted, 4 << 10);
+        let notices = || reader(&intake.topics.ids, Isolation::Uncommitted, 4 << 10);
+        let queue_kbytes = (QUEUE_KBYTES / intake.partitions()).max(256);
         Ok(Self {
-            intake: Arc::clone(intake),
-            requests: reader(Isolation::Committed, (QUEUE_KBYTES / intake.partitions()).max(256))?,
+            records_per_turn: intake.settings().limits.records_per_turn,
+            requests: reader(&intake.topics.intake, Isolation::Committed, queue_kbytes)?,
             notices: [notices()?, notices()?],
             positions: BTreeMap::new(),
             ids_positions: [None; 2],
@@ -67,7 +67,7 @@ impl<H: Host> Feed<H> {
 
     pub(super) fn stop(&mut self, partition: i32) {
         self.positions.remove(&partition);
-        self.requests.stop(&self.intake.topics.intake, partition);
+        self.requests.stop(partition);
     }
 
     /// Feeds a bounded number of requests. Returns whether it fed any, or the partition that failed.
@@ -76,7 +76,7 @@ impl<H: Host> Feed<H> {
         engine: &mut Engine,
         running: &BTreeMap<i32, ShardId>,
     ) -> Result<bool, (i32, KafkaError)> {
-        let (mut left, mut fed) = (self.intake.settings().limits.records_per_turn, false);
+        let (mut left, mut fed) = (self.records_per_turn, false);
         let first = self.first_partition;
         for (&partition, _) in running.range(first..).chain(running.range(..first)) {
             let read =
@@ -98,18 +98,17 @@ impl<H: Host> Feed<H> {
         partition: i32,
         most: usize,
     ) -> Result<Option<usize>> {
-        let topic = &self.intake.topics.intake;
         let Some(wanted) = engine.intake_wanted(partition) else { return Ok(None) };
         if self.positions.get(&partition) != Some(&wanted) {
-            self.requests.start(topic, partition, wanted.0)?;
+            self.requests.start(partition, wanted.0)?;
             self.positions.insert(partition, wanted);
         }
-        if !self.requests.has_news(topic, partition) {
+        if !self.requests.has_news(partition) {
             return Ok(None);
         }
         let mut room @ 1.. = engine.intake_room(partition) else { return Ok(None) };
         let mut read = 0;
-        let drained = self.requests.drain(topic, partition, most, |fetched| {
+        let drained = self.requests.drain(partition, most, |fetched| {
             let (offset, record) = (IntakeOffset(fetched.offset), fetched.record);
             if let Some(appended) = fetched.timestamp.filter(|_| fetched.log_append_time) {
                 self.latest_append = Some((partition, offset, appended));
@@ -125,17 +124,17 @@ impl<H: Host> Feed<H> {
 
     /// Feeds a bounded number of notices. Returns whether there was anything new.
     pub(super) fn read_notices(&mut self, engine: &mut Engine) -> Result<bool> {
-        let (topic, mut fed) = (&self.intake.topics.ids, false);
+        let mut fed = false;
         for (nth, reader) in self.notices.iter_mut().enumerate() {
             let Some(mut position) = engine.ids_wanted(self.ids_positions)[nth] else {
-                self.ids_positions[nth].take().inspect(|_| reader.stop(topic, 0));
+                self.ids_positions[nth].take().inspect(|_| reader.stop(0));
                 continue;
             };
             if self.ids_positions[nth].take() != Some(position) {
-                reader.start(topic, 0, position.0)?;
+                reader.start(0, position.0)?;
             }
-            if reader.has_news(topic, 0) {
-                let drained = reader.drain(topic, 0, NOTICES_PER_TURN, |fetched| {
+            if reader.has_news(0) {
+                let drained = reader.drain(0, NOTICES_PER_TURN, |fetched| {
                     let end = IdsOffset(fetched.offset + 1);
                     let covered = std::mem::replace(&mut position, end)..end;
                     engine.accept_notice(covered, fetched.record.value);

@@ -49,14 +49,14 @@ pub(super) struct Housekeeping<H> {
 
 impl<H: Host> Housekeeping<H> {
     pub(super) fn start(intake: &Arc<IntakeContext<H>>, signal: &Signal) -> Self {
-        let (own, now) = (Arc::clone(intake), intake.now());
+        let now = intake.now();
         let (mut trimmer, mut swept_at) = (Trimmer::new(now), now);
-        let run = async move |round| {
-            (run_round(&own, round, &mut trimmer, &mut swept_at).await, own.disk_is_low())
+        let run = async move |intake: &IntakeContext<H>, round| {
+            (run_round(intake, round, &mut trimmer, &mut swept_at).await, intake.disk_is_low())
         };
         Self {
             intake: Arc::clone(intake),
-            task: Task::spawn(intake.host(), "housekeeping", signal, run),
+            task: Task::spawn(intake, "housekeeping", signal, run),
             next_at: Some(now),
             shards: BTreeMap::new(),
             ids_end: IdsOffset(0),

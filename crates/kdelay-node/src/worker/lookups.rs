@@ -31,22 +31,13 @@ pub(super) struct Lookups {
 
 impl Lookups {
     pub(super) fn start<H: Host>(intake: &Arc<IntakeContext<H>>, signal: &Signal) -> Self {
-        let (host, own) = (intake.host(), Arc::clone(intake));
-        let end_offsets = Task::spawn(host, "end-offsets", signal, async move |(from, of)| {
-            own.host().sleep(own.host().until(from)).await;
-            fetch_end_offsets(&own, of).await
-        });
-        let own = Arc::clone(intake);
-        let group_barrier =
-            Task::spawn(host, "group-barrier", signal, async move |(from, ends)| {
-                own.host().sleep(own.host().until(from)).await;
-                wait_for_group(&own, ends).await
-            });
-        let (own, mut describer) = (Arc::clone(intake), TargetDescriber::default());
-        let describe = async move |(targets, timed_out): DescribeRequest| {
-            describer.describe(&own, &targets, timed_out).await.unwrap_or_default()
+        let end_offsets = Task::spawn(intake, "end-offsets", signal, fetch_end_offsets);
+        let group_barrier = Task::spawn(intake, "group-barrier", signal, wait_for_group);
+        let mut describer = TargetDescriber::default();
+        let describe = async move |intake: &_, (targets, timed_out): DescribeRequest| {
+            describer.describe(intake, &targets, timed_out).await.unwrap_or_default()
         };
-        let targets = Task::spawn(host, "describe", signal, describe);
+        let targets = Task::spawn(intake, "describe", signal, describe);
         Self { end_offsets, group_barrier, targets, timed_out: TargetSet::new() }
     }
 
@@ -81,8 +72,9 @@ impl Lookups {
 /// Leaves out partitions without a leader, which would fail the one request for all.
 async fn fetch_end_offsets<H: Host>(
     intake: &IntakeContext<H>,
-    partitions: Vec<i32>,
+    (from, partitions): (Instant, Vec<i32>),
 ) -> Vec<Option<IntakeOffset>> {
+    intake.host().sleep(intake.host().until(from)).await;
     let led: Vec<i32> = partitions.iter().copied().filter(|&it| intake.has_leader(it)).collect();
     let (topic, spec) = (&intake.topics.intake, OffsetSpec::Latest);
     let ends = intake.broker().list_offsets(topic, &led, spec, TIMEOUT).await.unwrap_or_default();

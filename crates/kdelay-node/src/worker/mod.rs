@@ -48,7 +48,7 @@ use crate::error::{ErrorKind, KafkaError, Result};
 use crate::host::Host;
 use crate::restore::{Recovered, Restore, RestoreError};
 use crate::status::{JOINING, WorkerStatus};
-use crate::task::{Mailbox, Signal, spawn};
+use crate::task::{Mailbox, Signal};
 
 /// How long a stop waits for the batch in flight.
 const STOP_WAIT: Duration = Duration::from_secs(5);
@@ -64,14 +64,13 @@ pub(crate) enum Input {
 }
 
 pub(crate) fn start<H: Host>(intake: &Arc<IntakeContext<H>>, index: usize) -> Mailbox<Input> {
-    let (own, signal) = (Arc::clone(intake), Signal::default());
-    let (mailbox, inputs) = signal.channel();
+    let (mailbox, inputs) = Signal::default().channel();
     let own_mailbox = mailbox.clone();
     let _span = tracing::info_span!("worker", intake = %intake.topics.intake, index).entered();
-    spawn(intake.host(), "worker", async move || {
-        let run = async { Worker::new(&own, index, own_mailbox)?.run(inputs).await };
+    intake.spawn("worker", async move |intake| {
+        let run = async { Worker::new(&intake, index, own_mailbox)?.run(inputs).await };
         if let Err(error) = run.await {
-            let _ = own.node.failure.set(explain(&own.topics.group, &error));
+            let _ = intake.node.failure.set(explain(&intake.topics.group, &error));
         }
     });
     mailbox
@@ -294,11 +293,10 @@ impl<H: Host> Worker<H> {
     fn begin_restores(&mut self) {
         let (in_flight, now) = (self.pipeline.in_flight(), self.intake.now());
         while let Some(attempt) = self.assignment.poll_attempt(in_flight, now) {
-            let (partition, rebuild, wanted) =
-                (attempt.partition, attempt.rebuild, attempt.wanted.clone());
-            let restore = Restore { intake: Arc::clone(&self.intake), partition, rebuild, wanted };
             let mailbox = self.mailbox.clone();
-            spawn(self.intake.host(), "restore", async move || {
+            self.intake.spawn("restore", async move |intake| {
+                let Attempt { partition, rebuild, ref wanted } = attempt;
+                let restore = Restore { intake, partition, rebuild, wanted: wanted.clone() };
                 let result = restore.run().instrument(tracing::info_span!("restore", partition));
                 mailbox.post(Input::Restored(attempt, Box::new(result.await)));
             });

@@ -51,10 +51,10 @@ pub(super) struct TxnPipeline<H: Host> {
 impl<H: Host> TxnPipeline<H> {
     pub(super) fn start(intake: &Arc<IntakeContext<H>>, worker: usize, signal: &Signal) -> Self {
         let mut committer = Committer::new(Arc::clone(intake), worker);
-        let commit = async move |request| committer.commit(request).await;
+        let commit = async move |_: &_, request| committer.commit(request).await;
         Self {
             intake: Arc::clone(intake),
-            committer: Task::spawn(intake.host(), "commit", signal, commit),
+            committer: Task::spawn(intake, "commit", signal, commit),
             in_flight: Vec::new(),
             refused: false,
             paused_until: intake.now(),

@@ -18,12 +18,9 @@ const RETRY_MS: u64 = 300;
 
 pub(crate) struct SimReader {
     connection: Connection,
+    topic: Own,
     number: u64,
     fetch_wait: u64,
-}
-
-fn place(topic: &str, partition: i32) -> (Own, i32) {
-    (Own::named(topic).expect("a node reads only its own topics"), partition)
 }
 
 impl SimReader {
@@ -35,38 +32,38 @@ impl SimReader {
         cluster.fetchers.insert(number, fetcher);
         let fetch_wait = micros(options.fetch_wait).min(20 * cluster.hop()).min(100 * MS);
         drop(cluster);
-        Self { connection, number, fetch_wait }
+        let topic = Own::named(&options.topic).expect("a node reads only its own topics");
+        Self { connection, topic, number, fetch_wait }
     }
 }
 
 impl Reader for SimReader {
-    fn start(&mut self, topic: &str, partition: i32, offset: u64) -> Result<()> {
-        let (mut cluster, place) = (self.connection.cluster.lock(), place(topic, partition));
+    fn start(&mut self, partition: i32, offset: u64) -> Result<()> {
+        let (mut cluster, place) = (self.connection.cluster.lock(), (self.topic, partition));
         cluster.coverage.add(Seen::LogReplayed, (place.0 == Own::State).into());
         cluster.start_fetching(self.number, place, offset, self.fetch_wait);
         Ok(())
     }
 
-    fn stop(&mut self, topic: &str, partition: i32) {
-        let (mut cluster, place) = (self.connection.cluster.lock(), place(topic, partition));
+    fn stop(&mut self, partition: i32) {
+        let (mut cluster, place) = (self.connection.cluster.lock(), (self.topic, partition));
         let fetcher = cluster.fetchers.get_mut(&self.number).expect("the reader lives");
         fetcher.cursors.retain(|cursor| cursor.place != place);
     }
 
-    fn has_news(&self, topic: &str, partition: i32) -> bool {
-        let (cluster, place) = (self.connection.cluster.lock(), place(topic, partition));
+    fn has_news(&self, partition: i32) -> bool {
+        let (cluster, place) = (self.connection.cluster.lock(), (self.topic, partition));
         let cursor = cluster.fetchers[&self.number].cursors.iter().find(|it| it.place == place);
         cursor.is_some_and(|it| it.position < it.fetched || it.out_of_range)
     }
 
     fn drain(
         &mut self,
-        topic: &str,
         partition: i32,
         max_records: usize,
         mut each: impl FnMut(Fetched<'_>) -> ControlFlow<()>,
     ) -> Result<Drained> {
-        let (cluster, place) = (&mut *self.connection.cluster.lock(), place(topic, partition));
+        let (cluster, place) = (&mut *self.connection.cluster.lock(), (self.topic, partition));
         if place.0 == Own::State {
             cluster.excuses.disturb(unix_ms(cluster.clock.now()) + 50);
         }
@@ -75,7 +72,7 @@ impl Reader for SimReader {
         let cursor = cursor.expect("a partition is started before it is drained");
         if cursor.out_of_range && cursor.position == cursor.fetched {
             cluster.disturb(RETRY_MS);
-            return Err(KafkaError::new(ErrorKind::Other, format!("{topic}: offset out of range")));
+            return Err(KafkaError::new(ErrorKind::Other, "offset out of range"));
         }
         let (log, mut left) = (cluster.topics.log(place.0, partition)?, max_records);
         while cursor.position < cursor.fetched && left > 0 {

@@ -19,7 +19,7 @@ use std::rc::Rc;
 
 use kdelay_engine::{Config, Events};
 use kdelay_protocol::{Dialect, Misfire, Reason};
-use kdelay_slotlog::{Frame, Payload, Traits};
+use kdelay_slotlog::{Flags, Frame, Payload};
 
 use self::ledger::Ledger;
 pub(crate) use self::message::Origin;
@@ -268,7 +268,7 @@ impl Model {
             .collect();
         for inserted in frame.inserted.iter().filter(|inserted| !inserted.copy) {
             let origin = (partition, inserted.message.serial.0);
-            if !inserted.message.traits.has(Traits::SUPERSEDED) {
+            if !inserted.message.flags.has(Flags::SUPERSEDED) {
                 continue;
             }
             let payload = Payload::decode(&inserted.payload).expect("a payload decodes");

@@ -3,7 +3,7 @@
 use kdelay_engine::Query;
 use kdelay_protocol::{Cadence, Misfire, UnixMillis};
 use kdelay_sim::{Kind, Request, Sim};
-use kdelay_slotlog::{Announcement, NameHash, Notice, Op, Payload, Serial, Version};
+use kdelay_slotlog::{Announcement, IdOp, NameHash, Notice, Payload, Serial, Version};
 
 use crate::story::*;
 
@@ -39,7 +39,7 @@ fn a_series_whose_calendar_can_no_longer_be_read_ends_in_a_dead_letter() {
 
 fn notice_with_an_unknown_operation() -> Vec<u8> {
     let version = Version { appended: UnixMillis(1), partition: 1, serial: Serial(1) };
-    let announcement = Announcement { hash: NameHash([7; 16]), op: Op::Cancel, version };
+    let announcement = Announcement { hash: NameHash([7; 16]), op: IdOp::Cancel, version };
     let mut bytes = Notice::Requests(vec![announcement]).encode();
     bytes.truncate(bytes.len() - 4);
     let operation = bytes.len() - 4;

@@ -8,7 +8,7 @@ mod requests;
 use std::collections::{BTreeMap, BTreeSet, HashMap};
 use std::time::Duration;
 
-pub(crate) use self::order::{Lane, Order};
+pub(crate) use self::order::{Order, Sequence};
 use self::requests::Requests;
 use crate::wait::poll_until;
 use crate::{Collector, PATIENCE, Received, Sink};
@@ -60,7 +60,7 @@ pub struct Audit {
     intakes: BTreeSet<String>,
     all_read_by: i64,
     /// By target topic, target partition, intake and intake partition.
-    lanes: HashMap<(String, i32, String, i32), Lane>,
+    sequences: HashMap<(String, i32, String, i32), Sequence>,
     lateness_counts: BTreeMap<i64, u64>,
     report: AuditReport,
 }
@@ -79,7 +79,7 @@ impl Audit {
             messages: vec![Message::default(); count as usize],
             intakes: BTreeSet::new(),
             all_read_by: i64::MAX,
-            lanes: HashMap::new(),
+            sequences: HashMap::new(),
             lateness_counts: BTreeMap::new(),
             report: AuditReport::default(),
         }
@@ -192,8 +192,9 @@ impl Sink for Audit {
         self.intakes.insert(intake.to_owned());
         self.report.delivered += 1;
         *self.lateness_counts.entry(record.received_millis() - due).or_default() += 1;
-        let lane = (record.topic.clone(), record.partition, intake.to_owned(), intake_partition);
-        match self.lanes.entry(lane).or_default().admit(intake_offset, due) {
+        let sequence =
+            (record.topic.clone(), record.partition, intake.to_owned(), intake_partition);
+        match self.sequences.entry(sequence).or_default().admit(intake_offset, due) {
             Order::Kept => {}
             Order::Overtaken if due <= self.all_read_by => self.report.overtaken += 1,
             Order::Overtaken | Order::Broken => {

@@ -5,7 +5,7 @@ use std::collections::BTreeMap;
 /// Due times by intake offset, of the deliveries that no other exceeds in both. So the due times
 /// fall as the offsets rise, and the first entry past an offset has the latest due time past it.
 #[derive(Default)]
-pub(crate) struct Lane(BTreeMap<i64, i64>);
+pub(crate) struct Sequence(BTreeMap<i64, i64>);
 
 pub(crate) enum Order {
     Kept,
@@ -13,7 +13,7 @@ pub(crate) enum Order {
     Broken,
 }
 
-impl Lane {
+impl Sequence {
     pub(crate) fn admit(&mut self, offset: i64, due: i64) -> Order {
         // A request that is both later and due no sooner can never rightly come first.
         if self.0.range(offset + 1..).next().is_some_and(|(_, &other)| other >= due) {

@@ -4,12 +4,11 @@
 //! cancelled one never does.
 
 use std::ops::ControlFlow;
-use std::sync::{Arc, mpsc};
 use std::time::{Duration, Instant};
 
 use anyhow::{Result, ensure};
 use kdelay_kafka::client::{Connection, Reader, Sender};
-use kdelay_node::{Isolation, Reader as _, ReaderOptions};
+use kdelay_node::{Reader as _, ReaderOptions};
 use kdelay_protocol::{RequestBuilder, UnixMillis, header};
 
 use super::dev::{GREETINGS as TARGET, KEEPS_NOTHING, Sandbox, wait_until_ready};
@@ -68,22 +67,17 @@ fn send(connection: &Connection, intake: &str) -> Result<()> {
 }
 
 fn receive(connection: &Connection) -> Result<()> {
-    let (wake, wakeups) = mpsc::sync_channel(1);
-    let options = ReaderOptions {
-        group: "kdelay-demo".to_owned(),
-        isolation: Isolation::Committed,
-        // The embedded broker sleeps through the whole of an empty fetch.
-        fetch_wait: Duration::from_millis(1),
-        queue_kbytes: 64,
-    };
-    let mut reader = Reader::new(connection, options, Arc::new(move || _ = wake.try_send(())))?;
-    reader.start(TARGET, 0, 0)?;
+    // The embedded broker sleeps through the whole of an empty fetch.
+    let fetch_wait = Duration::from_millis(1);
+    let options = ReaderOptions { fetch_wait, ..ReaderOptions::new(TARGET, "kdelay-demo") };
+    let mut reader = Reader::for_this_thread(connection, options)?;
+    reader.start(0, 0)?;
 
     let (deadline, mut arrived, mut last_due) =
         (Instant::now() + TIMEOUT, Vec::new(), UnixMillis(0));
     while arrived.len() < MESSAGES.len() - 1 {
         let mut next = None;
-        reader.drain(TARGET, 0, 1, |fetched| {
+        reader.drain(0, 1, |fetched| {
             let text = |bytes| String::from_utf8_lossy(bytes).into_owned();
             let due = fetched.record.last_header(header::DELAYED_DUE).map(text);
             next = Some((fetched.record.value.map(text).unwrap_or_default(), due, now()));
@@ -91,7 +85,7 @@ fn receive(connection: &Connection) -> Result<()> {
         })?;
         let Some((name, due, at)) = next else {
             ensure!(Instant::now() < deadline, "only {arrived:?} arrived within {TIMEOUT:?}");
-            let _ = wakeups.recv_timeout(Duration::from_millis(100));
+            std::thread::park_timeout(Duration::from_millis(100));
             continue;
         };
         let due = UnixMillis(due.unwrap_or_default().parse()?);

@@ -53,7 +53,7 @@ pub(super) fn resume(scope: &Scope, name: TargetName) -> ApiResult<Json<Paused>>
 }
 
 fn set_paused(scope: &Scope, target: String, paused: bool) -> ApiResult<Json<Paused>> {
-    let notice = Notice::Switch { target: target.clone(), paused }.encode();
+    let notice = Notice::Pause { target: target.clone(), paused }.encode();
     let record = kdelay_protocol::Record { value: Some(&notice), ..Default::default() };
     scope.app.sender()?.send(&scope.topics.ids, Some(0), record, KAFKA_TIMEOUT)?;
     tracing::info!(

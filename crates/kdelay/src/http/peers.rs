@@ -8,7 +8,7 @@ use std::thread;
 use std::time::Duration;
 
 use axum::http::{StatusCode, Uri, header};
-use kdelay_node::Owner;
+use kdelay_node::{Answer, Owner};
 use kdelay_protocol::UnixMillis;
 use serde::de::DeserializeOwned;
 use serde::{Deserialize, Serialize};
@@ -41,13 +41,6 @@ struct SignedCall<Q> {
     intake: String,
     #[serde(rename = "question")]
     query: Q,
-}
-
-/// A response, and the partitions that it covers.
-#[derive(Serialize, Deserialize)]
-pub(super) struct Covered<T> {
-    pub(super) partitions: Vec<i32>,
-    pub(super) value: T,
 }
 
 /// The partitions' owners as of their last commits. Some may have died since.
@@ -98,7 +91,7 @@ impl Scope<'_> {
     }
 
     /// The responses of those who answered, and what they cover.
-    pub(super) fn gather<T, Q: PeerQuery<Response = Covered<T>>>(
+    pub(super) fn gather<T, Q: PeerQuery<Response = Answer<T>>>(
         &self,
         query: &Q,
     ) -> ApiResult<(Vec<T>, Coverage)> {

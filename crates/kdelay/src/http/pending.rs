@@ -10,7 +10,7 @@ use serde::{Deserialize, Serialize};
 
 use super::error::ApiResult;
 use super::params::{self, preview_bytes, within};
-use super::peers::{Covered, PeerQuery};
+use super::peers::PeerQuery;
 use super::state::Scope;
 use super::wire::{Lookup, MessagePage, PendingMessage, Preview};
 
@@ -30,31 +30,19 @@ pub(super) struct PageQuery {
     preview_bytes: Option<usize>,
 }
 
-#[derive(Serialize, Deserialize)]
-pub(super) struct PeerList {
-    target: Option<String>,
-    from: UnixMillis,
-    until: UnixMillis,
-    after: Option<Cursor>,
-    limit: usize,
-    preview_bytes: usize,
-}
-
-impl PeerQuery for PeerList {
+impl PeerQuery for ListQuery {
     const PATH: &'static str = "/peer/v1/list";
-    type Response = Covered<Found>;
+    type Response = Answer<Found>;
 
     fn answer(&self, scope: &Scope) -> ApiResult<Self::Response> {
-        let Self { from, until, after, limit, .. } = *self;
-        let (target, preview_bytes) = (self.target.clone(), read_bytes(self.preview_bytes));
-        let query = ListQuery { target, from, until, after, limit, preview_bytes };
+        let query = Self { preview_bytes: read_bytes(self.preview_bytes), ..self.clone() };
         Ok(found(pollster::block_on(scope.local.list(query))?, self.preview_bytes))
     }
 }
 
 pub(super) fn list(scope: &Scope, query: PageQuery) -> ApiResult<MessagePage> {
     let limit = within("limit", query.limit.unwrap_or(100), 1..=MAX_PAGE)?;
-    let (parts, coverage) = scope.gather(&PeerList {
+    let (parts, coverage) = scope.gather(&ListQuery {
         target: query.target,
         from: query.from.unwrap_or_default(),
         until: query.until.unwrap_or(UnixMillis(u64::MAX)),
@@ -90,7 +78,7 @@ pub(super) struct PeerFind {
 
 impl PeerQuery for PeerFind {
     const PATH: &'static str = "/peer/v1/find";
-    type Response = Covered<Found>;
+    type Response = Answer<Found>;
 
     fn answer(&self, scope: &Scope) -> ApiResult<Self::Response> {
         let (target, id) = (self.target.as_deref(), self.id.as_bytes());
@@ -113,17 +101,14 @@ fn read_bytes(preview_bytes: usize) -> usize {
     preview_bytes.saturating_add(1)
 }
 
-fn found(answer: Answer<Vec<Pending>>, preview_bytes: usize) -> Covered<Found> {
+fn found(answer: Answer<Vec<Pending>>, preview_bytes: usize) -> Answer<Found> {
     let message = |pending: Pending| {
         let Pending { cursor, partition, id, target, due, source, series, .. } = pending;
         let (key, value) = (pending.key.as_deref(), pending.value.as_deref());
         let payload = Preview::new(key, value, pending.value_bytes, preview_bytes);
         (cursor, PendingMessage { id, target, due, source, partition, series, payload })
     };
-    Covered {
-        partitions: answer.partitions,
-        value: answer.value.into_iter().map(message).collect(),
-    }
+    Answer { partitions: answer.partitions, value: answer.value.into_iter().map(message).collect() }
 }
 
 fn merged(parts: Vec<Found>) -> Found {

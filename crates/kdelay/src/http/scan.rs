@@ -3,11 +3,10 @@
 //! Invariant: only committed records are seen, and a range is read whole or not at all.
 
 use std::ops::{ControlFlow, Range};
-use std::sync::{Arc, mpsc};
 use std::time::{Duration, Instant};
 
 use kdelay_kafka::client::Reader;
-use kdelay_node::{Fetched, Isolation, OffsetSpec, Reader as _, ReaderOptions};
+use kdelay_node::{Fetched, OffsetSpec, Reader as _, ReaderOptions};
 
 use super::error::{ApiError, ApiResult};
 use super::state::{KAFKA_TIMEOUT, Scope};
@@ -18,7 +17,6 @@ pub(super) const SEARCH_TIME: Duration = Duration::from_secs(2);
 pub(super) struct TopicScan<'a> {
     topic: &'a str,
     reader: Reader,
-    wakeups: mpsc::Receiver<()>,
     /// By partition, the offsets that have not been looked at yet.
     pub(super) unread: Vec<Range<u64>>,
 }
@@ -40,18 +38,10 @@ impl<'a> TopicScan<'a> {
             }
         }
 
-        let (wake, wakeups) = mpsc::sync_channel(1);
-        let options = ReaderOptions {
-            group: scope.topics.group.clone(),
-            isolation: Isolation::Committed,
-            fetch_wait: Duration::from_millis(10),
-            queue_kbytes: 1024,
-        };
-        // A full channel has woken the reader already.
-        let wake = Arc::new(move || _ = wake.try_send(()));
-        let reader = Reader::new(&scope.app.settings.connection, options, wake)?;
+        let options = ReaderOptions::new(topic, &scope.topics.group);
+        let reader = Reader::for_this_thread(&scope.app.settings.connection, options)?;
         let unread = starts.into_iter().zip(ends).map(|(start, end)| start..end.max(start));
-        Ok(Self { topic, reader, wakeups, unread: unread.collect() })
+        Ok(Self { topic, reader, unread: unread.collect() })
     }
 
     /// Reads the last `count` unread offsets of a partition, in ascending order.
@@ -77,10 +67,10 @@ impl<'a> TopicScan<'a> {
         if offsets.is_empty() {
             return Ok(());
         }
-        self.reader.start(self.topic, partition, offsets.start).map_err(ApiError::unavailable)?;
+        self.reader.start(partition, offsets.start).map_err(ApiError::unavailable)?;
         let (mut position, mut last_progress) = (offsets.start, Instant::now());
         while position < offsets.end {
-            let drained = self.reader.drain(self.topic, partition, usize::MAX, |fetched| {
+            let drained = self.reader.drain(partition, usize::MAX, |fetched| {
                 if fetched.offset >= offsets.end {
                     return ControlFlow::Break(());
                 }
@@ -98,10 +88,10 @@ impl<'a> TopicScan<'a> {
                 )));
             } else if !drained.more {
                 // Transaction markers move the position without a wake-up.
-                let _ = self.wakeups.recv_timeout(Duration::from_millis(20));
+                std::thread::park_timeout(Duration::from_millis(20));
             }
         }
-        self.reader.stop(self.topic, partition);
+        self.reader.stop(partition);
         Ok(())
     }
 

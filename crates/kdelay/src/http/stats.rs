@@ -2,8 +2,8 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 
-use kdelay_engine::{CountQuery, Events};
-use kdelay_node::{IntakeStatus, TargetStatus};
+use kdelay_engine::{CountQuery, Counts, Events};
+use kdelay_node::{Answer, IntakeStatus, TargetStatus};
 use kdelay_protocol::UnixMillis;
 use serde::{Deserialize, Serialize};
 use serde_json::{Value, json};
@@ -11,7 +11,7 @@ use serde_json::{Value, json};
 use super::counters;
 use super::error::ApiResult;
 use super::params::{self, within};
-use super::peers::{Covered, PeerQuery};
+use super::peers::PeerQuery;
 use super::state::{AppState, Scope};
 use super::wire::{Counters, Coverage, InstanceStats, Lateness, PartitionStats, Stats, word};
 use crate::clock::now;
@@ -63,7 +63,7 @@ pub(super) fn stats(scope: &Scope, query: PeerStatus) -> ApiResult<Stats> {
     let (mut counters, mut lateness) = (Counters::default(), Lateness::empty());
     let mut instances = Vec::new();
     let mut partitions = BTreeMap::new();
-    let mut targets = BTreeMap::new();
+    let mut targets = Vec::new();
 
     for (member, response) in members.instances.iter().zip(scope.query_all(&members, &query)) {
         let owned = (0..).zip(&members.owners).filter_map(|(partition, owner)| {
@@ -102,7 +102,7 @@ pub(super) fn stats(scope: &Scope, query: PeerStatus) -> ApiResult<Stats> {
             instance.state = report.not_ready.as_ref().map_or("ready", |_| "not-ready").to_owned();
             instance.detail = report.not_ready;
             (instance.counters, instance.lateness) = (Some(report.counters), Some(report.lateness));
-            report.status.targets.into_iter().for_each(|target| merge(&mut targets, target));
+            targets.extend(report.status.targets);
         }
         instances.push(instance);
     }
@@ -131,20 +131,8 @@ pub(super) fn stats(scope: &Scope, query: PeerStatus) -> ApiResult<Stats> {
         lateness,
         instances,
         partitions: partitions.into_values().collect(),
-        targets: targets.into_values().collect(),
+        targets: TargetStatus::merge(targets),
     })
-}
-
-fn merge(targets: &mut BTreeMap<String, TargetStatus>, more: TargetStatus) {
-    let Some(sum) = targets.get_mut(&more.target) else {
-        targets.insert(more.target.clone(), more);
-        return;
-    };
-    sum.pending += more.pending;
-    sum.overdue_ms = sum.overdue_ms.max(more.overdue_ms);
-    sum.paused |= more.paused;
-    sum.rate_limit = sum.rate_limit.or(more.rate_limit);
-    sum.fault = sum.fault.take().or(more.fault);
 }
 
 #[derive(Deserialize)]
@@ -157,33 +145,12 @@ pub(super) struct TimelineQuery {
     buckets: Option<usize>,
 }
 
-#[derive(Serialize, Deserialize)]
-pub(super) struct PeerCount {
-    target: Option<String>,
-    from: UnixMillis,
-    bucket_ms: u64,
-    buckets: usize,
-}
-
-#[derive(Serialize, Deserialize)]
-pub(super) struct BucketCounts {
-    before: u64,
-    buckets: Vec<u64>,
-    after: u64,
-}
-
-impl PeerQuery for PeerCount {
+impl PeerQuery for CountQuery {
     const PATH: &'static str = "/peer/v1/count";
-    type Response = Covered<BucketCounts>;
+    type Response = Answer<Counts>;
 
     fn answer(&self, scope: &Scope) -> ApiResult<Self::Response> {
-        let Self { from, bucket_ms, buckets, .. } = *self;
-        let query = CountQuery { target: self.target.clone(), from, bucket_ms, buckets };
-        let answer = pollster::block_on(scope.local.count(query))?;
-        let counts = answer.value;
-        let value =
-            BucketCounts { before: counts.before, buckets: counts.buckets, after: counts.after };
-        Ok(Covered { partitions: answer.partitions, value })
+        Ok(pollster::block_on(scope.local.count(self.clone()))?)
     }
 }
 
@@ -192,25 +159,20 @@ pub(super) struct Timeline {
     from: UnixMillis,
     bucket_ms: u64,
     #[serde(flatten)]
-    counts: BucketCounts,
+    counts: Counts,
     #[serde(flatten)]
     coverage: Coverage,
 }
 
 pub(super) fn timeline(scope: &Scope, query: TimelineQuery) -> ApiResult<Timeline> {
     let latest = UnixMillis::MAX_DUE.0;
-    let count = PeerCount {
+    let count = CountQuery {
         target: query.target,
         from: UnixMillis(within("from", query.from.unwrap_or_else(now).0, 0..=latest)?),
         bucket_ms: within("bucket_ms", query.bucket_ms.unwrap_or(3_600_000), 1..=latest)?,
         buckets: within("buckets", query.buckets.unwrap_or(24), 1..=1000)?,
     };
     let (parts, coverage) = scope.gather(&count)?;
-    let mut counts = BucketCounts { before: 0, buckets: vec![0; count.buckets], after: 0 };
-    for part in parts {
-        counts.before += part.before;
-        counts.after += part.after;
-        counts.buckets.iter_mut().zip(part.buckets).for_each(|(sum, count)| *sum += count);
-    }
+    let counts = Counts::sum(count.buckets, parts);
     Ok(Timeline { from: count.from, bucket_ms: count.bucket_ms, counts, coverage })
 }

@@ -49,7 +49,7 @@ impl Running {
         self.service.data_dir().join("intakes").join(&self.scene.intake).join("0")
     }
 
-    /// Also waits for the frame that raises the floor, which a delivery is sure to come after.
+    /// Also waits for the frame that raises the trim offset, which a delivery is sure to come after.
     fn wait_until_logged_again(&self) {
         let log = self.scene.kafka.collect(&[&self.scene.topic("state")]);
         eventually(PATIENCE, "the message to be in the log again", || {
@@ -278,7 +278,7 @@ fn a_state_log_copied_from_elsewhere_is_not_trimmed_by_the_offsets_of_the_origin
         records.map(|it| Record::to(&copied_state).key(it.key.unwrap()).value(it.value.unwrap())),
     );
     let mut service = copy.service().args([ACCEPT]).start();
-    eventually(PATIENCE, "the copy to pass the original's floor", || {
+    eventually(PATIENCE, "the copy to pass the original's trim offset", || {
         pass_through(&copy, 1);
         copy.admin.watermarks(&copied_state, 0).1 > original.admin.watermarks(&state, 0).1
     });

@@ -1,4 +1,4 @@
-//! The state topic and the data directory stay within about twice the live bytes plus a floor.
+//! The state topic and the data directory stay within about twice the live bytes plus a fixed allowance.
 
 use kdelay_testkit::{Audit, PATIENCE, eventually, numbered_value, scaled};
 

@@ -1,4 +1,4 @@
-//! Reads chosen partitions from chosen offsets, outside any group.
+//! Reads partitions of one topic from chosen offsets, outside any group.
 //!
 //! Invariant: between two `start`s, each record is handed over exactly once and in order, and the
 //! position never passes a record that was not handed over. That holds across a replacement of the
@@ -8,6 +8,7 @@ mod partition;
 mod supervisor;
 
 use std::ops::ControlFlow;
+use std::sync::Arc;
 
 use self::partition::{Partition, Partitions};
 use self::supervisor::Supervisor;
@@ -17,7 +18,8 @@ use super::{Connection, Drained, Error, Fetched, RDKafkaErrorCode, ReaderOptions
 use super::{Result, Wake, log};
 
 pub struct Reader {
-    topics: Partitions,
+    topic: String,
+    partitions: Partitions,
     client: Client,
     supervisor: Supervisor,
     wake: Wake,
@@ -26,61 +28,60 @@ pub struct Reader {
 impl Reader {
     pub fn new(connection: &Connection, options: ReaderOptions, wake: Wake) -> Result<Self> {
         let client = Client::consumer(connection.settings.reader(&options)?)?;
-        let supervisor = Supervisor::new(connection, options);
-        Ok(Self { topics: Partitions::new(), client, supervisor, wake })
+        let (topic, supervisor) = (options.topic.clone(), Supervisor::new(connection, options));
+        Ok(Self { topic, partitions: Partitions::new(), client, supervisor, wake })
+    }
+
+    /// One that unparks the calling thread when records arrive.
+    pub fn for_this_thread(connection: &Connection, options: ReaderOptions) -> Result<Self> {
+        let thread = std::thread::current();
+        Self::new(connection, options, Arc::new(move || thread.unpark()))
     }
 
     fn move_to(&mut self, client: Client) -> Result<()> {
-        let mut topics = Partitions::new();
-        for (topic, partitions) in &self.topics {
-            for (&number, old) in partitions {
-                let new = Partition::start(&client, topic, number, old.position, &self.wake)?;
-                topics.entry(topic.clone()).or_default().insert(number, new);
-            }
+        let mut partitions = Partitions::new();
+        for (&number, old) in &self.partitions {
+            let new = Partition::start(&client, &self.topic, number, old.position, &self.wake)?;
+            partitions.insert(number, new);
         }
-        let old_topics = std::mem::replace(&mut self.topics, topics);
+        let old = std::mem::replace(&mut self.partitions, partitions);
         // Stopping a fetch waits for the old client's main thread.
-        Task::drop_in_background((old_topics, std::mem::replace(&mut self.client, client)));
+        Task::drop_in_background((old, std::mem::replace(&mut self.client, client)));
         Ok(())
     }
 }
 
 impl kdelay_node::Reader for Reader {
-    fn start(&mut self, topic: &str, partition: i32, offset: u64) -> kdelay_node::Result<()> {
-        self.stop(topic, partition);
-        let started = Partition::start(&self.client, topic, partition, offset, &self.wake)?;
-        self.topics.entry(topic.to_owned()).or_default().insert(partition, started);
+    fn start(&mut self, partition: i32, offset: u64) -> kdelay_node::Result<()> {
+        self.stop(partition);
+        let started = Partition::start(&self.client, &self.topic, partition, offset, &self.wake)?;
+        self.partitions.insert(partition, started);
         Ok(())
     }
 
-    fn stop(&mut self, topic: &str, partition: i32) {
-        if let Some(partitions) = self.topics.get_mut(topic) {
-            partitions.remove(&partition);
-        }
+    fn stop(&mut self, partition: i32) {
+        self.partitions.remove(&partition);
     }
 
     /// Also true when the client is due to be checked, which `drain` does. Takes no lock.
-    fn has_news(&self, topic: &str, partition: i32) -> bool {
-        let started = self.topics.get(topic).and_then(|partitions| partitions.get(&partition));
-        started.is_some_and(|started| started.has_news() || self.supervisor.is_due())
+    fn has_news(&self, partition: i32) -> bool {
+        self.partitions.get(&partition).is_some_and(|it| it.has_news() || self.supervisor.is_due())
     }
 
     fn drain(
         &mut self,
-        topic: &str,
         partition: i32,
         max_records: usize,
         each: impl FnMut(Fetched<'_>) -> ControlFlow<()>,
     ) -> kdelay_node::Result<Drained> {
-        let started = self.topics.get_mut(topic).and_then(|all| all.get_mut(&partition));
-        let drained = match started {
+        let drained = match self.partitions.get_mut(&partition) {
             Some(started) => started.drain(max_records, each),
             None => Err(Error::new(RDKafkaErrorCode::State, "it was not started")),
         };
-        if let Some(successor) = self.supervisor.poll(&self.client, &mut self.topics) {
+        if let Some(successor) = self.supervisor.poll(&self.client, &mut self.partitions) {
             log::failure(successor.and_then(|client| self.move_to(client)));
         }
-        Ok(drained
-            .map_err(|error| error.during(format_args!("cannot read {topic}/{partition}")))?)
+        let topic = &self.topic;
+        Ok(drained.map_err(|it| it.during(format_args!("cannot read {topic}/{partition}")))?)
     }
 }

@@ -13,8 +13,7 @@ use crate::client::native::Client;
 use crate::client::native::fetch::{Fetch, Polled};
 use crate::client::{Drained, Error, Fetched, RDKafkaErrorCode, Result, Wake, log};
 
-/// By topic and number.
-pub(super) type Partitions = HashMap<String, HashMap<i32, Partition>>;
+pub(super) type Partitions = HashMap<i32, Partition>;
 
 pub(super) struct Partition {
     fetch: Fetch,

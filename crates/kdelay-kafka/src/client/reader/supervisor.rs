@@ -24,8 +24,8 @@ const REQUEST_TIMEOUT: Duration = Duration::from_secs(60);
 /// A fetch that is under way may be a large one on a slow network.
 const FETCH_STALL_LIMIT: Duration = Duration::from_secs(15);
 
-/// By topic and partition. The end is 0 if the broker says that there is nothing to read.
-type Ends = HashMap<String, HashMap<i32, u64>>;
+/// By partition. The end is 0 if the broker says that there is nothing to read.
+type Ends = HashMap<i32, u64>;
 
 pub(super) struct Supervisor {
     connection: Connection,
@@ -53,11 +53,7 @@ impl Supervisor {
     }
 
     /// Returns the client to go on with, once the present one has been found stuck.
-    pub(super) fn poll(
-        &mut self,
-        client: &Client,
-        topics: &mut Partitions,
-    ) -> Option<Result<Client>> {
+    pub(super) fn poll(&mut self, client: &Client, all: &mut Partitions) -> Option<Result<Client>> {
         let now = Instant::now();
         if now < self.check_at {
             return None;
@@ -67,13 +63,9 @@ impl Supervisor {
             return Task::take_if_done(&mut self.successor).inspect(|_| self.request = None);
         }
         let ends = Task::take_if_done(&mut self.request).and_then(Result::ok).unwrap_or_default();
-        for (topic, partitions) in topics.iter_mut() {
-            for (number, partition) in partitions {
-                partition.check_alive(ends.get(topic).and_then(|ends| ends.get(number).copied()));
-            }
-        }
-        let (traffic, all) = (client.traffic(), topics.values().flat_map(HashMap::values));
-        let stalled_since = all.clone().filter_map(|partition| partition.stalled_since).min();
+        all.iter_mut().for_each(|(number, it)| it.check_alive(ends.get(number).copied()));
+        let traffic = client.traffic();
+        let stalled_since = all.values().filter_map(|partition| partition.stalled_since).min();
         self.detector
             .set_stall(stalled_since.and(stalled_since.max(traffic.throttled_until())), now);
         let limit = if traffic.awaits(Api::Fetch) { FETCH_STALL_LIMIT } else { STALL_LIMIT };
@@ -82,33 +74,29 @@ impl Supervisor {
             let (settings, options) = (self.connection.settings.clone(), self.options.clone());
             let make = move || Client::consumer(settings.reader(&options)?);
             self.successor = Some(Task::spawn("kafka-reader", make));
-        } else if all.clone().any(|partition| now >= partition.alive_at + QUIET_AFTER) {
-            self.request_ends(client.clone(), topics, now);
+        } else if all.values().any(|partition| now >= partition.alive_at + QUIET_AFTER) {
+            self.request_ends(client.clone(), all, now);
         }
         None
     }
 
-    /// One request serves all the partitions of a topic that are quiet or nearly so.
-    fn request_ends(&mut self, client: Client, topics: &mut Partitions, now: Instant) {
-        let mut quiet = HashMap::<_, Vec<_>>::new();
-        for (topic, partitions) in topics {
-            for (&number, partition) in partitions {
-                if now >= partition.alive_at + CHECK_EVERY {
-                    partition.stalled_since.get_or_insert(now);
-                    quiet.entry(topic.clone()).or_default().push(number);
-                }
-            }
+    /// One request serves all the partitions that are quiet or nearly so.
+    fn request_ends(&mut self, client: Client, all: &mut Partitions, now: Instant) {
+        let (topic, mut quiet) = (self.options.topic.clone(), Vec::new());
+        for (&number, partition) in all.iter_mut().filter(|it| now >= it.1.alive_at + CHECK_EVERY) {
+            partition.stalled_since.get_or_insert(now);
+            quiet.push(number);
         }
-        let request = move || Ok(quiet.into_iter().filter_map(|it| ends(&client, it)).collect());
+        let request = move || match offsets::list_offsets(
+            &client,
+            &topic,
+            &quiet,
+            Offset::End,
+            REQUEST_TIMEOUT,
+        ) {
+            Err(error) if !error.is_retriable() => Ok(quiet.iter().map(|&it| (it, 0)).collect()),
+            ends => ends,
+        };
         self.request.get_or_insert_with(|| Task::spawn("kafka-reader", request));
-    }
-}
-
-/// `None` if there was no response.
-fn ends(client: &Client, (topic, all): (String, Vec<i32>)) -> Option<(String, HashMap<i32, u64>)> {
-    match offsets::list_offsets(client, &topic, &all, Offset::End, REQUEST_TIMEOUT) {
-        Ok(ends) => Some((topic, ends)),
-        Err(error) if error.is_retriable() => None,
-        Err(_) => Some((topic, all.into_iter().map(|partition| (partition, 0)).collect())),
     }
 }

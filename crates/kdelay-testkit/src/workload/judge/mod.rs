@@ -14,7 +14,7 @@ use std::fmt;
 use super::ledger::{Delivery, Landed, Ledger, Position};
 use super::request::{Id, Op};
 use super::{DAY_MS, Promises, WorkloadReport};
-use crate::audit::{Lane, Order};
+use crate::audit::{Order, Sequence};
 
 /// A request in the intake, with the deliveries that name it as their source.
 struct Entry<'a> {
@@ -131,11 +131,11 @@ fn match_deliveries<'a>(
 }
 
 fn judge_order(ledger: &Ledger, report: &mut WorkloadReport) {
-    let mut lanes: HashMap<_, Lane> = HashMap::new();
+    let mut sequences: HashMap<_, Sequence> = HashMap::new();
     for delivery @ &Delivery { number, source, target, partition, due, .. } in &ledger.deliveries {
         if ledger.requests.get(number as usize).is_some_and(|request| request.id.is_none()) {
-            let lane = lanes.entry((target, partition, source.partition)).or_default();
-            if let Order::Broken = lane.admit(source.offset, due) {
+            let sequence = sequences.entry((target, partition, source.partition)).or_default();
+            if let Order::Broken = sequence.admit(source.offset, due) {
                 report.fault(|it| &mut it.out_of_order, || format!("out of order: {delivery:?}"));
             }
         }

@@ -3,7 +3,6 @@
 //! Invariant: the transaction is aborted, so the service never reads the record.
 
 use std::ops::ControlFlow;
-use std::sync::Arc;
 use std::time::{Duration, Instant};
 
 use anyhow::{Context, Result, bail};
@@ -89,18 +88,14 @@ impl Checks<'_> {
     }
 
     fn stamp_at(&self, intake: &str, group: &str, offset: u64) -> Result<UnixMillis> {
-        let options = ReaderOptions {
-            group: group.to_owned(),
-            isolation: Isolation::Uncommitted,
-            fetch_wait: Duration::from_millis(10),
-            queue_kbytes: 64,
-        };
-        let mut reader = Reader::new(&self.settings.connection, options, Arc::new(|| ()))?;
-        reader.start(intake, 0, offset)?;
+        let isolation = Isolation::Uncommitted;
+        let options = ReaderOptions { isolation, ..ReaderOptions::new(intake, group) };
+        let mut reader = Reader::for_this_thread(&self.settings.connection, options)?;
+        reader.start(0, offset)?;
         let (started, mut stamp) = (Instant::now(), None);
         while stamp.is_none() && started.elapsed() < TIMEOUT {
-            std::thread::sleep(Duration::from_millis(10));
-            reader.drain(intake, 0, 1, |fetched| {
+            std::thread::park_timeout(Duration::from_millis(10));
+            reader.drain(0, 1, |fetched| {
                 stamp = fetched.timestamp;
                 ControlFlow::Break(())
             })?;
