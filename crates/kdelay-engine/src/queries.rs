@@ -161,12 +161,8 @@ impl Queries {
     pub(crate) fn committed(&mut self, outcomes: &[(NameHash, EventKind)], out: &mut Vec<Command>) {
         self.watches.retain(|&(watched, token, _)| {
             let outcome = outcomes.iter().find(|(hash, _)| *hash == watched);
-            let reply = outcome.map(|&(_, outcome)| Reply::Outcome(outcome));
-            out.extend(reply.map(|reply| Command::Reply {
-                token,
-                partition: self.partition,
-                reply,
-            }));
+            let reply = |reply| Command::Reply { token, partition: self.partition, reply };
+            out.extend(outcome.map(|&(_, outcome)| reply(Reply::Outcome(outcome))));
             outcome.is_none()
         });
     }

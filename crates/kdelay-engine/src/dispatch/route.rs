@@ -112,13 +112,8 @@ impl Router<'_> {
             Some(false) => Err(Wait::Partition { exists: true }),
             None => {
                 let cause = format!("there was no partition {partition} in");
-                let remedy = "add partitions to it";
-                after_grace(
-                    Wait::Partition { exists: false },
-                    Reason::TargetMissing,
-                    &cause,
-                    remedy,
-                )
+                let wait = Wait::Partition { exists: false };
+                after_grace(wait, Reason::TargetMissing, &cause, "add partitions to it")
             }
         }
     }

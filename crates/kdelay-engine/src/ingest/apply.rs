@@ -55,11 +55,8 @@ pub(super) fn request(
             let (due, bytes) = continued.unwrap_or_else(|| (*due, request.payload.clone()));
             let serial = ops.store.serial_at(request.offset);
             let message = Message { serial, due, target: 0, flags, name };
-            ops.frame.insert(
-                queued_at(message, due, request.timestamp, ops.out.now),
-                target,
-                bytes,
-            );
+            let message = queued_at(message, due, request.timestamp, ops.out.now);
+            ops.frame.insert(message, target, bytes);
             ops.out.batch.counts.scheduled += 1;
             if let Some(about) = about {
                 let about = Subject { target: Some(target), due: Some(due), ..about };

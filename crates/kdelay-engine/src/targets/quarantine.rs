@@ -21,7 +21,9 @@ const RELEASE_RECORDS: usize = 1_024;
 /// Why a batch did not commit.
 #[derive(Clone, Debug)]
 pub enum Abort {
-    /// No target is to blame: a rebalance, a fenced producer, an outage.
+    /// The group has moved on, which says nothing against Kafka or the producer.
+    Rebalanced,
+    /// No target is to blame: a fenced producer, an outage.
     Unattributed,
     /// One of the batch's targets is, but the broker did not say which.
     SomeTarget,
@@ -105,7 +107,7 @@ impl Quarantine {
         now: Now,
     ) -> Vec<&'a Arc<str>> {
         let blamed: Vec<_> = match abort {
-            Abort::Unattributed => return Vec::new(),
+            Abort::Rebalanced | Abort::Unattributed => return Vec::new(),
             Abort::SomeTarget => sent.iter().map(|it| (&it.0, &Blame::Unavailable)).collect(),
             Abort::Targets(blamed) => blamed.iter().map(|(name, blame)| (name, blame)).collect(),
         };

@@ -57,8 +57,6 @@ pub(crate) enum Outcome {
         abort: Abort,
         cause: String,
     },
-    /// Aborted because the group has moved on, which says nothing against Kafka.
-    Rebalanced,
     /// Only the log can tell how the batch's shards stand.
     Unknown {
         cause: String,
@@ -172,23 +170,19 @@ impl<H: Host> Committer<H> {
                 Err(error) => (Outcome::Unknown { cause: error.detail }, false),
             },
             // An abort would wait for what is stuck; the next holder of the id does it instead.
-            Err(WriteFailure { abort, cause, timed_out: true, .. }) => {
+            Err(WriteFailure { abort, cause, timed_out: true }) => {
                 self.request_timeout = (request_timeout * 2).min(*REQUEST_TIMEOUT.end());
                 (Outcome::Aborted { abort, cause }, false)
             }
-            Err(WriteFailure { abort, cause, rebalanced, .. }) => {
+            Err(WriteFailure { abort, cause, .. }) => {
                 let aborted = client.abort(*REQUEST_TIMEOUT.start()).await;
                 let fenced = aborted.as_ref().is_err_and(|error| error.kind == ErrorKind::Fenced);
                 let abort = if fenced { Abort::Unattributed } else { abort };
                 // An abort that succeeds proves little: librdkafka does it locally for an id that
                 // the broker has forgotten, keeps a gap in a partition's sequence numbers, and
                 // remembers a topic as missing or denied.
-                let outcome = if rebalanced {
-                    Outcome::Rebalanced
-                } else {
-                    Outcome::Aborted { abort, cause }
-                };
-                (outcome, aborted.is_ok() && rebalanced)
+                let reusable = aborted.is_ok() && matches!(abort, Abort::Rebalanced);
+                (Outcome::Aborted { abort, cause }, reusable)
             }
         };
         let may_have_resent = client.sockets_closed() != sockets_closed;

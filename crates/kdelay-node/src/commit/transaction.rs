@@ -34,23 +34,20 @@ pub(super) struct WriteFailure {
     pub cause: String,
     /// Something may still be on its way, so the producer cannot be used again.
     pub timed_out: bool,
-    /// The group has moved on, which says nothing against the producer.
-    pub rebalanced: bool,
 }
 
 impl WriteFailure {
     pub(super) fn new(abort: Abort, cause: impl Into<String>) -> Self {
-        Self { abort, cause: cause.into(), timed_out: false, rebalanced: false }
+        Self { abort, cause: cause.into(), timed_out: false }
     }
 }
 
 impl From<KafkaError> for WriteFailure {
     fn from(KafkaError { kind, detail }: KafkaError) -> Self {
-        Self {
-            timed_out: matches!(kind, ErrorKind::Retriable | ErrorKind::UnstableOffsets),
-            rebalanced: kind == ErrorKind::Rebalanced,
-            ..Self::new(Abort::Unattributed, detail)
-        }
+        let abort =
+            if kind == ErrorKind::Rebalanced { Abort::Rebalanced } else { Abort::Unattributed };
+        let timed_out = matches!(kind, ErrorKind::Retriable | ErrorKind::UnstableOffsets);
+        Self { abort, cause: detail, timed_out }
     }
 }
 
@@ -109,12 +106,9 @@ impl<H: Host> Transaction<'_, H> {
             let (first, last) = (offset(records.start)?, offset(records.end - 1)?);
             Some((LogOffset(first)..LogOffset(last + 1), bytes))
         });
-        positions.collect::<Option<_>>().ok_or_else(|| {
-            WriteFailure::new(
-                Abort::Unattributed,
-                "the broker did not say where a resent frame lies",
-            )
-        })
+        let cause = "the broker did not say where a resent frame lies";
+        let positions = positions.collect::<Option<_>>();
+        positions.ok_or_else(|| WriteFailure::new(Abort::Unattributed, cause))
     }
 
     /// Sends the deliveries and dead letters.

@@ -256,12 +256,10 @@ impl<H: Host> Worker<H> {
                 self.lead.follow(opening_took);
                 return self.watchdog.committed(delivered, self.intake.now());
             }
-            Ended::TargetFailed(abort) => {
+            Ended::Aborted(abort, cause) => {
                 self.lookups.note_abort(&abort);
-                None
+                matches!(abort, Abort::Unattributed).then_some(cause)
             }
-            Ended::Rebalanced => None,
-            Ended::Aborted(cause) => Some(cause),
             Ended::Unknown(partitions, cause) => {
                 let why = format!("the outcome of a transaction is unknown: {cause}");
                 partitions.into_iter().for_each(|partition| self.restore_again(partition, &why));

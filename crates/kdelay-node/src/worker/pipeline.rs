@@ -22,16 +22,12 @@ const ABORT_PAUSE: RangeInclusive<Duration> = Duration::from_millis(5)..=Duratio
 const THROTTLED_FOR: Duration = Duration::from_secs(30);
 
 /// What the rest of the worker needs to know of a transaction's end.
-#[derive(Debug)]
 pub(super) enum Ended {
     Committed {
         delivered: bool,
         opening_took: Duration,
     },
-    /// Some target is to blame.
-    TargetFailed(Abort),
-    Aborted(String),
-    Rebalanced,
+    Aborted(Abort, String),
     /// These partitions must be restored again, and the engine then told of an abort.
     Unknown(Vec<i32>, String),
 }
@@ -41,8 +37,8 @@ pub(super) struct TxnPipeline<H: Host> {
     committer: Task<CommitRequest<H>, (Outcome, Option<Instant>)>,
     /// The partitions of the batch in flight; empty if there is none.
     in_flight: Vec<i32>,
-    /// The batch never reached the committer, since the worker is not in the group.
-    refused: bool,
+    /// The end of a batch that never reached the committer.
+    refused: Option<Outcome>,
     paused_until: Instant,
     abort_pause: Duration,
     throttled_until: Option<Instant>,
@@ -56,7 +52,7 @@ impl<H: Host> TxnPipeline<H> {
             intake: Arc::clone(intake),
             committer: Task::spawn(intake, "commit", signal, commit),
             in_flight: Vec::new(),
-            refused: false,
+            refused: None,
             paused_until: intake.now(),
             abort_pause: *ABORT_PAUSE.start(),
             throttled_until: None,
@@ -78,7 +74,7 @@ impl<H: Host> TxnPipeline<H> {
     pub(super) fn poll_timeout(&self, now: Instant) -> Option<Instant> {
         let resumes =
             (self.in_flight.is_empty() && now < self.paused_until).then_some(self.paused_until);
-        self.refused.then_some(now).or(resumes)
+        self.refused.as_ref().map(|_| now).or(resumes)
     }
 
     /// Begins a transaction, if it may and the engine has a batch. Returns whether it did.
@@ -95,14 +91,17 @@ impl<H: Host> TxnPipeline<H> {
         let request = |generation| CommitRequest { batch, sealed_for, generation, log_ends };
         match member.generation().map(request) {
             Some(request) => self.committer.send(request),
-            None => self.refused = true,
+            None => {
+                let cause = "this worker is not a member of the group".into();
+                self.refused = Some(Outcome::Aborted { abort: Abort::Rebalanced, cause });
+            }
         }
         true
     }
 
     /// Tells the engine how the batch in flight has ended, if it has.
     pub(super) fn poll(&mut self, engine: &mut Engine) -> Option<Ended> {
-        let refused = std::mem::take(&mut self.refused).then_some((Outcome::Rebalanced, None));
+        let refused = self.refused.take().map(|outcome| (outcome, None));
         let (outcome, throttled_until) = refused.or_else(|| self.committer.poll())?;
         let (partitions, now) = (std::mem::take(&mut self.in_flight), self.intake.now());
         let meters = &self.intake.meters;
@@ -116,28 +115,18 @@ impl<H: Host> TxnPipeline<H> {
             Outcome::Aborted { abort, cause } => {
                 meters.aborted.increment(1);
                 engine.aborted(&abort);
-                if matches!(abort, Abort::Unattributed) {
-                    Ended::Aborted(cause)
-                } else {
-                    tracing::warn!("{}, so the transaction was aborted: {cause}", culprit(&abort));
-                    Ended::TargetFailed(abort)
+                match culprit(&abort) {
+                    Some(who) => tracing::warn!("{who}, so the transaction was aborted: {cause}"),
+                    None => self.back_off(&cause, now),
                 }
-            }
-            Outcome::Rebalanced => {
-                meters.aborted.increment(1);
-                engine.aborted(&Abort::Unattributed);
-                Ended::Rebalanced
+                Ended::Aborted(abort, cause)
             }
             Outcome::Unknown { cause } => {
                 meters.unknown.increment(1);
+                self.back_off(&cause, now);
                 Ended::Unknown(partitions, cause)
             }
         };
-        if matches!(ended, Ended::Aborted(_) | Ended::Rebalanced | Ended::Unknown(..)) {
-            tracing::debug!("a transaction did not commit: {ended:?}");
-            self.paused_until = now + self.abort_pause;
-            self.abort_pause = (self.abort_pause * 2).min(*ABORT_PAUSE.end());
-        }
         // A quota's pause is spent between transactions, since an open one holds back consumers.
         self.throttled_until = self.throttled_until.max(throttled_until);
         self.paused_until = self.paused_until.max(throttled_until.unwrap_or(now));
@@ -146,14 +135,21 @@ impl<H: Host> TxnPipeline<H> {
         }
         Some(ended)
     }
+
+    fn back_off(&mut self, cause: &str, now: Instant) {
+        tracing::debug!("a transaction did not commit: {cause}");
+        self.paused_until = now + self.abort_pause;
+        self.abort_pause = (self.abort_pause * 2).min(*ABORT_PAUSE.end());
+    }
 }
 
-fn culprit(abort: &Abort) -> String {
-    match abort {
+fn culprit(abort: &Abort) -> Option<String> {
+    Some(match abort {
         Abort::Targets(blamed) if blamed.len() > 1 => {
             format!("writing to {} and {} more failed", blamed[0].0, blamed.len() - 1)
         }
         Abort::Targets(blamed) => format!("writing to {} failed", blamed[0].0),
-        _ => "a target or a broker did not accept its records".into(),
-    }
+        Abort::SomeTarget => "a target or a broker did not accept its records".into(),
+        Abort::Rebalanced | Abort::Unattributed => return None,
+    })
 }

@@ -77,11 +77,8 @@ impl StallFinder {
         }
         let stood = self.ids.review(read.ids_position.map(|it| it.0), read.ends.ids_end().0, now);
         if let Some(action) = watchdog.judge(stood, now) {
-            add(
-                action,
-                None,
-                format!("{} has had unread records for {stood:.0?}", intake.topics.ids),
-            );
+            let ids = &intake.topics.ids;
+            add(action, None, format!("{ids} has had unread records for {stood:.0?}"));
         }
         if let Some((partition, target, stood)) = engine.longest_stalled()
             && let Some(action) = watchdog.judge_target(stood, now)

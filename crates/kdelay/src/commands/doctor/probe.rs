@@ -2,12 +2,11 @@
 //!
 //! Invariant: the transaction is aborted, so the service never reads the record.
 
-use std::ops::ControlFlow;
-use std::time::{Duration, Instant};
+use std::time::Duration;
 
-use anyhow::{Context, Result, bail};
-use kdelay_kafka::client::{RDKafkaErrorCode, Reader, TransactionalProducer};
-use kdelay_node::{ErrorKind, Isolation, Producer, Reader as _, ReaderOptions, Report, Topics};
+use anyhow::{Result, bail};
+use kdelay_kafka::client::{RDKafkaErrorCode, TransactionalProducer};
+use kdelay_node::{ErrorKind, Producer, Report, Topics};
 use kdelay_protocol::UnixMillis;
 use pollster::block_on;
 
@@ -44,7 +43,7 @@ impl Checks<'_> {
                 return vec![CheckResult::error("transactions", error.detail).remedy(remedy)];
             }
         };
-        let clock = match self.stamps(producer, intake, group) {
+        let clock = match self.stamps(producer) {
             Ok(Some(stamps)) => compare_clocks(stamps),
             Ok(None) => {
                 let why = format!("not compared: that needs {intake}, on LogAppendTime");
@@ -56,12 +55,8 @@ impl Checks<'_> {
     }
 
     /// This machine's clock before a record is sent, the broker's stamp, and the clock after.
-    fn stamps(
-        &self,
-        mut producer: TransactionalProducer,
-        intake: &str,
-        group: &str,
-    ) -> Result<Option<[UnixMillis; 3]>> {
+    fn stamps(&self, mut producer: TransactionalProducer) -> Result<Option<[UnixMillis; 3]>> {
+        let intake = &self.intake.topics.intake;
         let settings =
             self.cluster.topic_configs(&[intake], TIMEOUT)?.remove(0).unwrap_or_default();
         if settings.get("message.timestamp.type").is_none_or(|kind| kind != "LogAppendTime") {
@@ -75,32 +70,16 @@ impl Checks<'_> {
             producer.send(intake, Some(0), Some(b"kdelay-doctor"), None, [].into_iter())?;
             block_on(producer.flush(TRANSACTION_TIMEOUT));
             match producer.reports().last() {
-                Some(Report::Acked { offset, .. }) => Ok((before, *offset, now())),
+                Some(Report::Acked { .. }) => Ok([before, producer.acked_timestamp(), now()]),
                 Some(Report::Failed(error)) => bail!("{error}"),
                 _ => bail!("{}", RDKafkaErrorCode::OperationTimedOut),
             }
         };
         let sent = send().and_then(|_| send());
         let aborted = block_on(producer.abort(TIMEOUT));
-        let (before, offset, after) = sent?;
+        let stamps = sent?;
         aborted?;
-        Ok(Some([before, self.stamp_at(intake, group, offset)?, after]))
-    }
-
-    fn stamp_at(&self, intake: &str, group: &str, offset: u64) -> Result<UnixMillis> {
-        let isolation = Isolation::Uncommitted;
-        let options = ReaderOptions { isolation, ..ReaderOptions::new(intake, group) };
-        let mut reader = Reader::for_this_thread(&self.settings.connection, options)?;
-        reader.start(0, offset)?;
-        let (started, mut stamp) = (Instant::now(), None);
-        while stamp.is_none() && started.elapsed() < TIMEOUT {
-            std::thread::park_timeout(Duration::from_millis(10));
-            reader.drain(0, 1, |fetched| {
-                stamp = fetched.timestamp;
-                ControlFlow::Break(())
-            })?;
-        }
-        stamp.context(RDKafkaErrorCode::OperationTimedOut)
+        Ok(Some(stamps))
     }
 }
 
