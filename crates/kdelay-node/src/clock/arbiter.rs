@@ -19,11 +19,13 @@ pub(super) struct Arbiter {
     system: i64,
     /// As of the latest sample, at its nearest to the believed origin.
     brokers: Option<i64>,
+    /// The latest that the first sample allows, if the time was taken from its earliest.
+    first_sample_end: Option<i64>,
 }
 
 impl Arbiter {
     pub(super) fn new(system: i64) -> Self {
-        Self { believed: system, system, brokers: None }
+        Self { believed: system, system, brokers: None, first_sample_end: None }
     }
 
     /// The origin to go by, given the system clock's present one.
@@ -40,15 +42,17 @@ impl Arbiter {
     pub(super) fn observe(&mut self, bounds: RangeInclusive<i64>) {
         let nearest = |origin: i64| origin.clamp(*bounds.start(), *bounds.end());
         let distance = |origin: i64| (origin - nearest(origin)).abs();
-        let back_towards_them =
-            self.system < self.believed && distance(self.system) <= distance(self.believed);
-        if distance(self.system) <= AGREE || back_towards_them {
+        if distance(self.system) <= AGREE {
             self.believed = self.system;
+        } else if distance(self.system) <= distance(self.believed) {
+            // The other two are nearer to each other. Going ahead, the earlier of them counts.
+            self.believed = self.system.min(self.believed.max(*bounds.start()));
+        } else if let Some(end) = self.first_sample_end {
+            // A quicker sample narrows a slow first one.
+            self.believed = self.believed.max(self.system.min(end).min(*bounds.start()));
         }
-        // If both other clocks say that it is later, the earlier of them counts.
-        self.believed = self.believed.max(self.system.min(*bounds.start()));
         if self.brokers.is_none() && self.believed > bounds.end() + FAR_AHEAD {
-            self.believed = *bounds.start();
+            (self.believed, self.first_sample_end) = (*bounds.start(), Some(*bounds.end()));
         } else if self.distrusts_system() && distance(self.believed) <= AGREE {
             // Without the system's clock, only the brokers' corrects the monotonic one's drift.
             self.believed = nearest(self.believed);
@@ -109,11 +113,11 @@ mod tests {
     #[test]
     fn of_two_clocks_that_differ_from_the_start_the_earlier_counts_until_they_agree() {
         assert_eq!(after(&mut Arbiter::new(-HOUR), -HOUR, 0), -HOUR);
-        for mended in [0, HOUR] {
+        for fixed in [0, HOUR] {
             let mut arbiter = Arbiter::new(HOUR);
             assert_eq!(after(&mut arbiter, HOUR, 0), 0);
             assert_eq!(after(&mut arbiter, HOUR, 0), 0);
-            assert_eq!(after(&mut arbiter, mended, mended), mended);
+            assert_eq!(after(&mut arbiter, fixed, fixed), fixed);
         }
     }
 
@@ -122,6 +126,15 @@ mod tests {
         let mut arbiter = Arbiter::new(-HOUR);
         assert_eq!(after(&mut arbiter, -HOUR, 0), -HOUR);
         assert_eq!(after(&mut arbiter, HOUR, 0), 0);
+    }
+
+    #[test]
+    fn two_clocks_that_step_ahead_are_followed_only_if_they_are_nearer_to_each_other() {
+        for (broker, believed) in [(HOUR / 6, 0), (HOUR - 10 * AGREE, HOUR - 10 * AGREE)] {
+            let mut arbiter = in_step();
+            assert_eq!(after(&mut arbiter, 0, broker), 0);
+            assert_eq!(after(&mut arbiter, HOUR, broker), believed);
+        }
     }
 
     #[test]
