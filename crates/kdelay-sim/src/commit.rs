@@ -13,8 +13,8 @@ use kdelay_slotlog::{Assembler, Flags, Frame, LogOffset, Notice};
 use crate::coverage::{Coverage, Seen};
 use crate::excuses::Excuses;
 use crate::history::Output;
+use crate::kafka::coordinator::{Transaction, Written};
 use crate::kafka::topics::{DEAD, EVENTS, OffsetMetadata, Own};
-use crate::kafka::transactions::{Transaction, Written};
 use crate::runtime::clock::unix_ms;
 
 /// How far ahead of its node's clock an engine is told the time, rounded up.

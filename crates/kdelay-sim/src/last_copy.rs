@@ -9,7 +9,7 @@ use crate::machine::Machine;
 use crate::runtime::drive::Place;
 use crate::sim::Sim;
 
-const MEND_MS: u64 = 120_000;
+const REPAIR_MS: u64 = 120_000;
 
 fn newest_frame(machine: &Machine, partition: i32) -> Option<u64> {
     let places = [Place::Cache(partition), Place::SetAside(partition)];
@@ -56,19 +56,19 @@ impl Sim {
     }
 
     /// As an operator would: runs only the node that has the newest cache, until the log is whole.
-    pub(crate) fn mend_logs(&mut self) {
+    pub(crate) fn repair_logs(&mut self) {
         while let Some(&(partition, _)) = self.last_copies.first() {
             self.stop_all();
             let machines = 0..self.machines.len();
             let holder = machines.max_by_key(|&it| newest_frame(&self.machines[it], partition));
             self.start(holder.expect("there is a machine"));
-            let deadline = self.elapsed() + MEND_MS;
+            let deadline = self.elapsed() + REPAIR_MS;
             while self.last_copies.iter().any(|it| it.0 == partition) {
                 let halts = &self.history.halts;
                 check!(
-                    "mend",
+                    "repair",
                     self.elapsed() < deadline,
-                    "{partition} is not mended: {:?}",
+                    "{partition} is not repaired: {:?}",
                     halts.last()
                 );
                 self.run_for(250);

@@ -2,7 +2,7 @@
 
 use crate::commit::Commit;
 use crate::coverage::Seen;
-use crate::kafka::transactions::Transaction;
+use crate::kafka::coordinator::Transaction;
 use crate::sim::Sim;
 
 /// How long a paused intake takes to resume, and to read its backlog again.

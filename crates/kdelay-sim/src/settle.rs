@@ -66,7 +66,7 @@ impl Sim {
             self.machines[index].data_dir.drive.lock().changes_until_crash = None;
         }
         self.await_stops();
-        self.mend_logs();
+        self.repair_logs();
         self.start_all();
     }
 

@@ -12,10 +12,10 @@ use tokio::sync::oneshot;
 use super::connection::{Connection, timed_out};
 use crate::coverage::Seen;
 use crate::kafka::Cluster;
+use crate::kafka::coordinator::Ticket;
 use crate::kafka::group::Generation;
 use crate::kafka::network::RECOVERY_MS;
 use crate::kafka::produce::{Outgoing, Produced};
-use crate::kafka::transactions::Ticket;
 use crate::request::RawRecord;
 use crate::runtime::clock::{MS, micros};
 

@@ -9,7 +9,7 @@ use kdelay_protocol::UnixMillis;
 
 use super::connection::Connection;
 use crate::coverage::Seen;
-use crate::kafka::fetch::Fetcher;
+use crate::kafka::fetcher::Fetcher;
 use crate::kafka::topics::{Own, Stored};
 use crate::runtime::clock::{MS, micros, unix_ms};
 

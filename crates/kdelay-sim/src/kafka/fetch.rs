@@ -2,32 +2,13 @@
 //!
 //! Invariant: a reader is woken for all that it can read, unless it never connects again.
 
-use kdelay_node::{Isolation, Wake};
+use kdelay_node::Isolation;
 
 use super::Cluster;
+use super::fetcher::Cursor;
 use super::topics::Own;
 use crate::coverage::Seen;
 use crate::runtime::clock::MS;
-
-/// One reader's client.
-pub(crate) struct Fetcher {
-    pub machine: usize,
-    pub isolation: Isolation,
-    pub wake: Wake,
-    pub stuck: bool,
-    pub cursors: Vec<Cursor>,
-}
-
-pub(crate) struct Cursor {
-    pub place: (Own, i32),
-    /// Tells this start of the partition from earlier ones.
-    number: u64,
-    /// The client holds the offsets from `position` up to `fetched`.
-    pub position: u64,
-    pub fetched: u64,
-    pub out_of_range: bool,
-    fetching: bool,
-}
 
 impl Cluster {
     pub(crate) fn start_fetching(&mut self, reader: u64, place: (Own, i32), from: u64, wait: u64) {

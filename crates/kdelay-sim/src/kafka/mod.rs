@@ -3,13 +3,17 @@
 //! Invariant: as on a real broker, the fence checks the group's generation when offsets are sent,
 //! and never who owns a partition.
 
-pub(crate) mod fetch;
+pub(crate) mod coordinator;
+mod fetch;
+pub(crate) mod fetcher;
 pub(crate) mod group;
+mod link;
 pub(crate) mod log;
 pub(crate) mod network;
 pub(crate) mod produce;
+mod rebalance;
 pub(crate) mod topics;
-pub(crate) mod transactions;
+mod transactions;
 
 use std::collections::BTreeMap;
 use std::sync::Arc;
@@ -17,11 +21,11 @@ use std::sync::Arc;
 use fastrand::Rng;
 use parking_lot::{Mutex, MutexGuard};
 
-use self::fetch::Fetcher;
+use self::coordinator::Coordinator;
+use self::fetcher::Fetcher;
 use self::group::Group;
-use self::network::Network;
+use self::link::Network;
 use self::topics::Topics;
-use self::transactions::Coordinator;
 use crate::coverage::{Coverage, Seen};
 use crate::excuses::Excuses;
 use crate::runtime::clock::{Clock, NEVER, unix_ms};

@@ -7,8 +7,8 @@ use std::sync::Arc;
 use kdelay_node::{ErrorKind, KafkaError, Report};
 
 use super::Cluster;
+use super::coordinator::{Ticket, Written};
 use super::topics::{Own, Stored};
-use super::transactions::{Ticket, Written};
 use crate::coverage::Seen;
 use crate::request::RawRecord;
 use crate::runtime::clock::{MS, unix_ms};

@@ -3,20 +3,10 @@
 //! Invariant: it needs neither events nor frames, so it also holds with events off, in the etf1
 //! dialect, and after a torn transaction.
 
-use std::collections::BTreeSet;
-
 use super::Model;
-use super::message::{Origin, Sent, origin_of};
+use super::message::{Sent, origin_of};
 use crate::commit::Commit;
 use crate::request::Kind;
-
-#[derive(Default)]
-pub(crate) struct Ledger {
-    /// The requests that have been delivered or dead-lettered, with the occurrence.
-    ended: BTreeSet<(Origin, Option<String>)>,
-    /// A transaction was torn, after which messages may repeat.
-    pub torn: bool,
-}
 
 impl Model {
     fn later_namesakes<'a>(&'a self, sent: &'a Sent) -> impl Iterator<Item = &'a Sent> {

@@ -11,6 +11,7 @@ mod endings;
 mod ledger;
 mod message;
 mod names;
+mod punctuality;
 mod queries;
 mod timeliness;
 
@@ -21,7 +22,6 @@ use kdelay_engine::{Config, Events};
 use kdelay_protocol::{Dialect, Misfire, Reason};
 use kdelay_slotlog::{Flags, Frame, Payload};
 
-use self::ledger::Ledger;
 pub(crate) use self::message::Origin;
 use self::message::{Message, Name, Sent, origin_of};
 use self::timeliness::Timeliness;
@@ -31,6 +31,14 @@ use crate::request::{Kind, LADDER, Request};
 use crate::runtime::clock::START;
 use crate::setup::Setup;
 use crate::targets::{Health, target};
+
+#[derive(Default)]
+pub(crate) struct Ledger {
+    /// The requests that have been delivered or dead-lettered, with the occurrence.
+    ended: BTreeSet<(Origin, Option<String>)>,
+    /// A transaction was torn, after which messages may repeat.
+    pub torn: bool,
+}
 
 pub(crate) struct Model {
     config: Config,

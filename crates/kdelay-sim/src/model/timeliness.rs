@@ -4,13 +4,11 @@ use std::collections::{BTreeMap, VecDeque};
 
 use kdelay_slotlog::Frame;
 
-use super::Model;
-use super::message::{Message, Sent};
+use super::message::Sent;
 use crate::commit::Commit;
-use crate::coverage::{Coverage, Seen};
 
 /// How long a healthy queue may stand still: when all is well, and when another target fails.
-const PUNCTUAL_MS: u64 = 300;
+pub(super) const PUNCTUAL_MS: u64 = 300;
 const STALL_MS: u64 = 5_000;
 /// How long a shard may leave the other partitions' requests unapplied.
 const RELAY_MS: u64 = 1_000;
@@ -20,20 +18,20 @@ const BACKLOG_MS: u64 = 150;
 /// When things last moved.
 #[derive(Default)]
 pub(super) struct Timeliness {
-    intakes: BTreeMap<i32, u64>,
-    queues: BTreeMap<(i32, &'static str), u64>,
+    pub(super) intakes: BTreeMap<i32, u64>,
+    pub(super) queues: BTreeMap<(i32, &'static str), u64>,
     /// Each shard's cursor in `T.ids`, if that was short of the end, and since when.
-    cursors: BTreeMap<i32, (u64, u64)>,
+    pub(super) cursors: BTreeMap<i32, (u64, u64)>,
     /// When a request that had waited in a backlog was last read.
-    backlog_until: u64,
+    pub(super) backlog_until: u64,
     /// The same for each shard and the announcements.
-    ids_backlog_until: BTreeMap<i32, u64>,
+    pub(super) ids_backlog_until: BTreeMap<i32, u64>,
     /// Where `T.ids` ended at recent commits. The first is the latest that is a backlog by now.
-    ids_ends: VecDeque<(u64, u64)>,
+    pub(super) ids_ends: VecDeque<(u64, u64)>,
 }
 
 /// For how long something that has been free to move since `since` is over `limit_ms`, if it is.
-fn overrun(since: u64, limit_ms: u64, commit: &Commit) -> Option<u64> {
+pub(super) fn overrun(since: u64, limit_ms: u64, commit: &Commit) -> Option<u64> {
     let (now, excuses) = (commit.seal.now, commit.excuses);
     let stood_ms = now.saturating_sub(since.max(excuses.disturbed_until));
     let limit_ms = if excuses.target_failed_at + STALL_MS > now { STALL_MS } else { limit_ms };
@@ -82,36 +80,5 @@ impl Timeliness {
             "{partition} has applied no announcement for {stood:?} ms"
         );
         self.cursors.extend((cursor < commit.ids_end).then_some((partition, (cursor, since))));
-    }
-}
-
-impl Model {
-    pub(super) fn check_punctual(
-        &self,
-        message: &Message,
-        commit: &Commit,
-        coverage: &mut Coverage,
-    ) {
-        let (sent, seal) = (&message.sent, &commit.seal);
-        let calm = commit.excuses.disturbed_until + PUNCTUAL_MS < seal.now;
-        coverage.add(Seen::PunctualityChecked, calm.into());
-        if !calm || seal.wall < message.queued_at + PUNCTUAL_MS {
-            return;
-        }
-        // A named message waits for the backlog, which may hold its cancel. So does its queue, even
-        // if the message then steps aside for want of its partition.
-        let holds_queue = |it: &Message| {
-            it.sent.request.id.is_some()
-                && it.sent.request.target == sent.request.target
-                && (it.queued_at, it.sent.origin) < (message.queued_at, sent.origin)
-        };
-        let held = sent.request.id.is_some() || self.shard(sent.origin.0).any(holds_queue);
-        let announcements = self.timeliness.ids_backlog_until.get(&sent.origin.0).copied();
-        let held = held.then_some(self.timeliness.backlog_until.max(announcements.unwrap_or(0)));
-        let moved = self.timeliness.queues.get(&(sent.origin.0, sent.request.target)).copied();
-        let resumed = self.resumed.get(sent.request.target).copied();
-        let free_since = moved.max(held).max(resumed).unwrap_or(0).max(message.inserted.0);
-        let stood = overrun(free_since.max(message.queued_at), PUNCTUAL_MS, commit);
-        check!("late", stood.is_none(), "{} stood for {stood:?} ms", message.source());
     }
 }

@@ -193,7 +193,7 @@ fn a_copied_log_is_not_trimmed_by_the_offsets_of_the_original() {
         if !group_was_copied {
             sim.slip(Slip::GroupOffsetExpired);
         }
-        // Too briefly for a running owner to notice a wrong trim and mend it.
+        // Too briefly for a running owner to notice a wrong trim and fix it.
         for _ in 0..10 {
             sim.kill_all();
             sim.delete_directory(0);

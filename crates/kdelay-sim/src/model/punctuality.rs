@@ -1,0 +1,38 @@
+//! Checks that a message left on time, unless something excuses it.
+
+use super::Model;
+use super::message::Message;
+use super::timeliness::{PUNCTUAL_MS, overrun};
+use crate::commit::Commit;
+use crate::coverage::{Coverage, Seen};
+
+impl Model {
+    pub(super) fn check_punctual(
+        &self,
+        message: &Message,
+        commit: &Commit,
+        coverage: &mut Coverage,
+    ) {
+        let (sent, seal) = (&message.sent, &commit.seal);
+        let calm = commit.excuses.disturbed_until + PUNCTUAL_MS < seal.now;
+        coverage.add(Seen::PunctualityChecked, calm.into());
+        if !calm || seal.wall < message.queued_at + PUNCTUAL_MS {
+            return;
+        }
+        // A named message waits for the backlog, which may hold its cancel. So does its queue, even
+        // if the message then steps aside for want of its partition.
+        let holds_queue = |it: &Message| {
+            it.sent.request.id.is_some()
+                && it.sent.request.target == sent.request.target
+                && (it.queued_at, it.sent.origin) < (message.queued_at, sent.origin)
+        };
+        let held = sent.request.id.is_some() || self.shard(sent.origin.0).any(holds_queue);
+        let announcements = self.timeliness.ids_backlog_until.get(&sent.origin.0).copied();
+        let held = held.then_some(self.timeliness.backlog_until.max(announcements.unwrap_or(0)));
+        let moved = self.timeliness.queues.get(&(sent.origin.0, sent.request.target)).copied();
+        let resumed = self.resumed.get(sent.request.target).copied();
+        let free_since = moved.max(held).max(resumed).unwrap_or(0).max(message.inserted.0);
+        let stood = overrun(free_since.max(message.queued_at), PUNCTUAL_MS, commit);
+        check!("late", stood.is_none(), "{} stood for {stood:?} ms", message.source());
+    }
+}
