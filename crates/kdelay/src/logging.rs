@@ -5,9 +5,19 @@ use std::io::{IsTerminal, stderr};
 use clap::{Args, ValueEnum};
 use tracing_subscriber::EnvFilter;
 
+/// Log targets of the first release, and where their lines are now.
+const MOVED_TARGETS: [(&str, &str); 6] = [
+    ("kdelay_kafka", "kdelay_node"),
+    ("kdelay_kafka::commit", "kdelay_node::commit"),
+    ("kdelay_kafka::commit::producers", "kdelay_node::commit::producers"),
+    ("kdelay_kafka::worker", "kdelay_node::worker"),
+    ("kdelay_kafka::worker", "kdelay_node::restore"),
+    ("kdelay_kafka::worker::restore", "kdelay_node::restore"),
+];
+
 #[derive(Args)]
 pub(crate) struct LogOptions {
-    /// What to log: error, warn, info, debug, or a list such as `info,kdelay_kafka=debug`
+    /// What to log: error, warn, info, debug, or a list such as `info,kdelay_node=debug`
     /// [default: info for serve, otherwise warn]
     #[arg(long, env = "KDELAY_LOG_LEVEL", value_name = "FILTER", value_parser = filter)]
     log_level: Option<String>,
@@ -25,10 +35,7 @@ enum LogFormat {
 impl LogOptions {
     pub(crate) fn install(&self, default_level: &str) {
         let level = self.log_level.as_deref().unwrap_or(default_level);
-        // A filter for `kdelay_kafka` covers the workers too, unless it names their crate.
-        let workers = level.split(',').filter_map(|it| it.strip_prefix("kdelay_kafka="));
-        let workers: String = workers.map(|level| format!("kdelay_node={level},")).collect();
-        let filter = EnvFilter::new(workers + level);
+        let filter = EnvFilter::new(with_moved_targets(level));
         let logger = tracing_subscriber::fmt().with_env_filter(filter).with_writer(stderr);
         // A log that cannot be written must not stop deliveries.
         let logger = logger.log_internal_errors(false);
@@ -38,6 +45,16 @@ impl LogOptions {
             LogFormat::Json => logger.json().flatten_event(true).init(),
         }
     }
+}
+
+/// The later of two directives for a target wins, so one that names the new target does.
+fn with_moved_targets(filter: &str) -> String {
+    let directives = || filter.split(',').filter_map(|directive| directive.split_once('='));
+    let moved = MOVED_TARGETS.iter().flat_map(|(old, new)| {
+        let levels = directives().filter(move |(target, _)| target == old);
+        levels.map(move |(_, level)| format!("{new}={level},"))
+    });
+    moved.collect::<String>() + filter
 }
 
 /// `EnvFilter` takes a misspelt level for a module's name, which would silence the whole log.
@@ -52,4 +69,31 @@ fn filter(text: &str) -> Result<String, String> {
     let filter = directives.join(",");
     EnvFilter::try_new(&filter).map_err(|error| error.to_string())?;
     Ok(filter)
+}
+
+#[cfg(test)]
+mod tests {
+    use tracing::{Level, enabled};
+
+    use super::*;
+
+    #[test]
+    fn a_filter_for_the_first_release_still_picks_out_the_workers() {
+        for (filter, worker_and_restore) in [
+            ("kdelay_kafka=info", [true, true]),
+            ("kdelay_node=warn,kdelay_kafka=info", [false, false]),
+            ("warn,kdelay_kafka::worker=info", [true, true]),
+            ("info,kdelay_kafka::worker=off", [false, false]),
+            ("kdelay_kafka::worker::restore=off,kdelay_kafka::worker=info", [true, false]),
+        ] {
+            let logger = tracing_subscriber::fmt().with_env_filter(with_moved_targets(filter));
+            let shown = tracing::subscriber::with_default(logger.finish(), || {
+                [
+                    enabled!(target: "kdelay_node::worker::assignment", Level::INFO),
+                    enabled!(target: "kdelay_node::restore", Level::INFO),
+                ]
+            });
+            assert_eq!(shown, worker_and_restore, "{filter}");
+        }
+    }
 }
