@@ -41,7 +41,7 @@ pub(crate) fn start(settings: &Settings) -> Result<Service> {
 fn open_data_dir(path: &Path) -> Result<(LocalDataDir, String)> {
     let (name, remedy) = (path.display(), "or give another --data-dir");
     let unusable =
-        |error| anyhow!("the data directory {name} cannot be used: {error}; mend that, {remedy}");
+        |error| anyhow!("the data directory {name} cannot be used: {error}; fix that, {remedy}");
     let data_dir = LocalDataDir::lock(path).map_err(unusable)?.with_context(|| {
         format!("the data directory {name} is in use by another kdelay; stop that one, {remedy}")
     })?;

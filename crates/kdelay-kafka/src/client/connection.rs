@@ -8,7 +8,7 @@ use std::time::Duration;
 
 use super::native::Client;
 use super::overrides::{self, unprefixed};
-use super::probe::{Probe, Reachable};
+use super::reachability::{Reachability, Reachable};
 use super::settings::ClientSettings;
 use super::{Error, GroupProtocol, MemberOptions, ReaderOptions, Result};
 
@@ -18,7 +18,7 @@ pub struct Connection {
     pub(super) settings: Arc<ClientSettings>,
     /// The times that were out of range, and the limits that are used in their place.
     adjusted: Arc<[(String, u32)]>,
-    probe: Arc<parking_lot::Mutex<Probe>>,
+    reachability: Arc<parking_lot::Mutex<Reachability>>,
 }
 
 impl Connection {
@@ -39,7 +39,7 @@ impl Connection {
         try_in_each_client(particular.cloned().collect())?;
         let settings = Arc::new(ClientSettings { brokers: brokers.join(","), overrides: checked });
         settings.config(&[])?;
-        Ok(Self { settings, adjusted: adjusted.into(), probe: Arc::default() })
+        Ok(Self { settings, adjusted: adjusted.into(), reachability: Arc::default() })
     }
 
     pub fn brokers(&self) -> &str {
@@ -60,9 +60,9 @@ impl Connection {
         }
     }
 
-    /// Whether Kafka has lately answered a new client. Never blocks, and starts the next probe.
+    /// Whether Kafka has lately answered a new client. Never blocks, and starts the next attempt.
     pub(super) fn reachable(&self) -> Option<Reachable> {
-        self.probe.lock().poll(&self.settings)
+        self.reachability.lock().poll(&self.settings)
     }
 }
 

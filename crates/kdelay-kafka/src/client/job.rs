@@ -8,13 +8,14 @@ use crossbeam_channel::Receiver;
 
 use super::{Error, RDKafkaErrorCode, Result};
 
-pub(super) struct Task<T>(Receiver<Result<T>>);
+pub(super) struct Job<T>(Receiver<Result<T>>);
 
-impl<T: Send + 'static> Task<T> {
-    pub(super) fn spawn(name: &str, job: impl FnOnce() -> Result<T> + Send + 'static) -> Self {
+impl<T: Send + 'static> Job<T> {
+    pub(super) fn spawn(name: &str, work: impl FnOnce() -> Result<T> + Send + 'static) -> Self {
         let (done, result) = crossbeam_channel::bounded(1);
         // Without a thread the channel closes, which `wait` reports.
-        let _ = std::thread::Builder::new().name(name.into()).spawn(move || drop(done.send(job())));
+        let _ =
+            std::thread::Builder::new().name(name.into()).spawn(move || drop(done.send(work())));
         Self(result)
     }
 
@@ -26,13 +27,13 @@ impl<T: Send + 'static> Task<T> {
         received.map_or_else(|error| error.is_disconnected().then(|| Err(failed())), Some)
     }
 
-    /// Empties `task` once it has a result.
-    pub(super) fn take_if_done(task: &mut Option<Self>) -> Option<Result<T>> {
-        task.as_ref()?.wait(Duration::ZERO).inspect(|_| *task = None)
+    /// Empties `job` once it has a result.
+    pub(super) fn take_if_done(job: &mut Option<Self>) -> Option<Result<T>> {
+        job.as_ref()?.wait(Duration::ZERO).inspect(|_| *job = None)
     }
 }
 
-impl Task<()> {
+impl Job<()> {
     /// For what takes long to close. If no thread can be had, it is dropped on this one.
     pub(super) fn drop_in_background(value: impl Send + 'static) -> Self {
         Self::spawn("kafka-close", move || {

@@ -12,7 +12,7 @@ use std::fmt::Display;
 use std::ops::Range;
 use std::time::{Duration, Instant};
 
-use super::probe::Reachable;
+use super::reachability::Reachable;
 
 pub(crate) const CLIENT_REPLACEMENTS: &str = "kdelay_client_replacements_total";
 /// The values of that metric's label.
@@ -21,7 +21,7 @@ pub(crate) const CLIENT_KINDS: [&str; 6] =
 
 /// How long a client may make no progress, unless it has a reason.
 pub(super) const STALL_LIMIT: Duration = Duration::from_secs(5);
-const PROBE_AFTER: Duration = Duration::from_secs(2);
+const ASK_AFTER: Duration = Duration::from_secs(2);
 /// What a working client may need to find its way back after an outage.
 const RECOVERY: Duration = Duration::from_secs(3);
 /// Progress this long after a replacement shows that it helped.
@@ -80,7 +80,7 @@ impl StallDetector {
     ) -> Option<String> {
         let stall = self.stall.as_ref()?;
         let (length, limit) = (stall.end - stall.start, limit + self.backoff);
-        if length + STALL_LIMIT < limit + PROBE_AFTER {
+        if length + STALL_LIMIT < limit + ASK_AFTER {
             return None;
         }
         let reachable = reachable().filter(|reachable| reachable.last_seen >= stall.start)?;

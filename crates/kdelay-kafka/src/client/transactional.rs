@@ -10,7 +10,7 @@ use kdelay_protocol::{Header, UnixMillis};
 use parking_lot::Mutex;
 
 use super::call_thread::CallThread;
-use super::native::produce::{Outgoing, TxnCall, WhenFull};
+use super::native::produce::{ProducerRecord, TxnCall, WhenFull};
 use super::native::{Client, offset_list};
 use super::producer::{MetadataPoller, TopicCache};
 use super::{Appended, Connection, Error, Generation};
@@ -114,7 +114,7 @@ impl Producer for TransactionalProducer {
         headers: impl Iterator<Item = Header<'a>>,
     ) -> Result<()> {
         let token = self.first_token.wrapping_add(self.reports.len());
-        let outgoing = Outgoing { partition, key, value, timestamp: self.timestamp, token };
+        let outgoing = ProducerRecord { partition, key, value, timestamp: self.timestamp, token };
         let sent = self
             .topics
             .with(&self.client, topic, |it| it.produce(outgoing, headers, WhenFull::Refuse))?;

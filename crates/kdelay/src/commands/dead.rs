@@ -144,7 +144,8 @@ impl ResendDead {
             let request = ResendRequest { dead_letters: batch.to_vec(), dry_run: self.dry_run };
             let Resent { results } =
                 remote.post("dead-letters/resend", &request).with_context(|| {
-                    format!("stopped at {}; some from there on may be sent", place_text(batch[0]))
+                    let risk = if self.dry_run { "" } else { "; some from there on may be sent" };
+                    format!("stopped at {}{risk}", place_text(batch[0]))
                 })?;
             refused += results.iter().filter(|r| r.outcome == ResendOutcome::Refused).count();
             progress.suspend(|| match self.remote.format.json {

@@ -129,6 +129,6 @@ fn a_clock_that_is_ahead_from_the_start_delivers_nothing_early() {
     run.expect_delivery(&mut delivered, "ahead");
     run.wait_for_skew(2 * HOUR);
     run.set(0);
-    run.expect_delivery(&mut delivered, "mended");
+    run.expect_delivery(&mut delivered, "fixed");
     run.wait_for_skew(0);
 }

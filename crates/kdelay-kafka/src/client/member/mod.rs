@@ -15,8 +15,8 @@ use std::time::{Duration, Instant};
 use self::contact::Contact;
 use self::fence::SelfFenceCheck;
 use self::session::Session;
+use super::job::Job;
 use super::stall::StallDetector;
-use super::task::Task;
 use super::{Connection, Error, Generation, GroupProtocol, MemberOptions, Rebalance};
 use super::{RDKafkaErrorCode, Result, Wake};
 
@@ -30,7 +30,7 @@ enum State {
         cause: String,
     },
     Rejoining {
-        new: Task<Session>,
+        new: Job<Session>,
         cause: String,
     },
 }
@@ -173,7 +173,7 @@ impl Member {
                 let (old, cause) = (old.take(), std::mem::take(cause));
                 let (settings, options) = (self.connection.settings.clone(), self.options.clone());
                 let wake = self.wake.clone();
-                let new = Task::spawn("kafka-rejoin", move || {
+                let new = Job::spawn("kafka-rejoin", move || {
                     // The old one goes first, or it could fence the new. A static member's place
                     // is simply taken over, which spares the group a rebalance.
                     if let Some(old) = old.filter(|_| options.protocol == GroupProtocol::Consumer) {

@@ -14,7 +14,7 @@ use super::ffi::{Owned, millis, text, with_errstr};
 use super::sys::rd_kafka_type_t::{RD_KAFKA_CONSUMER, RD_KAFKA_PRODUCER};
 use super::sys::*;
 use crate::client::abandoned::AbandonedClient;
-use crate::client::task::Task;
+use crate::client::job::Job;
 use crate::client::traffic::Traffic;
 use crate::client::{Error, RDKafkaErrorCode, Result, needs_restart};
 
@@ -114,6 +114,6 @@ impl Client {
 
 impl Drop for Instance {
     fn drop(&mut self) {
-        Task::drop_in_background((self.0.take(), AbandonedClient::new())).wait(DESTROY_WAIT);
+        Job::drop_in_background((self.0.take(), AbandonedClient::new())).wait(DESTROY_WAIT);
     }
 }

@@ -22,7 +22,7 @@ use crate::client::{Error, Fetched, RDKafkaErrorCode, Result, Wake, log};
 const BATCH: usize = 256;
 
 /// Fetches until it is dropped. A client may have only one for each partition.
-pub(crate) struct Fetch {
+pub(crate) struct PartitionFetch {
     /// Taken from the queue. Each pins its whole fetch buffer.
     batch: VecDeque<Owned<rd_kafka_message_t>>,
     spare_headers: Vec<Header<'static>>,
@@ -39,7 +39,7 @@ pub(crate) enum Polled<T> {
     Failed(Error),
 }
 
-impl Fetch {
+impl PartitionFetch {
     /// Calls `wake` whenever the queue turns non-empty.
     pub(crate) fn start(
         client: &Client,
@@ -120,7 +120,7 @@ impl Fetch {
     }
 }
 
-impl Drop for Fetch {
+impl Drop for PartitionFetch {
     fn drop(&mut self) {
         self.batch.clear();
         // SAFETY: it was started, and is stopped once. This waits for no broker.

@@ -20,7 +20,7 @@ use super::sys::{
 use super::topic::Topic;
 use crate::client::{RDKafkaErrorCode, Result};
 
-pub(crate) struct Outgoing<'a> {
+pub(crate) struct ProducerRecord<'a> {
     pub(crate) partition: Option<i32>,
     pub(crate) key: Option<&'a [u8]>,
     pub(crate) value: Option<&'a [u8]>,
@@ -47,12 +47,12 @@ pub(crate) enum TxnCall {
 impl Topic {
     pub(crate) fn produce<'a>(
         &self,
-        record: Outgoing<'_>,
+        record: ProducerRecord<'_>,
         headers: impl Iterator<Item = Header<'a>>,
         when_full: WhenFull,
     ) -> Result<()> {
         const BY_PARTITIONER: i32 = -1;
-        let Outgoing { partition, key, value, timestamp, token } = record;
+        let ProducerRecord { partition, key, value, timestamp, token } = record;
         if partition.is_some_and(|partition| partition < 0) {
             return Err(RDKafkaErrorCode::UnknownPartition.into());
         }

@@ -13,9 +13,9 @@ use kdelay_testkit::{eventually, eventually_some};
 use rdkafka::Offset;
 use rdkafka::types::RDKafkaApiKey;
 
-use super::fetch::{Fetch, Polled};
+use super::fetch::{PartitionFetch, Polled};
 use super::group::Group;
-use super::produce::{Outgoing, TxnCall, WhenFull};
+use super::produce::{ProducerRecord, TxnCall, WhenFull};
 use super::{Client, Config, Topic, admin, offset_list, offsets, sys};
 use crate::client::{Appended, RDKafkaErrorCode, Rebalance, Result, Wake};
 use crate::embedded::Embedded;
@@ -53,7 +53,8 @@ fn producer(broker: &Embedded, own: &[(&str, &str)]) -> (Client, Reports) {
 
 fn send(topic: &Topic, partition: i32) -> Result<()> {
     let (key, value) = (Some(&b"key"[..]), Some(&b"value"[..]));
-    let record = Outgoing { partition: Some(partition), key, value, timestamp: None, token: 0 };
+    let record =
+        ProducerRecord { partition: Some(partition), key, value, timestamp: None, token: 0 };
     topic.produce(record, HEADERS.into_iter(), WhenFull::Refuse)
 }
 
@@ -69,7 +70,7 @@ fn no_wake() -> Wake {
     Arc::new(|| ())
 }
 
-fn next_offset(fetch: &mut Fetch) -> Result<u64> {
+fn next_offset(fetch: &mut PartitionFetch) -> Result<u64> {
     eventually_some(WAIT, "a message", || {
         fetch.refill();
         let polled = fetch.next(|it| {
@@ -98,7 +99,7 @@ fn a_fetch_keeps_its_client_and_may_stop_with_messages_in_hand() {
     let broker = broker();
     fill(&broker, 1000);
     let (wake, client) = (no_wake(), consumer(&broker, &[]));
-    let mut fetch = Fetch::start(&client, "t", 0, 0, wake.clone()).unwrap();
+    let mut fetch = PartitionFetch::start(&client, "t", 0, 0, wake.clone()).unwrap();
     assert_eq!(next_offset(&mut fetch), Ok(0));
     drop((client, broker));
     assert_eq!(next_offset(&mut fetch), Ok(1));
@@ -113,14 +114,14 @@ fn a_fetch_may_stop_while_records_arrive() {
     fill(&broker, 100);
     let client = consumer(&broker, &[("fetch.wait.max.ms", "1")]);
     for offset in 0..50 {
-        let mut fetch = Fetch::start(&client, "t", 0, offset, no_wake()).unwrap();
+        let mut fetch = PartitionFetch::start(&client, "t", 0, offset, no_wake()).unwrap();
         if offset % 10 == 0 {
             assert_eq!(next_offset(&mut fetch), Ok(offset));
         }
         std::thread::sleep(Duration::from_micros(offset * 40));
     }
     for (partition, offset) in [(-1, 0), (0, u64::MAX)] {
-        assert!(Fetch::start(&client, "t", partition, offset, no_wake()).is_err());
+        assert!(PartitionFetch::start(&client, "t", partition, offset, no_wake()).is_err());
     }
 }
 
@@ -216,7 +217,7 @@ fn an_unknown_code_is_an_error_in_a_fetch_in_offsets_and_in_a_group() {
     // At the end of a partition, librdkafka reports that in place of any error.
     fill(&broker, 1);
     answer_with_unknown_code(&broker, RDKafkaApiKey::Fetch);
-    let mut fetch = Fetch::start(&consumer(&broker, &[]), "t", 0, 0, no_wake()).unwrap();
+    let mut fetch = PartitionFetch::start(&consumer(&broker, &[]), "t", 0, 0, no_wake()).unwrap();
     assert_eq!(next_offset(&mut fetch).unwrap_err().code, RDKafkaErrorCode::Unknown);
 
     let client = consumer(&broker, &[("group.id", "g")]);

@@ -12,8 +12,8 @@ use std::sync::Arc;
 
 use self::partition::{Partition, Partitions};
 use self::supervisor::Supervisor;
+use super::job::Job;
 use super::native::Client;
-use super::task::Task;
 use super::{Connection, Drained, Error, Fetched, RDKafkaErrorCode, ReaderOptions};
 use super::{Result, Wake, log};
 
@@ -46,7 +46,7 @@ impl Reader {
         }
         let old = std::mem::replace(&mut self.partitions, partitions);
         // Stopping a fetch waits for the old client's main thread.
-        Task::drop_in_background((old, std::mem::replace(&mut self.client, client)));
+        Job::drop_in_background((old, std::mem::replace(&mut self.client, client)));
         Ok(())
     }
 }

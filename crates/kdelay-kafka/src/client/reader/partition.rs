@@ -10,13 +10,13 @@ use std::sync::atomic::{AtomicBool, Ordering};
 use std::time::Instant;
 
 use crate::client::native::Client;
-use crate::client::native::fetch::{Fetch, Polled};
+use crate::client::native::fetch::{PartitionFetch, Polled};
 use crate::client::{Drained, Error, Fetched, RDKafkaErrorCode, Result, Wake, log};
 
 pub(super) type Partitions = HashMap<i32, Partition>;
 
 pub(super) struct Partition {
-    fetch: Fetch,
+    fetch: PartitionFetch,
     has_news: Arc<AtomicBool>,
     pub(super) position: u64,
     /// It came after records, so it is for the next call.
@@ -44,7 +44,7 @@ impl Partition {
             wake();
         });
         Ok(Self {
-            fetch: Fetch::start(client, topic, partition, position, announce)?,
+            fetch: PartitionFetch::start(client, topic, partition, position, announce)?,
             has_news,
             position,
             deferred: None,

@@ -11,9 +11,9 @@ use std::time::{Duration, Instant};
 use rdkafka::Offset;
 
 use super::partition::Partitions;
+use crate::client::job::Job;
 use crate::client::native::{Client, offsets};
 use crate::client::stall::{STALL_LIMIT, StallDetector};
-use crate::client::task::Task;
 use crate::client::traffic::Api;
 use crate::client::{Connection, ReaderOptions, Result};
 
@@ -32,8 +32,8 @@ pub(super) struct Supervisor {
     options: ReaderOptions,
     detector: StallDetector,
     check_at: Instant,
-    request: Option<Task<Ends>>,
-    successor: Option<Task<Client>>,
+    request: Option<Job<Ends>>,
+    successor: Option<Job<Client>>,
 }
 
 impl Supervisor {
@@ -60,9 +60,9 @@ impl Supervisor {
         }
         self.check_at = now + CHECK_EVERY;
         if self.successor.is_some() {
-            return Task::take_if_done(&mut self.successor).inspect(|_| self.request = None);
+            return Job::take_if_done(&mut self.successor).inspect(|_| self.request = None);
         }
-        let ends = Task::take_if_done(&mut self.request).and_then(Result::ok).unwrap_or_default();
+        let ends = Job::take_if_done(&mut self.request).and_then(Result::ok).unwrap_or_default();
         all.iter_mut().for_each(|(number, it)| it.check_alive(ends.get(number).copied()));
         let traffic = client.traffic();
         let stalled_since = all.values().filter_map(|partition| partition.stalled_since).min();
@@ -73,7 +73,7 @@ impl Supervisor {
             self.detector.replacing(cause, now);
             let (settings, options) = (self.connection.settings.clone(), self.options.clone());
             let make = move || Client::consumer(settings.reader(&options)?);
-            self.successor = Some(Task::spawn("kafka-reader", make));
+            self.successor = Some(Job::spawn("kafka-reader", make));
         } else if all.values().any(|partition| now >= partition.alive_at + QUIET_AFTER) {
             self.request_ends(client.clone(), all, now);
         }
@@ -97,6 +97,6 @@ impl Supervisor {
             Err(error) if !error.is_retriable() => Ok(quiet.iter().map(|&it| (it, 0)).collect()),
             ends => ends,
         };
-        self.request.get_or_insert_with(|| Task::spawn("kafka-reader", request));
+        self.request.get_or_insert_with(|| Job::spawn("kafka-reader", request));
     }
 }

@@ -11,7 +11,7 @@ use kdelay_protocol::{Record, UnixMillis};
 use parking_lot::Mutex;
 
 use crate::client::native::Client;
-use crate::client::native::produce::{Outgoing, WhenFull};
+use crate::client::native::produce::{ProducerRecord, WhenFull};
 use crate::client::producer::{MetadataPoller, TopicCache};
 use crate::client::settings::{ClientSettings, MESSAGE_TIMEOUT};
 use crate::client::supervised::Replaceable;
@@ -81,8 +81,13 @@ impl Producer {
             Records { retired: true, .. } => return Err(replaced()),
             records => records.waiting.insert(token, (Instant::now(), caller)),
         };
-        let outgoing =
-            Outgoing { partition, key: record.key, value: record.value, timestamp: None, token };
+        let outgoing = ProducerRecord {
+            partition,
+            key: record.key,
+            value: record.value,
+            timestamp: None,
+            token,
+        };
         match handle.produce(outgoing, record.headers.iter().copied(), when_full) {
             Err(error) if self.records.lock().waiting.remove(&token).is_some() => Err(error),
             _ => Ok(()),

@@ -3,9 +3,9 @@
 //! Invariant: it may run beside a live service, so it joins no group and commits nothing.
 
 mod checks;
-mod probe;
 mod requirements;
 mod result;
+mod transaction;
 
 use anyhow::Result;
 use clap::{ArgMatches, Args};
