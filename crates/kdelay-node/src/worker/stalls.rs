@@ -64,7 +64,11 @@ impl StallFinder {
         let mut stalls = Vec::new();
         let mut add = |action, partition, what| stalls.push(Stall { action, partition, what });
         for &ShardStatus { partition, intake_paused, intake_position, .. } in read.shards {
-            let position = intake_paused.is_none().then_some(intake_position.0);
+            // A paused shard still peeks, and named messages everywhere wait for that.
+            let peeked =
+                engine.intake_wanted(partition).filter(|_| engine.intake_room(partition) > 0);
+            let position = if intake_paused.is_some() { peeked } else { Some(intake_position) };
+            let position = position.map(|offset| offset.0);
             let end = read.ends.intake_offsets()[&partition].stable_end.0;
             let stood = self.intake.entry(partition).or_default().review(position, end, now);
             let Some(action) = watchdog.judge(stood, now) else { continue };

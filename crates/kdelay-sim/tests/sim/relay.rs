@@ -112,6 +112,20 @@ fn a_partition_at_the_cap_passes_on_its_cancels_and_holds_up_no_other() {
 }
 
 #[test]
+fn a_reader_that_stops_in_a_partition_at_the_cap_is_replaced() {
+    let mut setup = Setup { nodes: 1, partitions: 1, ..Setup::default() };
+    setup.config.max_pending = Some(2);
+    setup.config.relay_wait = std::time::Duration::from_secs(3_600);
+    let mut sim = started(setup);
+    ["a", "b"].into_iter().for_each(|id| sim.send(0, schedule(id, 5_000)));
+    sim.run_until(2_000);
+    sim.stall_readers(0, 100);
+    sim.send(0, cancel("a"));
+    sim.run_until(60_000);
+    assert_eq!(delivered(&sim), ["b"]);
+}
+
+#[test]
 fn a_series_that_is_registered_again_in_a_partition_at_the_cap_fires_each_occurrence_once() {
     let mut sim = beside_a_full_partition();
     sim.send(0, every_second("job", None, Misfire::All).value("old"));
