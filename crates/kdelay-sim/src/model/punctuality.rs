@@ -32,7 +32,11 @@ impl Model {
         let moved = self.timeliness.queues.get(&(sent.origin.0, sent.request.target)).copied();
         let resumed = self.resumed.get(sent.request.target).copied();
         let free_since = moved.max(held).max(resumed).unwrap_or(0).max(message.inserted.0);
-        let stood = overrun(free_since.max(message.queued_at), PUNCTUAL_MS, commit);
+        let since = free_since.max(message.queued_at);
+        // More queues than a batch may serve have to take turns.
+        let rivals = self.timeliness.queues.values().filter(|&&moved| moved > since).count();
+        let turns = if rivals > self.config.tuning.batch_targets { 2 } else { 1 };
+        let stood = overrun(since, turns * PUNCTUAL_MS, commit);
         check!("late", stood.is_none(), "{} stood for {stood:?} ms", message.source());
     }
 }
