@@ -34,6 +34,7 @@ impl Sim {
         // A late announcement may move a far message near, and rot may be found at any time.
         while let Err((name, what)) = self.come_to_rest() {
             assert!(self.elapsed() < deadline, "[{name}] {what}: {:?}", self.shard_status());
+            self.accept_torn_frame();
             self.run_for(LOOK_EVERY_MS);
         }
         if self.model().is_exact {
@@ -44,6 +45,17 @@ impl Sim {
         }
         for node in self.machines.iter().filter_map(|machine| machine.node.as_ref()) {
             check!("liveness", node.liveness().is_ok(), "{:?}", node.liveness());
+        }
+    }
+
+    /// A replayed commit can keep a frame that its writer took for aborted, and wrote again. The
+    /// next rebuild halts there, and an operator then does as the error says.
+    fn accept_torn_frame(&mut self) {
+        let forked = self.history.halts.last().is_some_and(|cause| cause.contains("forks"));
+        if forked && self.model().ledger.torn && !self.setup.accept_data_loss {
+            self.stop_all();
+            self.setup.accept_data_loss = true;
+            self.start_all();
         }
     }
 
@@ -153,7 +165,11 @@ impl Sim {
         let (from, until) = (UnixMillis(START), UnixMillis::MAX_DUE);
         let count = CountQuery { target: None, from, bucket_ms: 30 * FAR_MS, buckets: 100 };
         self.query(&Query::Count(count), true);
-        self.run_for(100);
+        // The smallest step budgets make a count take hundreds of turns.
+        let deadline = self.elapsed() + 2_000;
+        while self.open_queries > 0 && self.elapsed() < deadline {
+            self.run_for(100);
+        }
         check!("query", self.open_queries == 0, "{} shards never replied", self.open_queries);
         // This one reads payloads, so it may find rot and leave a shard out.
         let list =
