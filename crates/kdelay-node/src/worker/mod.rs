@@ -164,8 +164,9 @@ impl<H: Host> Worker<H> {
             self.reload(damaged, Reload::CacheDamaged);
         }
         self.lookups.poll(&mut self.engine);
-        self.end_housekeeping();
+        // First, or what a new owner has done since would look like tampering.
         self.follow_group()?;
+        self.end_housekeeping();
 
         let time = self.set_engine_time();
         self.engine.step();
