@@ -56,6 +56,9 @@ const STOP_WAIT: Duration = Duration::from_secs(5);
 const LONGEST_SLEEP: Duration = Duration::from_secs(1);
 const INPUTS_PER_TURN: usize = 1_024;
 
+/// When a stop gives up waiting, and whom to tell that the worker has stopped.
+type Stop = (Instant, UnboundedSender<()>);
+
 pub(crate) enum Input {
     /// The sender is dropped once the worker has stopped.
     Stop(UnboundedSender<()>),
@@ -132,21 +135,10 @@ impl<H: Host> Worker<H> {
     }
 
     async fn run(mut self, inputs: Receiver<Input>) -> Result<()> {
-        let mut stop: Option<(Instant, UnboundedSender<()>)> = None;
+        let mut stop: Option<Stop> = None;
         loop {
-            self.set_engine_time();
-            for input in inputs.try_iter().take(INPUTS_PER_TURN) {
-                let now = self.intake.now();
-                match input {
-                    Input::Stop(stopped) => stop = Some((now + STOP_WAIT, stopped)),
-                    Input::Query(query, to) => {
-                        self.queries.begin(&mut self.engine, &query, to, now)
-                    }
-                    Input::Restored(attempt, result) => self.restore_ended(&attempt, *result),
-                }
-            }
+            let busy = self.turn(&inputs, &mut stop)? || !inputs.is_empty();
             let stop_by = stop.as_ref().map(|(by, _)| *by);
-            let busy = self.turn(stop_by.is_none())? || !inputs.is_empty();
             let now = self.intake.now();
             if stop_by.is_some_and(|by| self.pipeline.in_flight().is_empty() || now >= by) {
                 self.stop().await;
@@ -158,7 +150,8 @@ impl<H: Host> Worker<H> {
     }
 
     /// Takes in results, steps the engine, and hands out work. Returns whether there is more to do.
-    fn turn(&mut self, may_seal: bool) -> Result<bool> {
+    fn turn(&mut self, inputs: &Receiver<Input>, stop: &mut Option<Stop>) -> Result<bool> {
+        self.set_engine_time();
         self.end_transaction();
         while let Some(damaged) = self.disk.poll(&mut self.engine) {
             self.reload(damaged, Reload::CacheDamaged);
@@ -166,11 +159,19 @@ impl<H: Host> Worker<H> {
         self.lookups.poll(&mut self.engine);
         // First, or what a new owner has done since would look like tampering.
         self.follow_group()?;
+        for input in inputs.try_iter().take(INPUTS_PER_TURN) {
+            let now = self.intake.now();
+            match input {
+                Input::Stop(stopped) => *stop = Some((now + STOP_WAIT, stopped)),
+                Input::Query(query, to) => self.queries.begin(&mut self.engine, &query, to, now),
+                Input::Restored(attempt, result) => self.restore_ended(&attempt, *result),
+            }
+        }
         self.end_housekeeping();
 
         let time = self.set_engine_time();
         self.engine.step();
-        if may_seal && self.pipeline.begin(&mut self.engine, &self.member, time) {
+        if stop.is_none() && self.pipeline.begin(&mut self.engine, &self.member, time) {
             self.watchdog.commit_began(self.intake.now());
         }
         self.carry_out_commands(time);
