@@ -6,6 +6,7 @@ use kdelay_protocol::{Event, EventKind};
 
 use super::Model;
 use super::message::{Message, Origin, Sent, origin_of};
+use super::timeliness::STALL_MS;
 use crate::commit::Commit;
 use crate::coverage::{Coverage, Seen};
 use crate::request::Kind;
@@ -205,7 +206,9 @@ impl Model {
             self.config.relay_wait >= PATIENT && message.due < commit.seal.assigned[&partition];
         let waited_ms = commit.seal.wall.saturating_sub(message.due);
         let gave_up = u128::from(waited_ms) >= self.config.relay_wait.as_millis();
-        let calm_since = commit.excuses.disturbed_until.max(commit.excuses.target_failed_at);
+        // A target that fails holds its transaction until that times out.
+        let calm_since =
+            commit.excuses.disturbed_until.max(commit.excuses.target_failed_at + STALL_MS);
         for sent in self.unapplied(message, true).filter(|sent| sent.latest_clock < message.due) {
             let relayed = self.taken.get(&sent.origin).is_some_and(|&(at, clock)| {
                 at > calm_since && at + RELAY_MS < commit.seal.now && clock + RELAY_MS < message.due

@@ -9,7 +9,7 @@ use crate::commit::Commit;
 
 /// How long a healthy queue may stand still: when all is well, and when another target fails.
 pub(super) const PUNCTUAL_MS: u64 = 300;
-const STALL_MS: u64 = 5_000;
+pub(super) const STALL_MS: u64 = 5_000;
 /// How long a shard may leave the other partitions' requests unapplied.
 const RELAY_MS: u64 = 1_000;
 /// A request that is read later than this was in a backlog.
