@@ -17,7 +17,8 @@ static LAST_WARNED: Mutex<BTreeMap<String, Instant>> = Mutex::new(BTreeMap::new(
 
 pub(super) fn line(syslog_level: i32, facility: &str, text: &str) {
     // FAIL comes again as an error. CONFWARN is about one set of overrides serving all clients.
-    let noise = matches!(facility, "FAIL" | "CONFWARN");
+    // TERMINATE counts a record whose report is being handed over as still unsent.
+    let noise = matches!(facility, "FAIL" | "CONFWARN" | "TERMINATE");
     // These are routine in a hand-over, and the worker reports transactions that go on failing.
     let transactional = matches!(facility, "GETPID" | "ADDOFFSETS" | "ADDPARTS" | "TXNERR");
     if syslog_level > SYSLOG_WARNING || noise || transactional {
