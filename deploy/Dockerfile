@@ -1,9 +1,10 @@
 # From the repository's root: docker build -f deploy/Dockerfile -t kdelay:0.1.0 .
 
 FROM rust:1.95-slim-bookworm AS build
-# librdkafka, OpenSSL, zlib and zstd are built from source and linked in.
+# librdkafka, OpenSSL, curl, zlib and zstd are built from source and linked in. librdkafka leaves
+# out OIDC unless it also finds a libcurl on the system.
 RUN apt-get update \
- && apt-get install --yes --no-install-recommends make gcc g++ perl \
+ && apt-get install --yes --no-install-recommends make gcc g++ perl libcurl4-openssl-dev \
  && rm -rf /var/lib/apt/lists/*
 WORKDIR /src
 COPY . .

@@ -138,6 +138,17 @@ impl Java {
         capture(&source.display().to_string(), command, "")
     }
 
+    /// Leaves the class in `dir`.
+    pub(crate) fn compile(&self, class: &str, source: &str, dir: &Path) -> Result<()> {
+        fs::create_dir_all(dir)?;
+        let file = dir.join(format!("{class}.java"));
+        fs::write(&file, source)?;
+        let mut javac = Command::new("javac");
+        javac.env("CLASSPATH", &self.class_path);
+        javac.args(["-J-XX:TieredStopAtLevel=1", "-J-XX:-UsePerfData", "-proc:none"]).arg(file);
+        run_to_success("javac", javac, seconds(180))
+    }
+
     pub(crate) fn run_tool(&self, tool: Tool, args: &[&str], input: &str) -> String {
         // Tools move from Scala to Java, and so to another package, release by release.
         let candidates: &[&str] = match tool {

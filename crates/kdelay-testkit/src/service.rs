@@ -34,7 +34,8 @@ pub fn try_get(url: &str) -> Result<(u16, String), ureq::Error> {
 pub struct ServiceBuilder {
     binary: PathBuf,
     args: Vec<String>,
-    env: Vec<(String, String)>,
+    /// `None` removes a variable.
+    env: Vec<(String, Option<String>)>,
     data_dir: Option<PathBuf>,
 }
 
@@ -51,7 +52,12 @@ impl ServiceBuilder {
     }
 
     pub fn env(mut self, key: &str, value: &str) -> Self {
-        self.env.push((key.to_owned(), value.to_owned()));
+        self.env.push((key.to_owned(), Some(value.to_owned())));
+        self
+    }
+
+    pub fn without_env(mut self, key: &str) -> Self {
+        self.env.push((key.to_owned(), None));
         self
     }
 
@@ -84,6 +90,14 @@ impl ServiceBuilder {
         Service { earlier_runs, process, builder: self.clone(), data_dir, http, _scratch: scratch }
     }
 
+    /// Runs `kdelay doctor` with the service's settings. Returns its exit code and output.
+    pub fn doctor(&self) -> (Option<i32>, String) {
+        let mut builder = self.clone();
+        builder.args[0] = "doctor".into();
+        let mut doctor = builder.spawn();
+        (doctor.wait_for_exit(PATIENCE).code(), doctor.output())
+    }
+
     fn launch(&self, data_dir: &Path, http: &Port) -> Process {
         let mut command = Command::new(&self.binary);
         // The developer's own settings must not reach a test.
@@ -98,7 +112,12 @@ impl ServiceBuilder {
             .arg(data_dir)
             .arg("--http")
             .arg(http.to_string());
-        command.envs(self.env.iter().cloned());
+        for (key, value) in &self.env {
+            match value {
+                Some(value) => command.env(key, value),
+                None => command.env_remove(key),
+            };
+        }
         Process::spawn(&format!("kdelay at {http}"), command)
     }
 }

@@ -35,7 +35,8 @@ enum LogFormat {
 impl LogOptions {
     pub(crate) fn install(&self, default_level: &str) {
         let level = self.log_level.as_deref().unwrap_or(default_level);
-        let filter = EnvFilter::new(with_moved_targets(level));
+        // The HTTP client traces whole requests and responses, credentials included.
+        let filter = EnvFilter::new(with_moved_targets(level) + ",ureq=off,ureq_proto=off");
         let logger = tracing_subscriber::fmt().with_env_filter(filter).with_writer(stderr);
         // A log that cannot be written must not stop deliveries.
         let logger = logger.log_internal_errors(false);

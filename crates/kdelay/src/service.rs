@@ -22,9 +22,8 @@ pub(crate) type Service = Arc<Node<ThreadHost>>;
 /// Returns once the topics are in order. The workers join their groups in the background.
 pub(crate) fn start(settings: &Settings) -> Result<Service> {
     let (data_dir, stored_id) = open_data_dir(settings.data_dir())?;
-    let cluster = Cluster::connect(&settings.connection, CONNECT_TIMEOUT).map_err(|error| {
-        anyhow!("{error}; check --brokers, and any -X settings for TLS or SASL")
-    })?;
+    let cluster = Cluster::connect(&settings.connection, CONNECT_TIMEOUT)
+        .map_err(|error| anyhow!("{error}; {}", error.connection_remedy()))?;
     let mut intakes = Vec::new();
     for intake @ IntakeSettings { topics, rules, options } in &settings.intakes {
         let layout = match settings.embedded {

@@ -230,6 +230,21 @@ fn the_manual_names_every_flag_and_its_example_is_valid() {
 }
 
 #[test]
+fn every_example_of_signing_in_is_valid() {
+    let examples: Vec<_> = include_str!("../../../docs/sign-in.md").split("```toml\n").collect();
+    assert!(examples.len() > 6);
+    for example in examples[1..].iter().map(|rest| rest.split("```").next().unwrap()) {
+        let desk = Desk::new();
+        let secrets = "-X sasl.password=x -X sasl.oauthbearer.client.secret=x";
+        let settled = desk.settle(example, secrets).env_remove("KDELAY_BROKERS").run();
+        match example.contains("GSSAPI") && !cfg!(feature = "kerberos") {
+            true => settled.exits(1).says("--features kerberos"),
+            false => settled.exits(0),
+        };
+    }
+}
+
+#[test]
 fn a_pattern_that_no_acl_can_say_is_not_widened_into_one() {
     let patterns = "--allow-target *.retry --allow-target a*z --allow-target jobs-*";
     let out = kdelay(&format!("doctor --requirements {patterns}")).run().exits(0).out;

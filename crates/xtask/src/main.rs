@@ -60,7 +60,8 @@ fn sanitize(target_dir: &Path) -> ExitCode {
     ];
     for suite in suites {
         let mut cargo = Command::new("rustup");
-        cargo.args(["run", "nightly", "cargo", "test", "-p", "kdelay-kafka", "--all-features"]);
+        cargo.args(["run", "nightly", "cargo", "test", "-p", "kdelay-kafka"]);
+        cargo.args(["--features", "real-kafka"]);
         // With a target named, build scripts and macros are left uninstrumented.
         cargo.args(["--target", "host-tuple", "--target-dir"]).arg(target_dir);
         // Unoptimised code builds sooner, and keeps every access.

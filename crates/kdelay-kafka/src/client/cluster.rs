@@ -58,7 +58,7 @@ impl Cluster {
                 _ => {}
             }
         };
-        let silence = format!("no answer in {timeout:?}; check the address and security.protocol");
+        let silence = format!("no answer in {timeout:?}; check {}", connection.suspects());
         let cause = cause.unwrap_or(Error::new(RDKafkaErrorCode::OperationTimedOut, silence));
         Err(cause.during(format_args!("cannot connect to Kafka at {}", connection.brokers())))
     }

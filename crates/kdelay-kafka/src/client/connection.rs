@@ -6,6 +6,7 @@
 use std::sync::Arc;
 use std::time::Duration;
 
+use super::auth::{TokenSource, Tokens, sasl};
 use super::native::Client;
 use super::overrides::{self, unprefixed};
 use super::reachability::{Reachability, Reachable};
@@ -24,6 +25,15 @@ pub struct Connection {
 impl Connection {
     /// Checks the settings without touching the network.
     pub fn new(brokers: &str, overrides: Vec<(String, String)>) -> Result<Self> {
+        Self::with_tokens(brokers, overrides, None)
+    }
+
+    /// As `new`, for clients that sign in with tokens from `source`. None is fetched yet.
+    pub fn with_tokens(
+        brokers: &str,
+        overrides: Vec<(String, String)>,
+        source: Option<TokenSource>,
+    ) -> Result<Self> {
         let brokers: Vec<_> = brokers.split([',', ' ']).filter(|one| !one.is_empty()).collect();
         if brokers.is_empty() {
             return Err(Error::invalid("no brokers were given: use --brokers HOST:PORT"));
@@ -35,9 +45,14 @@ impl Connection {
             adjusted.extend(overrides::adjust(&key, &mut value).map(|limit| (key.clone(), limit)));
             checked.push((key, value));
         }
+        sasl::settle(&mut checked, source.is_some())?;
         let particular = checked.iter().filter(|(key, _)| !overrides::is_common(key));
         try_in_each_client(particular.cloned().collect())?;
-        let settings = Arc::new(ClientSettings { brokers: brokers.join(","), overrides: checked });
+        let brokers = brokers.join(",");
+        let extensions = sasl::extensions(&checked)?;
+        let tokens = source.map(|source| Tokens::new(source, &brokers, extensions));
+        let tokens = tokens.transpose()?.map(Arc::new);
+        let settings = Arc::new(ClientSettings { brokers, overrides: checked, tokens });
         settings.config(&[])?;
         Ok(Self { settings, adjusted: adjusted.into(), reachability: Arc::default() })
     }
@@ -52,6 +67,19 @@ impl Connection {
         latest_first
             .find(|(key, _)| matches!(unprefixed(key), "compression.codec" | "compression.type"))
             .is_some_and(|(_, codec)| !codec.trim().eq_ignore_ascii_case("none"))
+    }
+
+    /// What to check when a first connection has neither succeeded nor failed.
+    pub(super) fn suspects(&self) -> &'static str {
+        match &self.settings.tokens {
+            Some(tokens) if tokens.current().is_none() => {
+                "the token's source, which has given none"
+            }
+            _ if sasl::is_oidc(&self.settings.overrides) => {
+                "that sasl.oauthbearer.token.endpoint.url answers, and the brokers' address"
+            }
+            _ => "the address and security.protocol",
+        }
     }
 
     pub(super) fn log_adjustments(&self) {
@@ -72,7 +100,7 @@ fn try_in_each_client(overrides: Vec<(String, String)>) -> Result<()> {
     if overrides.is_empty() {
         return Ok(());
     }
-    let settings = ClientSettings { brokers: String::new(), overrides };
+    let settings = ClientSettings { brokers: String::new(), overrides, tokens: None };
     let (name, timeout) = (String::from("kdelay"), Duration::from_secs(10));
     let reader = ReaderOptions::new(&name, &name);
     let member = MemberOptions {

@@ -35,6 +35,21 @@ impl Error {
         Self::new(self.code, format!("{action}: {}", self.detail))
     }
 
+    /// What to look at after a failure to connect.
+    pub fn connection_remedy(&self) -> &'static str {
+        match self.code {
+            // librdkafka's words when it has no token, and so has asked no broker.
+            RDKafkaErrorCode::Authentication if self.detail.contains("Failed to acquire") => {
+                "check the token's source: --oauth-token-file, the AWS credentials, or \
+                 sasl.oauthbearer.token.endpoint.url with the client's id and secret"
+            }
+            RDKafkaErrorCode::Authentication => {
+                "check the credentials, and that the brokers' port takes this way of signing in"
+            }
+            _ => "check --brokers, and any -X settings for TLS or SASL",
+        }
+    }
+
     /// Whether the cause is of a kind that heals by itself, such as a restart or an election.
     pub fn is_retriable(&self) -> bool {
         use RDKafkaErrorCode::*;

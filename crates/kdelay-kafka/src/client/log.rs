@@ -43,7 +43,7 @@ pub(super) fn failure(result: Result<(), impl Into<Error>>) {
     }
 }
 
-fn warn_sparingly(kind: &str, text: &str) {
+pub(super) fn warn_sparingly(kind: &str, text: &str) {
     if may_warn(kind, Instant::now()) {
         tracing::warn!(target: "librdkafka", kind, "{text}");
     } else {

@@ -6,6 +6,7 @@
 
 mod abandoned;
 mod admin_client;
+mod auth;
 mod call_thread;
 mod cluster;
 mod connection;
@@ -30,6 +31,7 @@ mod transactional;
 mod types;
 
 pub use abandoned::needs_restart;
+pub use auth::TokenSource;
 pub use cluster::Cluster;
 pub use connection::Connection;
 pub use error::{Error, Result};

@@ -3,8 +3,10 @@
 //! Invariant: the defaults come first, then the client's own settings, then the user's.
 
 use std::ffi::OsString;
+use std::sync::Arc;
 use std::time::Duration;
 
+use super::auth::Tokens;
 use super::native::Config;
 use super::{GroupProtocol, Isolation, MemberOptions, ReaderOptions, Result, overrides};
 
@@ -46,6 +48,7 @@ fn isolation_level(isolation: Isolation) -> (&'static str, &'static str) {
 pub(super) struct ClientSettings {
     pub(super) brokers: String,
     pub(super) overrides: Vec<(String, String)>,
+    pub(super) tokens: Option<Arc<Tokens>>,
 }
 
 impl ClientSettings {
@@ -143,6 +146,7 @@ impl ClientSettings {
 
     pub(super) fn config(&self, own: &[(&str, &str)]) -> Result<Config> {
         let mut config = Config::new();
+        config.tokens = self.tokens.clone();
         config.set("bootstrap.servers", &self.brokers)?;
         for (key, value) in DEFAULTS.iter().chain(own) {
             config.set(key, value)?;

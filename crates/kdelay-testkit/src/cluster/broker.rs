@@ -32,6 +32,8 @@ pub(super) struct Broker {
     pub(super) plugins: PathBuf,
     pub(super) listeners: Vec<Listener>,
     pub(super) jvm_flags: &'static [&'static str],
+    /// As `-Dkey=value`.
+    pub(super) system_properties: Vec<String>,
 }
 
 impl Broker {
@@ -96,6 +98,7 @@ impl Broker {
             return Ok(());
         }
         let mut command = self.jvm(java, self.jvm_flags);
+        command.args(&self.system_properties);
         // The compression codecs unpack native libraries, which a killed JVM leaves behind.
         command.arg(format!("-Djava.io.tmpdir={}", self.dir.display()));
         command.arg("-Dorg.slf4j.simpleLogger.log.kafka.server.KafkaRaftServer=info");

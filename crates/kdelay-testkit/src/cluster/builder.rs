@@ -50,10 +50,13 @@ pub struct ClusterBuilder {
     brokers: Option<u16>,
     first_port: Option<u16>,
     properties: String,
+    system_properties: Vec<String>,
     proxied: bool,
     secure: bool,
     full_speed: bool,
     hosted: Option<Hosted>,
+    listeners: Vec<(&'static str, &'static str)>,
+    plugins: Vec<(&'static str, &'static str)>,
 }
 
 impl ClusterBuilder {
@@ -83,6 +86,12 @@ impl ClusterBuilder {
         self
     }
 
+    /// A property of the brokers' JVMs.
+    pub fn system_property(mut self, key: &str, value: &str) -> Self {
+        self.system_properties.push(format!("-D{key}={value}"));
+        self
+    }
+
     /// Adds a listener behind a fault [`Proxy`].
     pub fn proxied(mut self) -> Self {
         self.proxied = true;
@@ -98,6 +107,18 @@ impl ClusterBuilder {
     /// Holds topics to the rules of a hosted service, the test's own included. Needs `javac`.
     pub fn hosted(mut self, service: Hosted) -> Self {
         self.hosted = Some(service);
+        self.plugin(hosted::POLICY_CLASS, include_str!("HostedPolicy.java"))
+    }
+
+    /// Adds a listener, whose addresses [`Cluster::addresses`] gives.
+    pub fn listener(mut self, name: &'static str, protocol: &'static str) -> Self {
+        self.listeners.push((name, protocol));
+        self
+    }
+
+    /// Compiles a Java class for the brokers, which a property can then name. Needs `javac`.
+    pub fn plugin(mut self, class: &'static str, source: &'static str) -> Self {
+        self.plugins.push((class, source));
         self
     }
 
@@ -129,6 +150,7 @@ impl ClusterBuilder {
                 plugins: plugins.clone(),
                 listeners: self.listeners(index)?,
                 jvm_flags: if self.full_speed { FULL_SPEED_JVM } else { LIGHT_JVM },
+                system_properties: self.system_properties.clone(),
                 process: Mutex::new(None),
             });
         }
@@ -143,8 +165,10 @@ impl ClusterBuilder {
             properties += &security::broker_properties(dir.path());
             format_args = security::format_args();
         }
+        for (class, source) in &self.plugins {
+            java.compile(class, source, &plugins)?;
+        }
         if let Some(service) = self.hosted {
-            hosted::compile_policy(&java, &plugins)?;
             properties += &service.broker_properties(brokers.len().min(3));
         }
         properties += &self.properties;
@@ -175,6 +199,7 @@ impl ClusterBuilder {
         let mut others = vec![("CONTROLLER", "PLAINTEXT")];
         others.extend(self.proxied.then_some(("PROXIED", "PLAINTEXT")));
         others.extend(security::LISTENERS.into_iter().filter(|_| self.secure));
+        others.extend(&self.listeners);
         let mut listeners = vec![Listener { name: "DIRECT", protocol: "PLAINTEXT", port: direct }];
         for (name, protocol) in others {
             listeners.push(Listener { name, protocol, port: Port::free() });

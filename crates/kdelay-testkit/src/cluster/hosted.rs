@@ -2,16 +2,7 @@
 //!
 //! Invariant: the broker itself refuses, so a client meets the error code that the service gives.
 
-use std::fs;
-use std::path::Path;
-use std::process::Command;
-
-use anyhow::Result;
-
-use crate::java::run_to_success;
-use crate::{Java, seconds};
-
-const POLICY_CLASS: &str = "HostedPolicy";
+pub(super) const POLICY_CLASS: &str = "HostedPolicy";
 
 /// A service whose rules for creating and altering topics a cluster can take on.
 ///
@@ -38,14 +29,4 @@ impl Hosted {
              hosted.service={self:?}\nhosted.replicas={replicas}\n{defaults}"
         )
     }
-}
-
-pub(super) fn compile_policy(java: &Java, plugins: &Path) -> Result<()> {
-    fs::create_dir_all(plugins)?;
-    let source = plugins.join(format!("{POLICY_CLASS}.java"));
-    fs::write(&source, include_str!("HostedPolicy.java"))?;
-    let mut javac = Command::new("javac");
-    javac.env("CLASSPATH", java.class_path());
-    javac.args(["-J-XX:TieredStopAtLevel=1", "-J-XX:-UsePerfData", "-proc:none"]).arg(source);
-    run_to_success("javac", javac, seconds(180))
 }

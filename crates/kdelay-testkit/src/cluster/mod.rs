@@ -75,6 +75,11 @@ impl Cluster {
         config
     }
 
+    /// A file of a secure cluster: `ca.crt`, or `broker.crt` or `broker.key` for 127.0.0.1.
+    pub fn certificate_file(&self, name: &str) -> String {
+        self.dir.path().join(name).display().to_string()
+    }
+
     pub fn proxy(&self) -> &Proxy {
         self.proxy.as_ref().expect("the cluster was built without `proxied()`")
     }
@@ -169,7 +174,7 @@ impl Cluster {
         broker.unwrap_or_else(|| panic!("no broker {id}: ids are 1 to {}", self.brokers.len()))
     }
 
-    fn addresses(&self, listener: &str) -> String {
+    pub fn addresses(&self, listener: &str) -> String {
         let addresses = self.brokers.iter().map(|broker| broker.port(listener).to_string());
         addresses.collect::<Vec<_>>().join(",")
     }

@@ -24,7 +24,7 @@ impl<'a> IntakeProducer<'a> {
         let topic = &config.intake;
         let sender = Sender::new(&config.connection)?;
         let cluster = Cluster::connect(&config.connection, CONNECT_TIMEOUT)
-            .map_err(|error| anyhow!("{error}\n help: check --brokers, and -X for TLS and SASL"))?;
+            .map_err(|error| anyhow!("{error}\n help: {}", error.connection_remedy()))?;
         match cluster.describe_topics(&[topic], CONNECT_TIMEOUT)?.remove(0) {
             Ok(info) => Ok(Self { config, partitions: info.partitions.len(), sender }),
             Err(error) if error.kind == ErrorKind::Missing => bail!(

@@ -15,13 +15,14 @@ use std::path::Path;
 
 use anyhow::{Context, Result, anyhow, bail, ensure};
 use clap::{ArgMatches, FromArgMatches};
-use kdelay_kafka::client::Connection;
+use kdelay_kafka::client::{Connection, TokenSource};
 use kdelay_node::Topics;
 use kdelay_protocol::Rules;
 
 use file::{ConfigFile, KeyValue};
 use options::{
-    HttpOptions, InstanceOptions, IntakeOptions, KafkaOptions, LimitOptions, RuleOptions, Selection,
+    Auth, HttpOptions, InstanceOptions, IntakeOptions, KafkaOptions, LimitOptions, RuleOptions,
+    Selection,
 };
 pub(crate) use options::{LocalOptions, ProducerOptions, ServeOptions};
 pub(crate) use settings::{IntakeSettings, Settings};
@@ -128,7 +129,12 @@ impl<'a> Layers<'a> {
             brokers => brokers.join(","),
         };
         let properties = properties::gather(&self.file, &options)?;
-        Ok(Connection::new(&brokers, properties.into_iter().collect())?)
+        let tokens = match (options.auth, options.oauth_token_file) {
+            (Some(_), Some(_)) => bail!("give --auth or --oauth-token-file, not both"),
+            (Some(Auth::AwsMskIam), None) => Some(TokenSource::AwsMskIam),
+            (None, file) => file.map(TokenSource::File),
+        };
+        Ok(Connection::with_tokens(&brokers, properties.into_iter().collect(), tokens)?)
     }
 
     /// The intakes to work on, each with its table of the file.

@@ -6,7 +6,7 @@ use std::net::{SocketAddr, ToSocketAddrs};
 use std::path::PathBuf;
 use std::time::Duration;
 
-use clap::{Args, value_parser};
+use clap::{Args, ValueEnum, value_parser};
 use kdelay_engine::{Events, Partitioner};
 use kdelay_kafka::client::GroupProtocol;
 use kdelay_protocol::{Dialect, Rules, Zone, parse_duration};
@@ -64,6 +64,18 @@ pub(super) struct KafkaOptions {
     /// [env: KDELAY_XFILE_SASL_PASSWORD and so on]
     #[arg(long, value_name = "KEY=FILE")]
     pub(super) property_file: Vec<String>,
+    /// Sign in to Amazon MSK with IAM, by AWS's usual credentials
+    #[arg(long, env = "KDELAY_AUTH", value_name = "METHOD", ignore_case = true)]
+    pub(super) auth: Option<Auth>,
+    /// Sign in with the OAUTHBEARER token in this file, which another program keeps current
+    #[arg(long, env = "KDELAY_OAUTH_TOKEN_FILE", value_name = "FILE")]
+    pub(super) oauth_token_file: Option<PathBuf>,
+}
+
+#[derive(Clone, Copy, ValueEnum)]
+pub(super) enum Auth {
+    #[value(alias = "aws_msk_iam")]
+    AwsMskIam,
 }
 
 #[derive(Args, Clone, Default)]

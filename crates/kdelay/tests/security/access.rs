@@ -1,8 +1,8 @@
 //! Every way of logging in works with the least privileges, and shows no secret.
 
-use kdelay_testkit::{Access, PASSWORD, PATIENCE, Record, Service};
+use kdelay_testkit::{Access, PASSWORD, PATIENCE, Record};
 
-use crate::{KAFKA, grant_all_but, scenario, service, tells_of_denial};
+use crate::{KAFKA, assert_no_secret, grant_all_but, scenario, service, tells_of_denial};
 
 const VERBOSE: [&str; 4] = ["--log-level", "debug", "-X", "debug=conf,security,broker"];
 
@@ -53,15 +53,6 @@ fn check(access: Access) {
         output.lines().find(|line| !line.contains(" DEBUG ") && tells_of_denial(line)),
         None
     );
-}
-
-#[track_caller]
-fn assert_no_secret(service: &Service, secret: &str) {
-    assert!(!service.output().contains(secret), "the log shows a secret");
-    for path in ["/readyz", "/metrics", "/api/v1/service", "/api/v1/stats"] {
-        let (_, body) = service.try_get(path).expect(path);
-        assert!(!body.contains(secret), "{path} shows a secret");
-    }
 }
 
 #[test]

@@ -2,12 +2,20 @@
 
 mod access;
 mod acls;
+mod issuer;
+#[cfg(feature = "kerberos")]
+mod kerberos;
+mod msk;
+mod oidc;
+mod token_file;
+mod tokens;
 
 use std::sync::LazyLock;
 
-use kdelay_testkit::{Access, Acl, Cluster, Operation, Scenario, ServiceBuilder, Topic};
+use kdelay_testkit::{Access, Acl, Cluster, Operation, Scenario, Service, ServiceBuilder, Topic};
 
-static KAFKA: LazyLock<Cluster> = LazyLock::new(|| Cluster::builder().secure().start());
+static KAFKA: LazyLock<Cluster> =
+    LazyLock::new(|| tokens::listen(Cluster::builder().secure()).start());
 
 /// The intake's topics exist, and the service has no rights yet.
 fn scenario() -> Scenario<'static> {
@@ -61,6 +69,15 @@ fn service(scene: &Scenario, access: Access) -> ServiceBuilder {
     scene
         .service_at(&KAFKA.secure_bootstrap(access))
         .client_properties(&KAFKA.secure_properties(access))
+}
+
+#[track_caller]
+fn assert_no_secret(service: &Service, secret: &str) {
+    assert!(!service.output().contains(secret), "the log shows a secret");
+    for path in ["/readyz", "/metrics", "/api/v1/service", "/api/v1/stats"] {
+        let (_, body) = service.try_get(path).expect(path);
+        assert!(!body.contains(secret), "{path} shows a secret");
+    }
 }
 
 fn tells_of_denial(line: &str) -> bool {

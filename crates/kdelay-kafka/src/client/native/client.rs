@@ -11,6 +11,7 @@ use std::time::Duration;
 use super::callbacks::{self, Context, OnReport};
 use super::config::Config;
 use super::ffi::{Owned, millis, text, with_errstr};
+use super::oauth::{self, Handle};
 use super::sys::rd_kafka_type_t::{RD_KAFKA_CONSUMER, RD_KAFKA_PRODUCER};
 use super::sys::*;
 use crate::client::abandoned::AbandonedClient;
@@ -45,7 +46,7 @@ impl Client {
 
     fn new(
         kind: rd_kafka_type_t,
-        Config(config): Config,
+        Config { native: config, tokens }: Config,
         events: c_int,
         on_report: Option<OnReport>,
     ) -> Result<Self> {
@@ -55,9 +56,10 @@ impl Client {
         let context = Arc::new(Context { on_report, ..Context::default() });
         // SAFETY: the context becomes the client's parent. `rd_kafka_new` takes over the settings
         // if it succeeds, and has joined its threads if it fails.
-        unsafe {
+        let client = unsafe {
             callbacks::install(config.ptr(), &context).check()?;
             rd_kafka_conf_set_events(config.ptr(), events | RD_KAFKA_EVENT_ERROR);
+            rd_kafka_conf_enable_sasl_queue(config.ptr(), 1);
             let (client, message) =
                 with_errstr(|errstr, size| rd_kafka_new(kind, config.ptr(), errstr, size));
             let client = Owned::new(client, context)
@@ -67,12 +69,15 @@ impl Client {
                 .map(|get| Owned::allocated(get(client.ptr()), &client));
             rd_kafka_queue_forward(main.ptr(), background.ptr());
             drop((main, background));
-            Ok(Self(Arc::new(Instance(Some(client)))))
-        }
+            client
+        };
+        let instance = Arc::new(Instance(Some(client)));
+        oauth::keep_signed_in(&instance, tokens)?;
+        Ok(Self(instance))
     }
 
     fn owned(&self) -> &Owned<rd_kafka_t, Arc<Context>> {
-        self.0.0.as_ref().expect("only a drop takes it")
+        self.0.client()
     }
 
     pub(super) fn ptr(&self) -> *mut rd_kafka_t {
@@ -109,6 +114,14 @@ impl Client {
             rd_kafka_mem_free(self.ptr(), id.cast());
             copy
         }
+    }
+}
+
+impl Handle for Instance {
+    type Parent = Arc<Context>;
+
+    fn client(&self) -> &Owned<rd_kafka_t, Arc<Context>> {
+        self.0.as_ref().expect("only a drop takes it")
     }
 }
 

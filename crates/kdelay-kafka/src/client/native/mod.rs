@@ -14,6 +14,7 @@ mod ffi;
 pub(super) mod group;
 mod list;
 mod mock;
+mod oauth;
 pub(super) mod offsets;
 pub(super) mod produce;
 mod queue;

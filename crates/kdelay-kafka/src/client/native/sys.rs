@@ -52,6 +52,9 @@ returning_codes! {
     rd_kafka_event_error(*mut RDKafkaEvent);
     rd_kafka_fatal_error(*mut RDKafka, *mut c_char, usize);
     rd_kafka_flush(*mut RDKafka, c_int);
+    rd_kafka_oauthbearer_set_token(
+        *mut RDKafka, *const c_char, i64, *const c_char, *mut *const c_char, usize, *mut c_char, usize);
+    rd_kafka_oauthbearer_set_token_failure(*mut RDKafka, *const c_char);
     rd_kafka_header_add(*mut RDKafkaHeaders, *const c_char, isize, *const c_void, isize);
     rd_kafka_header_get_all(
         *const RDKafkaHeaders, usize, *mut *const c_char, *mut *const c_void, *mut usize);

@@ -69,7 +69,7 @@ impl Doctor {
                 }
             }
             Err(error) => {
-                let remedy = "check --brokers, and -X security.protocol with its credentials";
+                let remedy = error.connection_remedy();
                 report(CheckResult::error("connection", error.detail).remedy(remedy))?;
             }
         }
