@@ -18,6 +18,12 @@ kafka:
   existingSecret: ""
   # Properties whose values are in that Secret, as PROPERTY: KEY, such as `sasl.password: password`.
   secretProperties: {}
+  # Another Secret, with the certificate of the brokers' CA, such as Strimzi's NAME-cluster-ca-cert.
+  caSecret:
+    name: ""
+    key: ca.crt
+  # aws-msk-iam signs in to Amazon MSK with the pod's role; see serviceAccount.
+  auth: ""
 
 # The token of the API, the console and the calls between instances. Give one of the two.
 token:
@@ -34,6 +40,9 @@ config: |
 # More flags for `kdelay serve`, and more variables, as in a container's spec.
 extraArgs: []
 extraEnv: []
+# More volumes and mounts, as in a pod's spec, such as a projected token for --oauth-token-file.
+extraVolumes: []
+extraVolumeMounts: []
 
 persistence:
   # Without a volume, every new pod rebuilds its partitions from Kafka.
@@ -61,7 +70,17 @@ prometheusRule:
   rules: ""
   labels: {}
 
+# The pods' service account. Unless it is created here, it must exist.
 serviceAccountName: ""
+serviceAccount:
+  # It has the release's name, unless serviceAccountName gives one.
+  create: false
+  # Such as eks.amazonaws.com/role-arn.
+  annotations: {}
+
+# Leaves the user and group ids to a cluster that assigns its own, such as OpenShift.
+assignedUser: false
+
 priorityClassName: ""
 podAnnotations: {}
 podLabels: {}

@@ -1,8 +1,11 @@
 //! The Helm chart, linted, rendered, and started as its pod would be.
 
+use std::sync::LazyLock;
+
 use base64::prelude::{BASE64_STANDARD, Engine};
 use serde_json::{Value, json};
 
+use crate::api_server::ApiServer;
 use crate::cli_support::{column, items};
 use crate::launch::{Launch, TOKEN};
 use crate::{fails, read, succeeds, text, tool, yaml_documents};
@@ -12,6 +15,10 @@ const LEAST: &str =
     "--set image.repository=kdelay,kafka.brokers={kafka:9092},token.value=the-token";
 const EVERYTHING: &str = "--values crates/kdelay/tests/monitoring/values.yaml \
                           --set-file prometheusRule.rules=deploy/prometheus/alerts.yml";
+
+static CERTIFICATE: LazyLock<String> = LazyLock::new(|| {
+    succeeds(&mut tool("openssl req -x509 -newkey ed25519 -nodes -subj /CN=ca -keyout /dev/null"))
+});
 
 struct Release(Vec<Value>);
 
@@ -42,6 +49,7 @@ impl Release {
             (Some(secret), _) => entries(secret).map(|(key, value)| (key, decode(value))).collect(),
             (None, Some("my-token")) => vec![("token".into(), TOKEN.into())],
             (None, Some("my-kafka-user")) => vec![("password".into(), "secret".into())],
+            (None, Some("my-cluster-ca-cert")) => vec![("ca.crt".into(), CERTIFICATE.clone())],
             _ => Vec::new(),
         }
     }
@@ -112,6 +120,60 @@ fn values_reach_the_pod_as_they_were_written() {
 }
 
 #[test]
+fn a_pod_gets_its_ca_its_role_and_the_user_that_the_cluster_assigns() {
+    let pod = |release: &Release| release.spec("StatefulSet")["template"]["spec"].clone();
+    let (least, everything) = (Release::render(LEAST), Release::render(EVERYTHING));
+    let launch = everything.launch();
+    assert_eq!(launch.files[&launch.env["KDELAY_X_SSL_CA_LOCATION"]], *CERTIFICATE);
+    let account = everything.find("ServiceAccount", &pod(&everything)["serviceAccountName"]);
+    assert_eq!(
+        account.unwrap()["metadata"]["annotations"]["eks.amazonaws.com/role-arn"],
+        "my-role"
+    );
+    for id in ["runAsUser", "runAsGroup", "fsGroup"] {
+        assert_eq!(pod(&least)["securityContext"][id], 10001);
+        assert_eq!(pod(&everything)["securityContext"][id], Value::Null);
+    }
+
+    let own = Release::render(&format!("{LEAST},serviceAccountName=mine,kafka.auth=aws-msk-iam"));
+    assert_eq!([&least, &own].map(|it| pod(it)["serviceAccountName"].clone()), ["", "mine"]);
+    assert!(own.0.iter().all(|it| it["kind"] != "ServiceAccount"));
+    assert_eq!(own.launch().env["KDELAY_AUTH"], "aws-msk-iam");
+}
+
+#[test]
+fn an_api_server_takes_every_object_and_the_pod_as_restricted() {
+    let server = ApiServer::start();
+    let labels = json!({"pod-security.kubernetes.io/enforce": "restricted"});
+    for (namespace, values) in [("least", LEAST), ("everything", EVERYTHING)] {
+        let metadata = json!({"name": namespace, "labels": labels});
+        let object = json!({"apiVersion": "v1", "kind": "Namespace", "metadata": metadata});
+        assert_eq!(server.create(None, &object), Ok(()));
+        let release = Release::render(values);
+        // The Prometheus operator defines those.
+        for object in release.0.iter().filter(|it| it["apiVersion"] != "monitoring.coreos.com/v1") {
+            assert_eq!(server.create(Some(namespace), object), Ok(()));
+        }
+
+        // As the StatefulSet's controller would make it.
+        let set = release.spec("StatefulSet");
+        let mut pod = set["template"].clone();
+        (pod["apiVersion"], pod["kind"]) = (json!("v1"), json!("Pod"));
+        pod["metadata"]["name"] = json!("a-kdelay-0");
+        if let Some(name) = set["volumeClaimTemplates"][0]["metadata"]["name"].as_str() {
+            let claim = json!({"name": name, "persistentVolumeClaim": {"claimName": name}});
+            pod["spec"]["volumes"].as_array_mut().unwrap().push(claim);
+        }
+        assert_eq!(server.create(Some(namespace), &pod), Ok(()));
+
+        pod["spec"]["securityContext"]["runAsUser"] = json!(0);
+        assert!(server.create(Some(namespace), &pod).unwrap_err().contains("restricted"));
+        pod["spec"]["misspelt"] = json!(true);
+        assert!(server.create(Some(namespace), &pod).unwrap_err().contains("misspelt"));
+    }
+}
+
+#[test]
 fn selectors_find_the_pods_and_prometheus_scrapes_each_once() {
     let release = Release::render(EVERYTHING);
     let pod_labels = &release.spec("StatefulSet")["template"]["metadata"]["labels"];
@@ -140,6 +202,10 @@ fn a_missing_value_is_refused_by_name() {
         ("token.value=", "token.existingSecret"),
         ("token.existingSecret=both", "token.existingSecret"),
         ("kafka.secretProperties.a=b", "kafka.existingSecret"),
+        ("kafka.caSecret=a", "kafka.caSecret.name"),
+        ("serviceAccount.name=a", "serviceAccountName"),
+        ("serviceAccount.annotations.a=b", "serviceAccount.create"),
+        (r"'kafka.caSecret.name=a,kafka.properties.ssl\.ca\.location=b'", "kafka.caSecret"),
     ] {
         let error = fails(&mut tool(&format!("helm template a {CHART} {LEAST} --set {change}")));
         assert!(error.contains(named), "{change}: {error}");

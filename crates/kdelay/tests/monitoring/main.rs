@@ -1,5 +1,6 @@
 //! Holds the files of `deploy/` against the real binary and the tools that read them.
 
+mod api_server;
 mod chart;
 #[path = "../cli_support/mod.rs"]
 mod cli_support;

@@ -11,6 +11,7 @@ kafka:
   existingSecret: my-kafka-user
   secretProperties:
     sasl.password: password
+  caSecret: {name: my-cluster-ca-cert}
 token: {existingSecret: my-token}
 config: |
   max-pending = 10000000
@@ -22,6 +23,10 @@ config: |
   orders = 200
 extraArgs: [--workers=2]
 extraEnv: [{name: KDELAY_LOG_LEVEL, value: info}]
+extraVolumes: [{name: scratch, emptyDir: {}}]
+extraVolumeMounts: [{name: scratch, mountPath: /tmp}]
+serviceAccount: {create: true, annotations: {eks.amazonaws.com/role-arn: my-role}}
+assignedUser: true
 persistence: {enabled: false}
 serviceMonitor: {enabled: true, labels: {release: prometheus}}
 prometheusRule: {labels: {release: prometheus}}

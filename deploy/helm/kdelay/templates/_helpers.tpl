@@ -13,3 +13,10 @@ app.kubernetes.io/instance: {{ .Release.Name | quote }}
 app.kubernetes.io/version: {{ .Chart.AppVersion | quote }}
 app.kubernetes.io/managed-by: {{ .Release.Service }}
 {{- end }}
+
+{{/* Empty for the namespace's default. */}}
+{{- define "kdelay.serviceAccount" -}}
+{{- if .Values.serviceAccountName }}{{ .Values.serviceAccountName }}
+{{- else if (.Values.serviceAccount).create }}{{ include "kdelay.name" . }}
+{{- end }}
+{{- end }}

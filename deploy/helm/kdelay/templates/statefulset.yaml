@@ -1,4 +1,15 @@
 {{- $name := include "kdelay.name" . }}
+{{- if kindIs "string" .Values.kafka.caSecret }}
+{{- fail "give the Secret's name as kafka.caSecret.name" }}
+{{- end }}
+{{- if (.Values.serviceAccount).name }}
+{{- fail "give the service account's name as serviceAccountName" }}
+{{- end }}
+{{- if and (.Values.serviceAccount).annotations (not .Values.serviceAccount.create) }}
+{{- fail "serviceAccount.annotations needs serviceAccount.create" }}
+{{- end }}
+{{- /* An upgrade with --reuse-values lacks the defaults that are newer than its release. */}}
+{{- $ca := merge (dict) (.Values.kafka.caSecret | default dict) (dict "key" "ca.crt") }}
 {{- if not .Values.kafka.brokers }}
 {{- fail "kafka.brokers is empty; give at least one HOST:PORT" }}
 {{- end }}
@@ -7,6 +18,9 @@
 {{- end }}
 {{- if and .Values.kafka.secretProperties (not .Values.kafka.existingSecret) }}
 {{- fail "kafka.secretProperties needs kafka.existingSecret, the Secret that holds them" }}
+{{- end }}
+{{- if and $ca.name (hasKey .Values.kafka.properties "ssl.ca.location") }}
+{{- fail "kafka.caSecret sets ssl.ca.location; remove that from kafka.properties" }}
 {{- end }}
 apiVersion: apps/v1
 kind: StatefulSet
@@ -29,7 +43,8 @@ spec:
         checksum/settings: {{ print .Values.config .Values.token.value | sha256sum | quote }}
         {{- with .Values.podAnnotations }}{{ toYaml . | nindent 8 }}{{ end }}
     spec:
-      {{- with pick .Values "serviceAccountName" "priorityClassName" "nodeSelector" "tolerations" }}
+      serviceAccountName: {{ include "kdelay.serviceAccount" . | quote }}
+      {{- with pick .Values "priorityClassName" "nodeSelector" "tolerations" }}
       {{- toYaml . | nindent 6 }}
       {{- end }}
       imagePullSecrets: {{ toJson .Values.image.pullSecrets }}
@@ -39,9 +54,11 @@ spec:
       terminationGracePeriodSeconds: 60
       securityContext:
         runAsNonRoot: true
+        {{- if not .Values.assignedUser }}
         runAsUser: 10001
         runAsGroup: 10001
         fsGroup: 10001
+        {{- end }}
         fsGroupChangePolicy: OnRootMismatch
         seccompProfile: {type: RuntimeDefault}
       affinity:
@@ -75,6 +92,12 @@ spec:
             - {name: KDELAY_DATA_DIR, value: /var/lib/kdelay/data}
             - {name: KDELAY_HTTP, value: "0.0.0.0:9470"}
             - {name: KDELAY_TOKEN_FILE, value: /etc/kdelay/token/token}
+            {{- with .Values.kafka.auth }}
+            - {name: KDELAY_AUTH, value: {{ quote . }}}
+            {{- end }}
+            {{- if $ca.name }}
+            - {name: KDELAY_X_SSL_CA_LOCATION, value: {{ print "/etc/kdelay/ca/" $ca.key | quote }}}
+            {{- end }}
             {{- range $property, $value := .Values.kafka.properties }}
             - name: KDELAY_X_{{ $property | replace "_" "__" | replace "." "_" | upper }}
               {{- /* Helm would print a large number as 1e+06. */}}
@@ -108,6 +131,10 @@ spec:
             {{- if .Values.kafka.existingSecret }}
             - {name: kafka, mountPath: /etc/kdelay/kafka, readOnly: true}
             {{- end }}
+            {{- if $ca.name }}
+            - {name: kafka-ca, mountPath: /etc/kdelay/ca, readOnly: true}
+            {{- end }}
+            {{- with .Values.extraVolumeMounts }}{{ toYaml . | nindent 12 }}{{ end }}
       volumes:
         - name: config
           configMap: {name: {{ $name }}}
@@ -117,6 +144,11 @@ spec:
         - name: kafka
           secret: {secretName: {{ quote . }}}
         {{- end }}
+        {{- with $ca.name }}
+        - name: kafka-ca
+          secret: {secretName: {{ quote . }}}
+        {{- end }}
+        {{- with .Values.extraVolumes }}{{ toYaml . | nindent 8 }}{{ end }}
         {{- if not .Values.persistence.enabled }}
         - name: data
           emptyDir: {}
