@@ -50,6 +50,10 @@ fn check_out(source: &Path, binary_name: &str) -> Result<()> {
     // Cargo tells a workspace's crates apart by name and version, not by where the workspace is.
     let version = "[workspace.package]\nversion = \"0.1.0";
     edit(&source.join("Cargo.toml"), version, &format!("{version}+{COMMIT}"))?;
+    // With today's features, it shares librdkafka's build too.
+    let gssapi = if cfg!(feature = "kerberos") { r#""gssapi", "# } else { "" };
+    let features = format!(r#"{gssapi}"curl-static", "libz-static""#);
+    edit(&source.join("Cargo.toml"), r#""libz-static""#, &features)?;
     let renamed =
         format!("[[bin]]\nname = \"{binary_name}\"\npath = \"src/main.rs\"\n\n[features]");
     edit(&source.join("crates/kdelay/Cargo.toml"), "[features]", &renamed)?;
