@@ -130,23 +130,24 @@ fn field_bytes(field: Option<&[u8]>) -> usize {
     field.map_or(1, |field| length_bytes(field.len()) + field.len())
 }
 
-/// How many records, headers and bytes a batch held.
-pub(crate) type Sizes = (usize, usize, usize);
+/// How many records, headers, bytes and events a batch held.
+pub(crate) type Sizes = [usize; 4];
 
 impl Batch {
     /// A batch is much like the last, and growing to that size would copy it all once more.
-    pub(crate) fn with_room((entries, headers, bytes): Sizes) -> Self {
+    pub(crate) fn with_room([entries, headers, bytes, events]: Sizes) -> Self {
         let roomy = |size: usize| size + size / 8;
         Self {
             entries: Vec::with_capacity(roomy(entries)),
             headers: Vec::with_capacity(roomy(headers)),
             bytes: Vec::with_capacity(roomy(bytes)),
+            events: Vec::with_capacity(roomy(events)),
             ..Self::default()
         }
     }
 
     pub(crate) fn sizes(&self) -> Sizes {
-        (self.entries.len(), self.headers.len(), self.bytes.len())
+        [self.entries.len(), self.headers.len(), self.bytes.len(), self.events.len()]
     }
 
     pub fn records(&self) -> impl ExactSizeIterator<Item = Outgoing<'_>> {
@@ -156,12 +157,12 @@ impl Batch {
     /// The events, given the partition and offset at which each record was acknowledged.
     pub fn take_events(
         &mut self,
-        acknowledged: impl Fn(usize) -> Option<(i32, u64)>,
-    ) -> impl Iterator<Item = Event> {
-        std::mem::take(&mut self.events).into_iter().map(move |(event, record)| {
-            let (partition, offset) = record.and_then(&acknowledged).unzip();
-            Event { partition, offset, ..event }
-        })
+        acknowledged: &dyn Fn(usize) -> Option<(i32, u64)>,
+    ) -> impl Iterator<Item = Event> + use<> {
+        for (event, record) in &mut self.events {
+            (event.partition, event.offset) = record.and_then(acknowledged).unzip();
+        }
+        std::mem::take(&mut self.events).into_iter().map(|(event, _)| event)
     }
 
     fn slice(&self, span: &Option<Span>) -> Option<&[u8]> {

@@ -1,6 +1,7 @@
 //! A batch while the shards fill it: the room that is left, and its dead letters and events.
 
 use std::collections::BTreeMap;
+use std::fmt::Write;
 use std::sync::Arc;
 
 use kdelay_protocol::{Event, EventKind, Reason, Record, Source, UnixMillis, dead_letter_headers};
@@ -10,6 +11,9 @@ use crate::batch::{Batch, Destination, HeaderSink};
 use crate::clock::Now;
 use crate::config::Config;
 use crate::message::{request_bytes, source_of};
+
+/// Usually enough for what follows the topic in a source.
+const SOURCE_NUMBERS_BYTES: usize = 32;
 
 pub(crate) struct BatchBuilder<'a> {
     pub config: &'a Config,
@@ -52,13 +56,16 @@ impl BatchBuilder<'_> {
         if !self.config.events.cover(about.id.is_some()) {
             return;
         }
+        // Growing it as it is written would take three allocations for every event.
+        let mut source = String::with_capacity(about.source.topic.len() + SOURCE_NUMBERS_BYTES);
+        write!(source, "{}", about.source).expect("a string takes any text");
         let event = Event {
             event,
             at: self.now.wall,
             due: about.due,
             id: about.id.map(|id| String::from_utf8_lossy(id).into_owned()),
             target: about.target.map(str::to_owned),
-            source: about.source.to_string(),
+            source,
             partition: None,
             offset: None,
         };

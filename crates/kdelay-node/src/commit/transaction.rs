@@ -161,7 +161,7 @@ impl<H: Host> Transaction<'_, H> {
 
     fn send_events(&mut self, batch: &mut Batch) -> Result<()> {
         let reports = self.producer.client.reports();
-        let events: Vec<_> = batch.take_events(|index| position(&reports[index])).collect();
+        let events = batch.take_events(&|index| position(&reports[index]));
         let mut json = Vec::new();
         for event in events {
             json.clear();
