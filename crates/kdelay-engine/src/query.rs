@@ -133,6 +133,7 @@ pub struct Pending {
     pub source: String,
     /// How it recurs, in words.
     pub series: Option<String>,
+    pub has_max_late: bool,
     pub key: Option<Vec<u8>>,
     pub value: Option<Vec<u8>>,
     pub value_bytes: usize,
@@ -162,6 +163,7 @@ impl Pending {
             due: meta.due,
             source: source_of(config, cursor.partition, meta).to_string(),
             series,
+            has_max_late: meta.max_late_ms.is_some(),
             key: meta.dialect.delivery_key(request).map(preview),
             value: request.value.map(preview),
             value_bytes: request.value.map_or(0, <[u8]>::len),

@@ -14,6 +14,7 @@ use crate::broker::Librdkafka;
 pub struct ThreadHost {
     pub broker: Librdkafka,
     pub data_dir: LocalDataDir,
+    pub wall_clock: fn() -> SystemTime,
 }
 
 struct Unpark(Thread);
@@ -41,7 +42,7 @@ impl Host for ThreadHost {
     }
 
     fn system_time(&self) -> SystemTime {
-        SystemTime::now()
+        (self.wall_clock)()
     }
 
     fn random(&self) -> u64 {

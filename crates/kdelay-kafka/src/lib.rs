@@ -1,7 +1,6 @@
 //! What a `kdelay-node` needs from the real world: librdkafka, threads, and topics that are set up.
 
 pub mod client;
-pub mod embedded;
 pub mod topics;
 
 mod broker;

@@ -4,11 +4,11 @@ mod common;
 
 use std::iter;
 use std::ops::ControlFlow;
-use std::time::{Duration, Instant};
+use std::time::{Duration, Instant, SystemTime};
 
 use common::*;
+use kdelay_embedded::Embedded;
 use kdelay_kafka::client::*;
-use kdelay_kafka::embedded::Embedded;
 use kdelay_node::{ErrorKind, Member as _, Producer, Reader as _};
 use kdelay_protocol::{Header, Record};
 use kdelay_testkit::rdkafka::ClientConfig;
@@ -16,7 +16,7 @@ use kdelay_testkit::{Port, eventually, eventually_some};
 use pollster::FutureExt;
 
 fn broker() -> (Embedded, Connection) {
-    let broker = Embedded::start(0).unwrap();
+    let broker = Embedded::start(SystemTime::now).unwrap();
     broker.create_topic("t", 2).unwrap();
     let connection = Connection::new(broker.address(), vec![]).unwrap();
     (broker, connection)
@@ -34,14 +34,6 @@ fn fill(connection: &Connection, partition: i32, count: usize) {
     }
     pipeline.finish();
     assert_eq!(heard, count);
-}
-
-#[test]
-fn a_busy_port_is_named() {
-    let (first, _) = broker();
-    let port = first.address().rsplit(':').next().unwrap();
-    let refusal = Embedded::start(port.parse().unwrap()).err().unwrap().detail;
-    assert!(refusal.contains(port) && refusal.contains("in use"), "{refusal}");
 }
 
 #[test]

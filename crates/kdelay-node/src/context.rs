@@ -24,7 +24,7 @@ pub(crate) struct NodeContext<H> {
     pub throttle: Arc<Throttle>,
     /// The first error that the process cannot work around.
     pub failure: OnceLock<String>,
-    /// `None` with the embedded broker, whose clock is the system's.
+    /// `None` if the broker has the same clock, which is then no check on it.
     clock: Option<Mutex<TrustedClock>>,
 }
 
@@ -33,7 +33,7 @@ impl<H: Host> NodeContext<H> {
         Self {
             throttle: Arc::new(Throttle::new(&settings.rate_limits)),
             failure: OnceLock::new(),
-            clock: (!settings.embedded).then(|| Mutex::new(TrustedClock::new(&host))),
+            clock: (!settings.shares_clock).then(|| Mutex::new(TrustedClock::new(&host))),
             host,
             settings,
         }

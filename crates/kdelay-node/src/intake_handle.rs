@@ -74,11 +74,6 @@ impl<H: Host> IntakeHandle<H> {
 
     /// For each partition of the intake.
     pub async fn owners(&self) -> Result<Vec<Option<Owner>>> {
-        let settings = self.context.settings();
-        if settings.embedded {
-            let (instance, url) = (settings.instance_id.clone(), settings.advertised_url.clone());
-            return Ok(vec![Some(Owner { instance, url })]);
-        }
         let partitions = Vec::from_iter(0..self.context.partitions() as i32);
         let committed = self.context.group_offsets(&partitions, TIMEOUT).await?;
         let owner =

@@ -214,9 +214,7 @@ impl<H: Host> Restore<H> {
         let (intake, topics, settings) =
             (&self.intake, &self.intake.topics, self.intake.settings());
         let (intake_id, partitions) = intake.describe(TIMEOUT).await?;
-        if !settings.embedded {
-            intake.broker().grow_state(topics, partitions.len() as u32).await?;
-        }
+        intake.broker().grow_state(topics, partitions.len() as u32).await?;
         let committed = self.stable_offset().await?;
         let offset = async |of, spec| intake.offset(of, spec, TIMEOUT).await;
         let (log, requests, ids) = (

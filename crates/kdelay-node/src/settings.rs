@@ -25,8 +25,8 @@ pub struct NodeSettings {
     pub rate_limits: BTreeMap<String, f64>,
     /// The producers compress, so a record's size on the wire cannot be told beforehand.
     pub compresses: bool,
-    /// The broker is the embedded one, which has one partition, no offsets and no admin calls.
-    pub embedded: bool,
+    /// The broker runs in this process and on its clock, so every step of that is believed.
+    pub shares_clock: bool,
     pub limits: Limits,
 }
 

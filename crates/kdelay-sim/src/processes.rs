@@ -58,7 +58,7 @@ impl Sim {
             accept_data_loss: setup.accept_data_loss,
             rate_limits: target::ALL_LIMITED.map(|it| (it.to_owned(), setup.rate)).into(),
             compresses: setup.compresses,
-            embedded: false,
+            shares_clock: false,
             limits: setup.limits,
         };
         let intake = (setup.config.clone(), Layout { partitions, dead_max_bytes });

@@ -1,15 +1,13 @@
 //! The file operations that the cache needs, so that a simulator can tear and fail them.
 
 use std::fs::{self, File, OpenOptions, TryLockError};
-use std::io::{self, IoSliceMut};
-use std::num::NonZeroU64;
+use std::io;
 use std::ops::Range;
 use std::os::unix::fs::FileExt;
 use std::path::{Path, PathBuf};
 use std::sync::{PoisonError, RwLock};
 
-use rustix::fs::{Advice, fadvise};
-use rustix::io::{ReadWriteFlags, preadv2};
+use crate::page_cache::{announce, read_cached};
 
 /// One shard's flat directory.
 pub trait Disk: Send + Sync {
@@ -59,19 +57,6 @@ impl Directory {
 
     fn writable(&self, name: &str) -> io::Result<File> {
         OpenOptions::new().write(true).create(true).truncate(false).open(self.join(name))
-    }
-}
-
-/// Returns how much the page cache held.
-fn read_cached(file: &File, buffer: &mut [u8], at: u64) -> usize {
-    preadv2(file, &mut [IoSliceMut::new(buffer)], at, ReadWriteFlags::NOWAIT).unwrap_or(0)
-}
-
-/// Lets the disk work on all the ranges at once, where reading them would wait for each in turn.
-fn announce(file: &File, ranges: &[Range<u64>]) {
-    for range in ranges {
-        let _ =
-            fadvise(file, range.start, NonZeroU64::new(range.end - range.start), Advice::WillNeed);
     }
 }
 

@@ -11,6 +11,7 @@ mod files;
 mod frame;
 mod index;
 mod notice;
+mod page_cache;
 mod payload;
 mod piece;
 mod position;

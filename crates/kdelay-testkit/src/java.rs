@@ -31,9 +31,7 @@ pub fn maven_class_path(coordinates: &[&str]) -> Result<String> {
     pom.hash(&mut hasher);
     let dir = cache_dir()?.join(format!("{:016x}", hasher.finish()));
     fs::create_dir_all(&dir).with_context(|| format!("cannot create {}", dir.display()))?;
-    // One lock for all versions: Maven's local repository is not safe under concurrent writers.
-    let lock = File::create(dir.with_file_name("lock"))?;
-    lock.lock()?;
+    let _lock = lock_maven()?;
 
     let cached = dir.join("class-path");
     if let Ok(class_path) = fs::read_to_string(&cached)
@@ -49,6 +47,14 @@ pub fn maven_class_path(coordinates: &[&str]) -> Result<String> {
         .with_context(|| format!("fetching {} needs Maven and Java 17", coordinates.join(", ")))?;
     fs::rename(dir.join("fetched"), &cached)?;
     Ok(fs::read_to_string(cached)?)
+}
+
+/// Maven's local repository is not safe under concurrent writers, so each holds this.
+pub fn lock_maven() -> Result<File> {
+    fs::create_dir_all(cache_dir()?)?;
+    let lock = File::create(cache_dir()?.join("lock"))?;
+    lock.lock()?;
+    Ok(lock)
 }
 
 fn cache_dir() -> Result<PathBuf> {

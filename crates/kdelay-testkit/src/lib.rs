@@ -47,7 +47,9 @@ pub use cluster::Cluster;
 pub use cluster::builder::ClusterBuilder;
 pub use cluster::hosted::Hosted;
 pub use cluster::security::{Access, PASSWORD, USER};
-pub use java::{DEFAULT_KAFKA_VERSION, Java, KAFKA_VERSION_VARIABLE, Tool, maven_class_path};
+pub use java::{
+    DEFAULT_KAFKA_VERSION, Java, KAFKA_VERSION_VARIABLE, Tool, lock_maven, maven_class_path,
+};
 pub use metrics::Metrics;
 pub use port::Port;
 pub use process::Process;

@@ -2,12 +2,15 @@
 
 use std::env;
 use std::io::{self, Write};
+use std::path::{Path, PathBuf};
 
-use anyhow::Result;
+use anyhow::{Context, Result};
 use clap::{ArgMatches, Command, CommandFactory, FromArgMatches, Parser, Subcommand};
 use clap_complete::Shell;
 
-use crate::commands::{Exit, change, dead, demo, dev, doctor, pause, pending, send, stats, trace};
+use crate::commands::{
+    Exit, advance, change, dead, demo, dev, doctor, pause, pending, send, stats, trace,
+};
 use crate::config::{ServeOptions, ServerConfig};
 use crate::server;
 
@@ -34,8 +37,12 @@ enum Cli {
     #[command(after_help = "\
 Examples:
   kdelay dev
-  kdelay dev --port 19092 --topic orders")]
+  kdelay dev --port 19092 --topic orders
+  KDELAY_TOKEN=... kdelay dev --host 0.0.0.0 --advertise localhost:19092")]
     Dev(dev::Dev),
+    /// Move the clock of `kdelay dev` forward, and wait until what fell due is delivered
+    #[command(after_help = "Example:\n  kdelay advance 30d")]
+    Advance(advance::AdvanceClock),
     /// Run the service
     #[command(after_help = "\
 Examples:
@@ -107,6 +114,9 @@ Examples:
     /// Print a shell's completion script
     #[command(after_help = "Example:\n  source <(kdelay completions bash)")]
     Completions { shell: Shell },
+    /// Write a manual page for each command
+    #[command(hide = true, after_help = "Example:\n  kdelay man ~/.local/share/man/man1")]
+    Man { directory: PathBuf },
 }
 
 #[derive(Subcommand)]
@@ -131,6 +141,7 @@ pub(crate) fn run() -> Result<Exit> {
     match cli {
         Cli::Demo => demo::run(),
         Cli::Dev(dev) => dev.run(flags),
+        Cli::Advance(advance) => advance.run(),
         Cli::Serve(_) => serve(flags),
         Cli::Send(send) => send.run(flags),
         Cli::Cancel(cancel) => cancel.run(flags),
@@ -145,6 +156,7 @@ pub(crate) fn run() -> Result<Exit> {
         Cli::Dead(Dead::Resend(resend)) => resend.run(),
         Cli::Doctor(doctor) => doctor.run(flags),
         Cli::Completions { shell } => completions(shell),
+        Cli::Man { directory } => manual(&directory),
     }
 }
 
@@ -169,6 +181,12 @@ fn completions(shell: Shell) -> Result<Exit> {
     let mut script = Vec::new();
     clap_complete::generate(shell, &mut Cli::command(), "kdelay", &mut script);
     io::stdout().write_all(&script)?;
+    Ok(Exit::Done)
+}
+
+fn manual(directory: &Path) -> Result<Exit> {
+    clap_mangen::generate_to(Cli::command(), directory)
+        .with_context(|| format!("cannot write to {}", directory.display()))?;
     Ok(Exit::Done)
 }
 

@@ -7,14 +7,13 @@ use std::time::Duration;
 use anyhow::{Context, Result, anyhow};
 use kdelay_kafka::client::Cluster;
 use kdelay_kafka::{ThreadHost, topics};
-use kdelay_node::{Layout, Node};
+use kdelay_node::Node;
 use kdelay_slotlog::LocalDataDir;
 
+use crate::clock;
 use crate::config::{IntakeSettings, Settings};
 
 const CONNECT_TIMEOUT: Duration = Duration::from_secs(10);
-/// The embedded broker keeps 5 MiB of a partition.
-const EMBEDDED: Layout = Layout { partitions: 1, dead_max_bytes: 4 << 20 };
 
 /// A running node. Its `async` calls block the thread that polls them.
 pub(crate) type Service = Arc<Node<ThreadHost>>;
@@ -26,13 +25,11 @@ pub(crate) fn start(settings: &Settings) -> Result<Service> {
         .map_err(|error| anyhow!("{error}; {}", error.connection_remedy()))?;
     let mut intakes = Vec::new();
     for intake @ IntakeSettings { topics, rules, options } in &settings.intakes {
-        let layout = match settings.embedded {
-            true => EMBEDDED,
-            false => topics::prepare(&cluster, topics, options.partitions, rules.dialect)?,
-        };
+        let layout = topics::prepare(&cluster, topics, options.partitions, rules.dialect)?;
         intakes.push((intake.for_engine(layout), layout));
     }
-    let host = ThreadHost { broker: settings.broker(cluster), data_dir };
+    let host =
+        ThreadHost { broker: settings.broker(cluster), data_dir, wall_clock: clock::system_time };
     Ok(Arc::new(Node::start(host, settings.for_node(stored_id), intakes)))
 }
 

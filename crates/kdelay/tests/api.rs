@@ -68,6 +68,8 @@ fn every_operation_answers_as_the_document_says() {
     let trace = call("/trace?id=a%2Fb+c&group=g", None);
     assert_eq!(column(items(&trace["events"]), "read"), ["null", "null", "false"]);
 
+    assert_eq!(call("/advance", Some(json!({"for": "1h"})))["done"], true);
+    assert_eq!(call("/service", None)["clock_ahead_ms"], 3_600_000);
     assert_eq!(call("/pause", Some(json!({"target": "t"})))["paused"], true);
     assert_eq!(call("/resume", Some(json!({"target": "t"})))["paused"], false);
     assert_eq!(call("/dead-letters", None)["dead_letters"][0]["key_base64"], "/w==");

@@ -1,22 +1,43 @@
 //! Development chores, run as `cargo xtask`.
+//!
+//! It depends on none of the workspace's crates, so it starts without compiling librdkafka.
 
-use std::path::{Path, PathBuf};
-use std::process::{Command, ExitCode};
+mod command;
+mod cross_check;
+mod dist;
+mod image;
+mod sanitize;
 
+use std::path::PathBuf;
+
+use anyhow::Result;
 use clap::{Parser, value_parser};
-use kdelay_testkit::{
-    Cluster, DEFAULT_KAFKA_VERSION, KAFKA_VERSION_VARIABLE, SEED_VARIABLE, SOAK_FREEZES_VARIABLE,
-};
+
+use crate::command::{cargo, succeed};
+
+// `kdelay-testkit` reads these.
+const KAFKA_VERSION_VARIABLE: &str = "KDELAY_TEST_KAFKA_VERSION";
+const SEED_VARIABLE: &str = "KDELAY_TEST_SEED";
+const SOAK_FREEZES_VARIABLE: &str = "KDELAY_TEST_SOAK_FREEZES";
 
 /// Development chores
 #[derive(Parser)]
 #[command(bin_name = "cargo xtask")]
 enum Task {
+    /// Build the archive, the OCI image and their checksums for this machine's architecture, and
+    /// try them. Needs Linux, cargo-zigbuild, zig and buildah
+    Dist {
+        /// Where they go
+        #[arg(long, default_value = "target/dist")]
+        out: PathBuf,
+    },
+    /// Check the Rust code for macOS and for Linux on arm64, without building the C libraries
+    CrossCheck,
     /// Run Apache Kafka on loopback until Ctrl-C, keeping nothing. Needs Java 17 and Maven
     Kafka {
-        /// Kafka release to fetch through Maven
-        #[arg(long, env = KAFKA_VERSION_VARIABLE, default_value = DEFAULT_KAFKA_VERSION)]
-        version: String,
+        /// Kafka release to fetch through Maven [default: the one that the tests use]
+        #[arg(long, env = KAFKA_VERSION_VARIABLE)]
+        version: Option<String>,
         /// Number of brokers
         #[arg(long, default_value_t = 1, value_parser = value_parser!(u16).range(1..=9))]
         brokers: u16,
@@ -43,78 +64,27 @@ enum Task {
     },
 }
 
-fn main() -> ExitCode {
+fn main() -> Result<()> {
     match Task::parse() {
-        Task::Kafka { version, brokers, port } => kafka(&version, brokers, port),
-        Task::Sanitize { target_dir } => sanitize(&target_dir),
+        Task::Dist { out } => dist::run(&out),
+        Task::CrossCheck => cross_check::run(),
+        Task::Kafka { version, brokers, port } => kafka(version, brokers, port),
+        Task::Sanitize { target_dir } => sanitize::run(&target_dir),
         Task::Soak { freezes, seed } => soak(freezes, seed),
     }
 }
 
-fn sanitize(target_dir: &Path) -> ExitCode {
-    const KNOWN_LEAKS: &str = concat!(env!("CARGO_MANIFEST_DIR"), "/known-leaks.txt");
-    let suites: [&[&str]; 3] = [
-        &["--lib", "client::"],
-        &["--test", "embedded", "--test", "client"],
-        &["--test", "calls", "librdkafka::"],
-    ];
-    for suite in suites {
-        let mut cargo = Command::new("rustup");
-        cargo.args(["run", "nightly", "cargo", "test", "-p", "kdelay-kafka"]);
-        cargo.args(["--features", "real-kafka"]);
-        // With a target named, build scripts and macros are left uninstrumented.
-        cargo.args(["--target", "host-tuple", "--target-dir"]).arg(target_dir);
-        // Unoptimised code builds sooner, and keeps every access.
-        cargo.args(["--config", "profile.dev.opt-level=0"]);
-        cargo.args(["--config", r#"profile.dev.package."*".opt-level=0"#]).args(suite);
-        cargo.envs([
-            ("RUSTFLAGS", "-Zsanitizer=address"),
-            ("CFLAGS", "-fsanitize=address -fno-omit-frame-pointer -O0"),
-            // The sanitizers do not see threads that glibc's `thrd_create` starts. With that name
-            // gone, librdkafka's `configure` falls back on pthreads.
-            ("CPPFLAGS", "-Dthrd_create=pthread_based_thrd_create"),
-            ("ASAN_OPTIONS", "detect_leaks=1:detect_stack_use_after_return=1"),
-            ("LSAN_OPTIONS", &format!("suppressions='{KNOWN_LEAKS}'")),
-            ("OPENSSL_NO_VENDOR", "1"),
-        ]);
-        match cargo.status() {
-            Ok(status) if status.success() => {}
-            Ok(_) => return ExitCode::FAILURE,
-            Err(error) => {
-                eprintln!(
-                    "error: cannot run rustup, which provides the nightly toolchain: {error}"
-                );
-                return ExitCode::FAILURE;
-            }
-        }
-    }
-    ExitCode::SUCCESS
-}
-
-fn soak(freezes: u32, seed: u64) -> ExitCode {
-    let mut cargo = Command::new(env!("CARGO"));
+fn soak(freezes: u32, seed: u64) -> Result<()> {
     // The whole workspace, so that the dependencies of the other tests' build serve.
-    cargo.args(["test", "--workspace", "--all-features", "--test", "soak"]);
-    cargo.args(["--", "--nocapture", "--test-threads=2"]);
-    cargo.env(SOAK_FREEZES_VARIABLE, freezes.to_string()).env(SEED_VARIABLE, seed.to_string());
-    let status = cargo.status().expect("cargo started this program");
-    if status.success() { ExitCode::SUCCESS } else { ExitCode::FAILURE }
+    let mut cargo =
+        cargo("test --workspace --all-features --test soak -- --nocapture --test-threads=2");
+    succeed(
+        cargo.env(SOAK_FREEZES_VARIABLE, freezes.to_string()).env(SEED_VARIABLE, seed.to_string()),
+    )
 }
 
-fn kafka(version: &str, brokers: u16, port: u16) -> ExitCode {
-    eprintln!("Starting Kafka {version}...");
-    let builder = Cluster::builder().version(version).brokers(brokers).first_port(port);
-    match builder.try_start() {
-        Ok(cluster) => {
-            println!("{}", cluster.bootstrap());
-            eprintln!("Ready. Ctrl-C stops the brokers and removes their data.");
-            loop {
-                std::thread::park();
-            }
-        }
-        Err(error) => {
-            eprintln!("error: {error:#}");
-            ExitCode::FAILURE
-        }
-    }
+fn kafka(version: Option<String>, brokers: u16, port: u16) -> Result<()> {
+    let mut cargo =
+        cargo(&format!("run --quiet --package kdelay-testkit --example kafka -- {brokers} {port}"));
+    succeed(cargo.envs(version.map(|version| (KAFKA_VERSION_VARIABLE, version))))
 }

@@ -16,7 +16,7 @@ mod job;
 mod log;
 mod member;
 #[allow(unsafe_code)]
-pub(crate) mod native;
+mod native;
 mod overrides;
 mod producer;
 mod reachability;

@@ -16,6 +16,7 @@ use crate::error::{KafkaError, Result};
 use crate::host::Host;
 use crate::task::Signal;
 
+const FETCH_WAIT: Duration = Duration::from_millis(100);
 const NOTICES_PER_TURN: usize = 64;
 /// Fetched and not yet parsed, over all partitions.
 const QUEUE_KBYTES: u32 = 16 << 10;
@@ -34,11 +35,10 @@ pub(super) struct Feed<H: Host> {
 
 impl<H: Host> Feed<H> {
     pub(super) fn new(intake: &IntakeContext<H>, signal: &Signal) -> Result<Self> {
-        // The embedded broker sleeps all of this, even if a record arrives meanwhile.
-        let fetch_wait = Duration::from_millis(if intake.settings().embedded { 5 } else { 100 });
         let reader = |topic: &str, isolation, queue_kbytes| {
             let (topic, group) = (topic.to_owned(), intake.topics.group.clone());
-            let options = ReaderOptions { topic, group, isolation, fetch_wait, queue_kbytes };
+            let options =
+                ReaderOptions { topic, group, isolation, fetch_wait: FETCH_WAIT, queue_kbytes };
             intake.broker().reader(options, signal.to_wake())
         };
         // An aborted announcement still describes a real request.

@@ -41,7 +41,7 @@ async fn end_offsets<H: Host>(
     earlier: Option<&[IntakeOffset]>,
 ) -> Option<Vec<IntakeOffset>> {
     let (_, partitions) = intake.describe(TIMEOUT).await.ok()?;
-    // A lone partition has no other to wait for, and the embedded broker keeps no offsets.
+    // A lone partition has no other to wait for.
     if partitions.len() == 1 {
         return Some(Vec::new());
     }

@@ -121,7 +121,7 @@ impl<H: Host> Housekeeping<H> {
                 result.changed.push((partition, "the intake topic has another id"));
             } else if log_has_shrunk {
                 result.changed.push((partition, "the state topic is shorter than it was"));
-            } else if !self.intake.settings().embedded {
+            } else {
                 engine.log_starts_at(partition, log_start);
             }
         }
@@ -137,15 +137,13 @@ async fn run_round<H: Host>(
 ) -> Result<TopicOffsets> {
     trimmer.add(round.trims);
     let (found, topics) = (check_topics(intake, round.shards).await?, &intake.topics);
-    if !intake.settings().embedded {
-        // One record for a dead-letter or events topic that is gone or has shrunk fails every batch.
-        if round.commits_fail
-            && let Err(error) = intake.recreate_outputs().await
-        {
-            tracing::warn!("cannot check {} and {}: {error}", topics.dead, topics.events);
-        }
-        trimmer.trim(intake, &found.shards).await;
+    // One record for a dead-letter or events topic that is gone or has shrunk fails every batch.
+    if round.commits_fail
+        && let Err(error) = intake.recreate_outputs().await
+    {
+        tracing::warn!("cannot check {} and {}: {error}", topics.dead, topics.events);
     }
+    trimmer.trim(intake, &found.shards).await;
     if intake.host().since(*swept_at) >= intake.settings().limits.keep_unused_caches {
         *swept_at = intake.now();
         if let Err(error) = remove_redundant_caches(intake).await {

@@ -32,7 +32,7 @@ impl TargetDescriber {
         let infos = intake.broker().describe_topics(&names, TIMEOUT).await.ok()?;
         let present = names.iter().zip(&infos).filter(|(_, info)| info.is_ok());
         let present: Vec<&str> = present.map(|(name, _)| *name).collect();
-        let configs = if present.is_empty() || intake.settings().embedded {
+        let configs = if present.is_empty() {
             Vec::new()
         } else {
             intake.broker().topic_configs(&present, TIMEOUT).await.ok()?

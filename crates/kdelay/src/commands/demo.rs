@@ -11,7 +11,7 @@ use kdelay_kafka::client::{Connection, Reader, Sender};
 use kdelay_node::{Reader as _, ReaderOptions};
 use kdelay_protocol::{RequestBuilder, UnixMillis, header};
 
-use super::dev::{GREETINGS as TARGET, KEEPS_NOTHING, Sandbox, wait_until_ready};
+use super::sandbox::{GREETINGS as TARGET, KEEPS_NOTHING, Sandbox};
 use super::{Exit, output};
 use crate::clock::now;
 use crate::config::ServerConfig;
@@ -31,13 +31,12 @@ const MESSAGES: [(&str, u64); 6] = [
 const TIMEOUT: Duration = Duration::from_secs(30);
 
 pub(crate) fn run() -> Result<Exit> {
-    let sandbox = Sandbox::start(0)?;
+    let sandbox = Sandbox::start()?;
     let config = ServerConfig::for_demo(sandbox.broker.address(), sandbox.data.path())?;
     sandbox.broker.create_topic(TARGET, 1)?;
     let connection = config.settings.connection.clone();
     let intake = config.settings.intakes[0].topics.intake.clone();
-    let script: Script = Box::new(move |service, _| {
-        wait_until_ready(&service)?;
+    let script: Script = Box::new(move |_, _| {
         output::line(KEEPS_NOTHING)?;
         output::line("")?;
         send(&connection, &intake)?;
@@ -67,9 +66,7 @@ fn send(connection: &Connection, intake: &str) -> Result<()> {
 }
 
 fn receive(connection: &Connection) -> Result<()> {
-    // The embedded broker sleeps through the whole of an empty fetch.
-    let fetch_wait = Duration::from_millis(1);
-    let options = ReaderOptions { fetch_wait, ..ReaderOptions::new(TARGET, "kdelay-demo") };
+    let options = ReaderOptions::new(TARGET, "kdelay-demo");
     let mut reader = Reader::for_this_thread(connection, options)?;
     reader.start(0, 0)?;
 

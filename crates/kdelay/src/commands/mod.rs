@@ -2,6 +2,7 @@
 //!
 //! Invariant: data goes to standard output, and all else to standard error.
 
+pub(crate) mod advance;
 mod args;
 mod bulk;
 pub(crate) mod change;
@@ -14,6 +15,7 @@ pub(crate) mod output;
 pub(crate) mod pause;
 pub(crate) mod pending;
 mod remote;
+mod sandbox;
 pub(crate) mod send;
 pub(crate) mod stats;
 pub(crate) mod trace;

@@ -12,7 +12,6 @@ use kdelay_protocol::UnixMillis;
 use serde::Serialize;
 use unicode_width::UnicodeWidthStr;
 
-use crate::clock::now;
 use crate::http::wire::{Coverage, Preview};
 
 /// The exit code of a command that ran to its end. clap takes 2, for wrong usage.
@@ -131,10 +130,10 @@ pub(super) fn span(span: Duration) -> String {
     }
 }
 
-pub(super) fn relative(instant: UnixMillis) -> String {
-    match now() {
-        now if instant >= now => format!("in {}", span(instant.since(now))),
-        now => format!("{} ago", span(now.since(instant))),
+pub(super) fn relative(instant: UnixMillis, now: UnixMillis) -> String {
+    match instant >= now {
+        true => format!("in {}", span(instant.since(now))),
+        false => format!("{} ago", span(now.since(instant))),
     }
 }
 

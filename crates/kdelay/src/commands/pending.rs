@@ -1,5 +1,7 @@
 //! `kdelay ls` and `kdelay get`.
 
+use std::time::Duration;
+
 use anyhow::{Context, Result, anyhow, ensure};
 use clap::Args;
 use kdelay_protocol::{UnixMillis, checked_topic, parse_duration, parse_instant, tidy};
@@ -8,7 +10,6 @@ use super::Exit;
 use super::args::{Id, ListLimit};
 use super::output::{self, Table, or_dash};
 use super::remote::RemoteOptions;
-use crate::clock::now;
 use crate::http::wire::{Lookup, MessagePage, PendingMessage};
 
 const PAGE: usize = 5000;
@@ -20,10 +21,10 @@ pub(crate) struct Ls {
     target: Option<String>,
     /// Only those due at or after this instant, or this long from now
     #[arg(long, value_name = "TIME", value_parser = time)]
-    from: Option<UnixMillis>,
+    from: Option<Time>,
     /// Only those due before this instant, or this long from now
     #[arg(long, value_name = "TIME", value_parser = time)]
-    until: Option<UnixMillis>,
+    until: Option<Time>,
     #[command(flatten)]
     limit: ListLimit,
     #[command(flatten)]
@@ -44,9 +45,11 @@ struct Line<'a> {
 impl Ls {
     pub(crate) fn run(self) -> Result<Exit> {
         self.target.as_deref().map(tidy).map(checked_topic).transpose().context("--target")?;
-        let is_empty = self.from.zip(self.until).is_some_and(|(from, until)| from >= until);
-        ensure!(!is_empty, "--from must be earlier than --until");
         let remote = self.remote.open()?;
+        let now = remote.now()?;
+        let [from, until] = [self.from, self.until].map(|time| time.map(|it| it.instant(now)));
+        let is_empty = from.zip(until).is_some_and(|(from, until)| from >= until);
+        ensure!(!is_empty, "--from must be earlier than --until");
         let mut table = Table::new(["DUE", "", "TARGET", "ID", "SOURCE", "REPEATS"]);
         let progress = output::listing_progress();
         let limit = self.limit.get();
@@ -54,8 +57,8 @@ impl Ls {
         loop {
             let query = [
                 ("target", self.target.clone()),
-                ("from", self.from.map(|from| from.to_string())),
-                ("until", self.until.map(|until| until.to_string())),
+                ("from", from.map(|from| from.to_string())),
+                ("until", until.map(|until| until.to_string())),
                 ("after", after),
                 ("limit", Some(PAGE.min(limit - listed).to_string())),
                 ("preview_bytes", Some("0".to_owned())),
@@ -64,7 +67,7 @@ impl Ls {
             if self.remote.format.json {
                 output::json_lines(page.messages.iter().map(json_line))?;
             } else {
-                table.print(page.messages.iter().map(row))?;
+                table.print(page.messages.iter().map(|it| row(it, now)))?;
             }
             if exit == Exit::Done {
                 exit = progress.suspend(|| output::covered(&page.coverage));
@@ -91,10 +94,10 @@ fn json_line(message: &PendingMessage) -> Line<'_> {
     Line { id, target, due: *due, source, series, value_bytes: payload.value_bytes }
 }
 
-fn row(message: &PendingMessage) -> [String; 6] {
+fn row(message: &PendingMessage, now: UnixMillis) -> [String; 6] {
     [
         message.due.to_rfc3339(),
-        output::relative(message.due),
+        output::relative(message.due, now),
         message.target.clone(),
         or_dash(message.id.as_ref()),
         message.source.clone(),
@@ -102,14 +105,28 @@ fn row(message: &PendingMessage) -> [String; 6] {
     ]
 }
 
-fn time(text: &str) -> Result<UnixMillis> {
-    if text.trim().eq_ignore_ascii_case("now") {
-        return Ok(now());
+#[derive(Clone, Copy)]
+enum Time {
+    At(UnixMillis),
+    FromNow(Duration),
+}
+
+impl Time {
+    fn instant(self, now: UnixMillis) -> UnixMillis {
+        match self {
+            Self::At(instant) => instant,
+            Self::FromNow(span) => now.saturating_add(span),
+        }
     }
-    parse_instant(text, None).or_else(|not_an_instant| {
-        let span = parse_duration(text)
-            .map_err(|_| anyhow!("{not_an_instant}, or a duration from now such as 12h"))?;
-        Ok(now().saturating_add(span))
+}
+
+fn time(text: &str) -> Result<Time> {
+    if text.trim().eq_ignore_ascii_case("now") {
+        return Ok(Time::FromNow(Duration::ZERO));
+    }
+    parse_instant(text, None).map(Time::At).or_else(|not_an_instant| {
+        let span = parse_duration(text).map(Time::FromNow);
+        span.map_err(|_| anyhow!("{not_an_instant}, or a duration from now such as 12h"))
     })
 }
 
@@ -132,15 +149,17 @@ impl Get {
         let id = self.id.get();
         let preview = ("preview_bytes", Some(self.preview_bytes.to_string()));
         let query = [("id", Some(id.clone())), ("target", self.target), preview];
-        let Lookup { messages, coverage } = self.remote.open()?.get("lookup", &query)?;
+        let remote = self.remote.open()?;
+        let Lookup { messages, coverage } = remote.get("lookup", &query)?;
         if self.remote.format.json {
             output::json_lines(&messages)?;
         } else {
+            let now = remote.now()?;
             for (index, message) in messages.iter().enumerate() {
                 if index > 0 {
                     output::line("")?;
                 }
-                describe(message, self.preview_bytes)?;
+                describe(message, self.preview_bytes, now)?;
             }
         }
         let exit = output::covered(&coverage);
@@ -152,11 +171,15 @@ impl Get {
     }
 }
 
-fn describe(message: &PendingMessage, preview_bytes: usize) -> std::io::Result<()> {
+fn describe(
+    message: &PendingMessage,
+    preview_bytes: usize,
+    now: UnixMillis,
+) -> std::io::Result<()> {
     let fields = [
         ("id", or_dash(message.id.as_ref())),
         ("target", message.target.clone()),
-        ("due", format!("{} ({})", message.due.to_rfc3339(), output::relative(message.due))),
+        ("due", format!("{} ({})", message.due.to_rfc3339(), output::relative(message.due, now))),
         ("repeats", or_dash(message.series.as_ref())),
         ("source", message.source.clone()),
         ("key", output::key(&message.payload)),

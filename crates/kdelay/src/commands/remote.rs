@@ -6,14 +6,17 @@ use std::time::Duration;
 
 use anyhow::{Context, Result, anyhow, bail};
 use clap::Args;
+use kdelay_protocol::UnixMillis;
 use serde::Serialize;
 use serde::de::DeserializeOwned;
 use ureq::http::{Response, StatusCode, header};
 use ureq::{Agent, Body, RequestBuilder};
 
 use super::output::Format;
+use crate::clock;
 use crate::config::{Token, TokenOptions};
 use crate::http::ApiError;
+use crate::http::wire::About;
 use crate::http_client::{self, agent, base_url};
 
 const TIMEOUT: Duration = Duration::from_secs(60);
@@ -61,6 +64,15 @@ pub(super) struct Remote {
 }
 
 impl Remote {
+    pub(super) fn about(&self) -> Result<About> {
+        self.get("service", &[])
+    }
+
+    /// This machine's time, moved as far as the service's clock has been.
+    pub(super) fn now(&self) -> Result<UnixMillis> {
+        Ok(clock::now().saturating_add(Duration::from_millis(self.about()?.clock_ahead_ms)))
+    }
+
     /// Parameters that are `None` are left out.
     pub(super) fn get<T: DeserializeOwned>(
         &self,

@@ -4,10 +4,12 @@ use std::path::PathBuf;
 
 use anyhow::Result;
 use clap::{ArgMatches, Args};
+use kdelay_protocol::Source;
 
 use super::intake::{IntakeProducer, refused};
 use super::output::{self, Format, or_dash, relative};
 use super::{Exit, bulk};
+use crate::clock;
 use crate::config::{ProducerConfig, ProducerOptions};
 use crate::message::NewMessage;
 
@@ -47,7 +49,10 @@ impl Send {
             return Ok(Exit::Done);
         }
         let sent = IntakeProducer::open(&config)?.send(checked)?;
-        let due = sent.summary.due.map(|due| format!("{} ({})", due.to_rfc3339(), relative(due)));
+        // By the request's own timestamp, since `kdelay advance` may have moved the broker's clock.
+        let now = Source::parse(&sent.source).map_or_else(clock::now, |source| source.timestamp);
+        let due =
+            sent.summary.due.map(|due| format!("{} ({})", due.to_rfc3339(), relative(due, now)));
         let (due, target) = (or_dash(due), or_dash(sent.summary.target.as_ref()));
         self.format.print(&sent, &format!("sent {}, due {due} on {target}", sent.source))?;
         Ok(Exit::Done)

@@ -10,7 +10,7 @@ mod text;
 mod token;
 
 use std::collections::BTreeMap;
-use std::net::{Ipv4Addr, SocketAddr};
+use std::net::{IpAddr, Ipv4Addr, SocketAddr};
 use std::path::Path;
 
 use anyhow::{Context, Result, anyhow, bail, ensure};
@@ -32,7 +32,8 @@ use crate::logging::LogOptions;
 
 const DEFAULT_INTAKE: &str = "delay";
 const DEFAULT_BROKERS: &str = "127.0.0.1:9092";
-const DEFAULT_HTTP: (Ipv4Addr, u16) = (Ipv4Addr::LOCALHOST, 9470);
+const DEFAULT_HTTP_PORT: u16 = 9470;
+const LOOPBACK: IpAddr = IpAddr::V4(Ipv4Addr::LOCALHOST);
 
 pub(crate) struct ServerConfig {
     pub(crate) settings: Settings,
@@ -58,19 +59,28 @@ impl ServerConfig {
     /// From the matches of `ServeOptions`.
     pub(crate) fn for_cluster(flags: &ArgMatches) -> Result<Self> {
         let layers = Layers::read(flags)?;
-        layers.config(layers.connection()?, layers.file.layered(&[], flags)?, false)
+        layers.config(layers.connection()?, layers.file.layered(&[], flags)?, LOOPBACK)
     }
 
     /// From the matches of `LocalOptions`. The file's Kafka and instance settings are not used.
-    pub(crate) fn for_embedded(flags: &ArgMatches, broker: &str, data_dir: &Path) -> Result<Self> {
+    /// HTTP listens on `host` unless `--http` is given.
+    pub(crate) fn for_embedded(
+        flags: &ArgMatches,
+        broker: &str,
+        data_dir: &Path,
+        host: IpAddr,
+    ) -> Result<Self> {
         let instance = InstanceOptions { data_dir: Some(data_dir.into()), ..Default::default() };
-        Layers::read(flags)?.config(Connection::new(broker, Vec::new())?, instance, true)
+        let connection = Connection::new(broker, Vec::new())?;
+        let mut config = Layers::read(flags)?.config(connection, instance, host)?;
+        config.settings.embedded = true;
+        Ok(config)
     }
 
     /// Defaults alone, whatever the environment says, and any free HTTP port.
     pub(crate) fn for_demo(broker: &str, data_dir: &Path) -> Result<Self> {
         let flags = file::command::<LocalOptions>().try_get_matches_from(["--http=127.0.0.1:0"])?;
-        Self::for_embedded(&flags, broker, data_dir)
+        Self::for_embedded(&flags, broker, data_dir, LOOPBACK)
     }
 }
 
@@ -98,7 +108,7 @@ impl<'a> Layers<'a> {
         &self,
         connection: Connection,
         instance: InstanceOptions,
-        embedded: bool,
+        http_host: IpAddr,
     ) -> Result<ServerConfig> {
         ensure!(
             instance.session_timeout.is_none_or(|it| (1..=1800).contains(&it.as_secs())),
@@ -110,7 +120,7 @@ impl<'a> Layers<'a> {
             advertised_url: instance.advertise_url.clone().unwrap_or_default(),
             instance,
             rate_limits: self.rate_limits()?,
-            embedded,
+            embedded: false,
             intakes: intakes.collect::<Result<_>>()?,
         };
         let http: HttpOptions = self.file.layered(&[], self.flags)?;
@@ -119,7 +129,8 @@ impl<'a> Layers<'a> {
             None => http.token.read()?,
         };
         let log = self.file.layered(&[], self.flags)?;
-        Ok(ServerConfig { settings, http: http.http.unwrap_or(DEFAULT_HTTP.into()), token, log })
+        let http = http.http.unwrap_or((http_host, DEFAULT_HTTP_PORT).into());
+        Ok(ServerConfig { settings, http, token, log })
     }
 
     fn connection(&self) -> Result<Connection> {

@@ -19,7 +19,7 @@ pub(crate) struct Settings {
     /// If it is empty, it is filled in once the HTTP port is bound.
     pub(crate) advertised_url: String,
     pub(crate) rate_limits: BTreeMap<String, f64>,
-    /// The broker is the embedded one, and the caller creates the topics with one partition.
+    /// The broker is the embedded one.
     pub(crate) embedded: bool,
     pub(crate) intakes: Vec<IntakeSettings>,
 }
@@ -53,7 +53,7 @@ impl Settings {
             accept_data_loss: self.instance.accept_data_loss.unwrap_or(false),
             rate_limits: self.rate_limits.clone(),
             compresses: self.connection.compresses(),
-            embedded: self.embedded,
+            shares_clock: self.embedded,
             limits: Limits { record_batch_bytes: client::BATCH_BYTES, ..Limits::default() },
         }
     }

@@ -158,8 +158,8 @@ fn has_committed(scope: &Scope, partitions: &[i32], ends: &[u64]) -> bool {
     })
 }
 
-/// The weaker test, for when the group's offsets stay short of the end: the embedded broker drops
-/// them, and a transaction's marker may be the last thing in a partition.
+/// The weaker test, for when the group's offsets stay short of the end: a transaction's marker may
+/// be the last thing in a partition.
 fn is_idle(scope: &Scope, members: &Members) -> bool {
     let reports = scope.query_all(members, &PeerStatus {});
     let mut partitions = reports.iter().flatten().flat_map(|report| &report.status.partitions);

@@ -4,6 +4,7 @@
 //! probes answer whatever else is going on.
 
 mod access;
+mod advance;
 mod changes;
 pub(crate) mod connections;
 mod counters;

@@ -19,7 +19,8 @@ use tokio::sync::Semaphore;
 use super::error::{ApiError, ApiResult, MAX_BODY_BYTES};
 use super::peers::{self, PeerQuery};
 use super::state::{AppState, Scope};
-use super::{changes, connections, dead, pending, stats, trace};
+use super::wire::Advance;
+use super::{advance, changes, connections, dead, pending, stats, trace};
 
 const POLICY: &str = "default-src 'none'; script-src 'self'; style-src 'self'; connect-src 'self'; \
                       img-src 'self' data:; base-uri 'none'; form-action 'none'; \
@@ -29,7 +30,11 @@ type App = State<Arc<AppState>>;
 type Handler<In, Out> = fn(&Scope, In) -> ApiResult<Out>;
 
 pub(crate) fn router(app: Arc<AppState>) -> Router {
-    let api = Router::new()
+    let mut api = Router::new();
+    if app.settings.embedded {
+        api = api.route("/advance", post(advance_clock));
+    }
+    let api = api
         .route("/openapi.json", file("application/json", include_str!("openapi.json")))
         .route("/service", get(async |State(app): App| stats::service(&app).map(Json)))
         .route("/stats", query(stats::stats))
@@ -75,6 +80,14 @@ pub(crate) fn router(app: Arc<AppState>) -> Router {
         .layer(DefaultBodyLimit::max(MAX_BODY_BYTES))
         .layer(map_response(add_security_headers))
         .with_state(app)
+}
+
+async fn advance_clock(
+    State(app): App,
+    input: Result<Json<Advance>, JsonRejection>,
+) -> ApiResult<Response> {
+    let Json(input) = input?;
+    blocking(app.user_calls.clone(), move || advance::advance(&app, input)).await
 }
 
 async fn authenticate(State(app): App, request: Request, next: Next) -> ApiResult<Response> {

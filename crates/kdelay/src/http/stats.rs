@@ -14,7 +14,7 @@ use super::params::{self, within};
 use super::peers::PeerQuery;
 use super::state::{AppState, Scope};
 use super::wire::{Counters, Coverage, InstanceStats, Lateness, PartitionStats, Stats, word};
-use crate::clock::now;
+use crate::clock::{self, now};
 
 pub(super) fn service(app: &AppState) -> ApiResult<Value> {
     let intakes = app.settings.intakes.iter().map(|intake| {
@@ -30,6 +30,7 @@ pub(super) fn service(app: &AppState) -> ApiResult<Value> {
         "version": env!("CARGO_PKG_VERSION"),
         "instance": app.service()?.instance_id(),
         "embedded": app.settings.embedded,
+        "clock_ahead_ms": clock::ahead().as_millis() as u64,
         "intakes": intakes.collect::<Vec<_>>(),
     }))
 }

@@ -8,6 +8,30 @@ use kdelay_node::TargetStatus;
 use kdelay_protocol::UnixMillis;
 use serde::{Deserialize, Serialize};
 
+use crate::message::HeaderText;
+
+/// What the commands need to know of the service. An older one leaves fields out.
+#[derive(Default, Deserialize)]
+#[serde(default)]
+pub(crate) struct About {
+    pub(crate) embedded: bool,
+    pub(crate) clock_ahead_ms: u64,
+}
+
+#[derive(Serialize, Deserialize)]
+#[serde(deny_unknown_fields)]
+pub(crate) struct Advance {
+    #[serde(rename = "for")]
+    pub(crate) span: HeaderText,
+}
+
+#[derive(Serialize, Deserialize)]
+pub(crate) struct Advanced {
+    pub(crate) done: bool,
+    pub(crate) now: UnixMillis,
+    pub(crate) left_ms: u64,
+}
+
 /// Whether every partition answered.
 #[derive(Serialize, Deserialize)]
 pub(crate) struct Coverage {

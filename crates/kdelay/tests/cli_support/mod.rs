@@ -205,7 +205,7 @@ impl Dev {
         Collector::start(&self.client_config(), &[topic], Isolation::ReadCommitted, Vec::new())
     }
 
-    fn client_config(&self) -> ClientConfig {
+    pub fn client_config(&self) -> ClientConfig {
         let mut config = ClientConfig::new();
         config.set("bootstrap.servers", self.broker.to_string());
         config

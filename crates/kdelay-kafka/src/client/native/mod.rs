@@ -13,6 +13,7 @@ pub(super) mod fetch;
 mod ffi;
 pub(super) mod group;
 mod list;
+#[cfg(test)]
 mod mock;
 mod oauth;
 pub(super) mod offsets;
@@ -25,7 +26,6 @@ pub(super) use client::Client;
 pub(super) use config::Config;
 pub use ffi::exit;
 pub(super) use list::offset_list;
-pub(crate) use mock::MockCluster;
 pub(super) use topic::{Metadata, Topic};
 
 #[cfg(test)]

@@ -65,7 +65,6 @@ returning_codes! {
     rd_kafka_last_error();
     rd_kafka_message_headers(*const RDKafkaMessage, *mut *mut RDKafkaHeaders);
     rd_kafka_metadata(*mut RDKafka, c_int, *mut RDKafkaTopic, *mut *const RDKafkaMetadata, c_int);
-    rd_kafka_mock_topic_create(*mut RDKafkaMockCluster, *const c_char, c_int, c_int);
     rd_kafka_offsets_for_times(*mut RDKafka, *mut RDKafkaTopicPartitionList, c_int);
     rd_kafka_position(*mut RDKafka, *mut RDKafkaTopicPartitionList);
     rd_kafka_subscribe(*mut RDKafka, *const RDKafkaTopicPartitionList);

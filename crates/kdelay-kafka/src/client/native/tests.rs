@@ -15,10 +15,10 @@ use rdkafka::types::RDKafkaApiKey;
 
 use super::fetch::{PartitionFetch, Polled};
 use super::group::Group;
+use super::mock::MockCluster;
 use super::produce::{ProducerRecord, TxnCall, WhenFull};
-use super::{Client, Config, Topic, admin, offset_list, offsets, sys};
+use super::{Client, Config, Topic, admin, offset_list, offsets};
 use crate::client::{Appended, RDKafkaErrorCode, Rebalance, Result, Wake};
-use crate::embedded::Embedded;
 
 const WAIT: Duration = Duration::from_secs(30);
 const HEADERS: [Header<'static>; 2] = [(b"name", Some(b"value")), (b"null", None)];
@@ -27,25 +27,19 @@ const UNKNOWN_CODE: i32 = 9999;
 
 type Reports = Receiver<Result<Appended, RDKafkaErrorCode>>;
 
-fn broker() -> Embedded {
-    let broker = Embedded::start(0).unwrap();
-    broker.create_topic("t", 1).unwrap();
-    broker
-}
-
-fn config(broker: &Embedded, own: &[(&str, &str)]) -> Config {
+fn config(broker: &MockCluster, own: &[(&str, &str)]) -> Config {
     let mut config = Config::new();
-    for (key, value) in [("bootstrap.servers", broker.address())].iter().chain(own) {
+    for (key, value) in [("bootstrap.servers", &*broker.address())].iter().chain(own) {
         config.set(key, value).unwrap();
     }
     config
 }
 
-fn consumer(broker: &Embedded, own: &[(&str, &str)]) -> Client {
+fn consumer(broker: &MockCluster, own: &[(&str, &str)]) -> Client {
     Client::consumer(config(broker, own)).unwrap()
 }
 
-fn producer(broker: &Embedded, own: &[(&str, &str)]) -> (Client, Reports) {
+fn producer(broker: &MockCluster, own: &[(&str, &str)]) -> (Client, Reports) {
     let (report, reports) = crossbeam_channel::unbounded();
     let on_report = Box::new(move |_, outcome| _ = report.send(outcome));
     (Client::producer(config(broker, own), on_report).unwrap(), reports)
@@ -58,7 +52,7 @@ fn send(topic: &Topic, partition: i32) -> Result<()> {
     topic.produce(record, HEADERS.into_iter(), WhenFull::Refuse)
 }
 
-fn fill(broker: &Embedded, count: usize) {
+fn fill(broker: &MockCluster, count: usize) {
     let (client, reports) = producer(broker, &[]);
     let topic = Topic::new(&client, "t", Some(c"zstd")).unwrap();
     (0..count).for_each(|_| send(&topic, 0).unwrap());
@@ -86,17 +80,9 @@ fn next_offset(fetch: &mut PartitionFetch) -> Result<u64> {
     })
 }
 
-fn answer_with_unknown_code(broker: &Embedded, api: RDKafkaApiKey) {
-    let (cluster, codes) = (broker.cluster.0.ptr(), [UNKNOWN_CODE]);
-    // SAFETY: the cluster is live, and copies the codes, which only C reads.
-    unsafe {
-        sys::rd_kafka_mock_push_request_errors_array(cluster, api.into(), 1, codes.as_ptr().cast())
-    }
-}
-
 #[test]
 fn a_fetch_keeps_its_client_and_may_stop_with_messages_in_hand() {
-    let broker = broker();
+    let broker = MockCluster::start();
     fill(&broker, 1000);
     let (wake, client) = (no_wake(), consumer(&broker, &[]));
     let mut fetch = PartitionFetch::start(&client, "t", 0, 0, wake.clone()).unwrap();
@@ -110,7 +96,7 @@ fn a_fetch_keeps_its_client_and_may_stop_with_messages_in_hand() {
 
 #[test]
 fn a_fetch_may_stop_while_records_arrive() {
-    let broker = broker();
+    let broker = MockCluster::start();
     fill(&broker, 100);
     let client = consumer(&broker, &[("fetch.wait.max.ms", "1")]);
     for offset in 0..50 {
@@ -127,7 +113,7 @@ fn a_fetch_may_stop_while_records_arrive() {
 
 #[test]
 fn a_topic_keeps_its_client_whose_callback_is_freed_last() {
-    let broker = broker();
+    let broker = MockCluster::start();
     let (client, reports) = producer(&broker, &[]);
     let topic = Topic::new(&client, "t", None).unwrap();
     drop(client);
@@ -147,7 +133,7 @@ fn a_topic_keeps_its_client_whose_callback_is_freed_last() {
 #[test]
 fn a_client_that_cannot_be_made_frees_its_callback() {
     let (report, reports) = crossbeam_channel::unbounded();
-    let config = config(&broker(), &[("enable.idempotence", "true"), ("acks", "0")]);
+    let config = config(&MockCluster::start(), &[("enable.idempotence", "true"), ("acks", "0")]);
     let made = Client::producer(config, Box::new(move |token, _| _ = report.send(token)));
     assert!(made.err().unwrap().detail.contains("acks"));
     assert_eq!(reports.recv_timeout(Duration::ZERO), Err(RecvTimeoutError::Disconnected));
@@ -155,7 +141,7 @@ fn a_client_that_cannot_be_made_frees_its_callback() {
 
 #[test]
 fn a_generation_outlives_its_group() {
-    let broker = broker();
+    let broker = MockCluster::start();
     let own = [("group.id", "g"), ("partition.assignment.strategy", "cooperative-sticky")];
     let group = Group::subscribe(config(&broker, &own), "t", no_wake()).unwrap();
     let change = group.next_event(WAIT).unwrap().unwrap();
@@ -175,7 +161,7 @@ fn a_generation_outlives_its_group() {
 
 #[test]
 fn an_admin_request_may_be_refused_or_time_out() {
-    let broker = broker();
+    let broker = MockCluster::start();
     let client = Client::admin(config(&broker, &[])).unwrap();
     let refused = admin::create_topic(&client, "u", u32::MAX, None, &[], Instant::now() + WAIT);
     assert!(refused.unwrap_err().detail.contains("num_partitions"));
@@ -196,9 +182,9 @@ fn an_admin_request_may_be_refused_or_time_out() {
 
 #[test]
 fn an_unknown_code_is_an_error_in_a_report_and_in_a_transaction() {
-    let broker = broker();
+    let broker = MockCluster::start();
     let (client, reports) = producer(&broker, &[]);
-    answer_with_unknown_code(&broker, RDKafkaApiKey::Produce);
+    broker.fail_next(RDKafkaApiKey::Produce, UNKNOWN_CODE);
     send(&Topic::new(&client, "t", None).unwrap(), 0).unwrap();
     assert_eq!(reports.recv_timeout(WAIT).unwrap(), Err(RDKafkaErrorCode::Unknown));
 
@@ -206,29 +192,29 @@ fn an_unknown_code_is_an_error_in_a_report_and_in_a_transaction() {
     client.transact(&TxnCall::Init, WAIT).unwrap();
     client.transact(&TxnCall::Begin, WAIT).unwrap();
     send(&Topic::new(&client, "t", None).unwrap(), 0).unwrap();
-    answer_with_unknown_code(&broker, RDKafkaApiKey::EndTxn);
+    broker.fail_next(RDKafkaApiKey::EndTxn, UNKNOWN_CODE);
     let error = client.transact(&TxnCall::Commit, WAIT).unwrap_err();
     assert_eq!(error.code, RDKafkaErrorCode::Unknown, "{error}");
 }
 
 #[test]
 fn an_unknown_code_is_an_error_in_a_fetch_in_offsets_and_in_a_group() {
-    let broker = broker();
+    let broker = MockCluster::start();
     // At the end of a partition, librdkafka reports that in place of any error.
     fill(&broker, 1);
-    answer_with_unknown_code(&broker, RDKafkaApiKey::Fetch);
+    broker.fail_next(RDKafkaApiKey::Fetch, UNKNOWN_CODE);
     let mut fetch = PartitionFetch::start(&consumer(&broker, &[]), "t", 0, 0, no_wake()).unwrap();
     assert_eq!(next_offset(&mut fetch).unwrap_err().code, RDKafkaErrorCode::Unknown);
 
     let client = consumer(&broker, &[("group.id", "g")]);
-    answer_with_unknown_code(&broker, RDKafkaApiKey::ListOffsets);
+    broker.fail_next(RDKafkaApiKey::ListOffsets, UNKNOWN_CODE);
     let ends = offsets::list_offsets(&client, "t", &[0], Offset::End, WAIT);
     assert_eq!(ends.unwrap_err().code, RDKafkaErrorCode::Unknown);
-    answer_with_unknown_code(&broker, RDKafkaApiKey::OffsetFetch);
+    broker.fail_next(RDKafkaApiKey::OffsetFetch, UNKNOWN_CODE);
     let committed = offsets::committed(&client, "t", &[0], WAIT);
     assert_eq!(committed.unwrap_err().code, RDKafkaErrorCode::Unknown);
 
-    answer_with_unknown_code(&broker, RDKafkaApiKey::JoinGroup);
+    broker.fail_next(RDKafkaApiKey::JoinGroup, UNKNOWN_CODE);
     let group = Group::subscribe(config(&broker, &[("group.id", "g")]), "t", no_wake()).unwrap();
     assert_eq!(group.next_event(WAIT).unwrap().unwrap_err().code, RDKafkaErrorCode::Unknown);
 }

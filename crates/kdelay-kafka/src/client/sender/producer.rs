@@ -5,9 +5,9 @@
 use std::collections::BTreeMap;
 use std::sync::atomic::{AtomicUsize, Ordering};
 use std::sync::{Arc, OnceLock};
-use std::time::{Duration, Instant, SystemTime};
+use std::time::{Duration, Instant};
 
-use kdelay_protocol::{Record, UnixMillis};
+use kdelay_protocol::Record;
 use parking_lot::Mutex;
 
 use crate::client::native::Client;
@@ -56,7 +56,7 @@ impl Producer {
             let caller = records.waiting.remove(&token);
             drop(records);
             if let Some((_, caller)) = caller {
-                answer(caller, outcome.map(with_real_time).map_err(Error::from));
+                answer(caller, outcome.map_err(Error::from));
             }
         };
         let client = Client::producer(settings.sender()?, Box::new(on_report))?;
@@ -140,12 +140,4 @@ fn answer(Waiting { index, answers }: Waiting, result: Result<Appended>) {
 fn replaced() -> Error {
     let detail = "the Kafka client had to be replaced, so the record may or may not be appended";
     Error::new(RDKafkaErrorCode::OperationTimedOut, detail)
-}
-
-/// The embedded broker answers every record with one fixed time, although it keeps the sender's.
-fn with_real_time(appended: Appended) -> Appended {
-    match appended.timestamp {
-        UnixMillis(1234) => Appended { timestamp: SystemTime::now().into(), ..appended },
-        _ => appended,
-    }
 }
