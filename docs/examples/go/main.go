@@ -1,4 +1,4 @@
-// Schedules a message with franz-go, moves it, and waits for its delivery.
+// Creates a target with franz-go, schedules a message, moves it, and waits for its delivery.
 //
 //	go run . BROKERS INTAKE TARGET
 package main
@@ -11,11 +11,24 @@ import (
 	"strings"
 	"time"
 
+	"github.com/twmb/franz-go/pkg/kerr"
 	"github.com/twmb/franz-go/pkg/kgo"
+	"github.com/twmb/franz-go/pkg/kmsg"
 )
 
 func header(key, value string) kgo.RecordHeader {
 	return kgo.RecordHeader{Key: key, Value: []byte(value)}
+}
+
+// `kdelay serve` never creates a target.
+func createTopic(ctx context.Context, client *kgo.Client, name string) error {
+	request := kmsg.NewPtrCreateTopicsRequest()
+	request.Topics = []kmsg.CreateTopicsRequestTopic{{Topic: name, NumPartitions: 3, ReplicationFactor: -1}}
+	response, err := request.RequestWith(ctx, client)
+	if err != nil || response.Topics[0].ErrorCode == kerr.TopicAlreadyExists.Code {
+		return err
+	}
+	return kerr.ErrorForCode(response.Topics[0].ErrorCode)
 }
 
 func main() {
@@ -25,7 +38,7 @@ func main() {
 	brokers, intake, target := os.Args[1], os.Args[2], os.Args[3]
 	client, err := kgo.NewClient(
 		kgo.SeedBrokers(strings.Split(brokers, ",")...),
-		kgo.ConsumeTopics(target),
+		kgo.ConsumerGroup(target),
 		// The default would also show the deliveries of aborted transactions.
 		kgo.FetchIsolationLevel(kgo.ReadCommitted()),
 	)
@@ -35,6 +48,11 @@ func main() {
 	defer client.Close()
 	ctx, cancel := context.WithTimeout(context.Background(), time.Minute)
 	defer cancel()
+
+	if err := createTopic(ctx, client, target); err != nil {
+		log.Fatal(err)
+	}
+	client.AddConsumeTopics(target)
 
 	send := func(value []byte, headers ...kgo.RecordHeader) {
 		headers = append(headers, header("delay-target", target), header("delay-id", "loan-7"))

@@ -5,10 +5,10 @@
 
 import sys
 
-from confluent_kafka import KafkaException, Producer
+from confluent_kafka import KafkaError, KafkaException, Message, Producer
 
 
-def check(error, _request):
+def check(error: KafkaError | None, _request: Message) -> None:
     if error:
         raise KafkaException(error)
 

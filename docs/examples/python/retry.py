@@ -5,10 +5,10 @@
 
 import sys
 
-from confluent_kafka import Consumer, KafkaException, Producer
+from confluent_kafka import Consumer, KafkaError, KafkaException, Message, Producer
 
 
-def call(record):
+def call(record: Message) -> None:
     """Stands for your own work, and fails the first two times."""
     attempt = int(dict(record.headers() or []).get("delayed-attempt", 0))
     if attempt < 2:
@@ -16,7 +16,7 @@ def call(record):
     print("done:", record.value().decode(), flush=True)
 
 
-def check(error, _request):
+def check(error: KafkaError | None, _request: Message) -> None:
     if error:
         raise KafkaException(error)
 
