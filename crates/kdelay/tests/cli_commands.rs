@@ -226,3 +226,13 @@ fn completions_cover_the_commands() {
         kdelay(&format!("completions {shell}")).run().exits(0).says("resend").says("max-late");
     }
 }
+
+#[test]
+fn each_command_has_a_manual_page() {
+    let scratch = scratch_dir();
+    kdelay("man").arg(scratch.path()).run().exits(0);
+    let page = |name: &str| std::fs::read_to_string(scratch.path().join(name)).unwrap();
+    assert!(page("kdelay.1").contains(r"kdelay\-advance(1)"));
+    assert!(page("kdelay-dead-resend.1").contains(r"\-\-dry\-run"));
+    assert!(!scratch.path().join("kdelay-man.1").exists());
+}

@@ -129,6 +129,16 @@ fn a_data_directory_in_use_and_a_missing_intake_are_named_with_their_flags() {
 }
 
 #[test]
+fn the_clock_of_serve_cannot_be_advanced() {
+    let scene = Scenario::new(BINARY, Cluster::shared(), 1);
+    let service = scene.service().start();
+    let api = Api::at(service.url());
+    assert_eq!(api.call("POST", "/advance", Some(&json!({"for": "30d"}))).0, 404);
+    kdelay(&format!("advance 30d --url {}", service.url())).run().exits(1).says("`kdelay serve`");
+    assert_eq!(api.get("/service")["clock_ahead_ms"], 0);
+}
+
+#[test]
 fn sighup_is_logged_and_changes_nothing() {
     let scene = Scenario::new(BINARY, Cluster::shared(), 1);
     let mut service = scene.service().start();

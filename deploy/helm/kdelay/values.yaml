@@ -1,5 +1,5 @@
 image:
-  # Build it from deploy/Dockerfile and push it to your registry. Required.
+  # Push a release's image, or one built from deploy/Dockerfile, to your registry. Required.
   repository: ""
   # Default: the chart's appVersion.
   tag: ""

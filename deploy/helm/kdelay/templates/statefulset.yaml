@@ -75,7 +75,7 @@ spec:
         {{- end }}
       containers:
         - name: kdelay
-          image: "{{ required "image.repository is empty; build deploy/Dockerfile and push it to your registry" .Values.image.repository }}:{{ .Values.image.tag | default .Chart.AppVersion }}"
+          image: "{{ required "image.repository is empty; push the image to your registry and name it" .Values.image.repository }}:{{ .Values.image.tag | default .Chart.AppVersion }}"
           imagePullPolicy: {{ .Values.image.pullPolicy }}
           args:
             - serve
