@@ -22,6 +22,10 @@ producer = Producer({
 })
 for name in ids:
     # With the id as the key, the cancel follows its message in one partition, and so in order.
-    headers = {"delay-op": "cancel", "delay-target": target, "delay-id": name}
-    producer.produce(intake, key=name, headers=headers, on_delivery=check)
+    producer.produce(
+        intake,
+        key=name,
+        headers={"delay-op": "cancel", "delay-target": target, "delay-id": name},
+        on_delivery=check,
+    )
 producer.flush()

@@ -10,10 +10,10 @@ from confluent_kafka import Consumer, KafkaError, KafkaException, Message, Produ
 
 def call(record: Message) -> None:
     """Stands for your own work, and fails the first two times."""
-    attempt = int(dict(record.headers() or []).get("delayed-attempt", 0))
+    attempt = int(dict(record.headers() or []).get("delayed-attempt") or 0)
     if attempt < 2:
         raise ConnectionError(f"attempt {attempt} failed")
-    print("done:", record.value().decode(), flush=True)
+    print("done:", (record.value() or b"").decode(), flush=True)
 
 
 def check(error: KafkaError | None, _request: Message) -> None:
@@ -44,9 +44,9 @@ while True:
     except ConnectionError as error:
         print(error, flush=True)
         # The record's own headers carry the count of attempts, so they must be copied.
-        headers = record.headers() or []
-        headers += [("delay-target", retry_topic), ("delay-backoff", ladder)]
+        headers = dict(record.headers() or [])
+        headers |= {"delay-target": retry_topic, "delay-backoff": ladder}
         producer.produce(intake, record.value(), record.key(), headers=headers, on_delivery=check)
         producer.flush()
     # Only now, so that a crash repeats the record rather than losing it.
-    consumer.commit(record, asynchronous=False)
+    consumer.commit(message=record, asynchronous=False)
