@@ -7,11 +7,12 @@ use std::collections::VecDeque;
 use std::ops::Range;
 use std::sync::Arc;
 
-use kdelay_slotlog::{Announcement, IdsOffset, Notice};
+use kdelay_slotlog::{Announcement, IdsOffset, NameHash, Notice};
 
 use crate::barrier::BarrierProgress;
 use crate::clock::Steady;
 use crate::id_ops::IdOps;
+use crate::lookups::NameLookups;
 use crate::prefetch::Prefetch;
 use crate::store::{Place, Store};
 
@@ -21,6 +22,7 @@ const ANNOUNCEMENT_BYTES: usize = 64;
 #[derive(Default)]
 pub(crate) struct Announcements {
     pub prefetch: Prefetch,
+    pub lookups: NameLookups,
     partition: i32,
     queue: VecDeque<(IdsOffset, Arc<Notice>)>,
     /// Announcements of the first notice that have been applied.
@@ -36,6 +38,11 @@ fn contents(notice: &Notice) -> &[Announcement] {
     if let Notice::Requests(announcements) = notice { announcements } else { &[] }
 }
 
+/// A share of its own: a busy intake must not starve the cancels of other partitions.
+fn most_per_batch(store: &Store) -> usize {
+    store.tuning.batch_bytes.div_ceil(ANNOUNCEMENT_BYTES)
+}
+
 impl Announcements {
     pub(crate) fn new(partition: i32, store: &Store) -> Self {
         let (next, most_queued) = (store.header.ids_cursor, store.tuning.queued_announcements);
@@ -45,6 +52,7 @@ impl Announcements {
     /// Has those from `cursor` on read and applied again.
     pub(crate) fn rewind(&mut self, cursor: IdsOffset) {
         self.queue.clear();
+        self.lookups.truncate(0);
         (self.applied, self.queued, self.full, self.next) = (0, 0, false, cursor);
     }
 
@@ -79,6 +87,24 @@ impl Announcements {
         })
     }
 
+    /// The names to look up in the cold index, if any: for the batch in flight, and the next.
+    pub(crate) fn look_up(&mut self, store: &Store) -> Option<Vec<NameHash>> {
+        let from = |nth: usize| {
+            let mut skipped = self.applied + nth;
+            self.queue.iter().flat_map(move |(_, notice)| {
+                let (earlier, rest) =
+                    contents(notice).split_at(skipped.min(contents(notice).len()));
+                skipped -= earlier.len();
+                rest.iter().map(|announcement| Some(announcement.hash))
+            })
+        };
+        self.lookups.begin(store, self.queued.min(2 * most_per_batch(store)), from)
+    }
+
+    pub(crate) fn names_in_use(&self) -> impl Iterator<Item = NameHash> {
+        self.unapplied().take(self.lookups.asked()).map(|(_, announcement)| announcement.hash)
+    }
+
     /// The offset of the latest notice that is queued.
     pub(crate) fn latest(&self) -> Option<IdsOffset> {
         self.queue.back().map(|(offset, _)| *offset)
@@ -92,7 +118,7 @@ impl Announcements {
     /// When there is one to apply. If they are `unconcerned` with this shard, none has to wait.
     pub(crate) fn poll_timeout(&self, barrier: &BarrierProgress, unconcerned: bool) -> Steady {
         let ready = self.queue.front().is_some_and(|it| unconcerned || it.0 < barrier.ids_below());
-        Steady::AT_ONCE.only_if(ready && !self.prefetch.is_reading())
+        Steady::AT_ONCE.only_if(ready && self.lookups.answered() > 0 && !self.prefetch.is_reading())
     }
 
     /// Applies to the frame those that its barrier allows. Returns the payloads to read, if it
@@ -104,8 +130,7 @@ impl Announcements {
     ) -> Option<Vec<Place>> {
         let below = if unconcerned { self.next } else { ops.frame.barrier.ids_below() };
         ops.loaded = self.prefetch.take()?;
-        // A share of its own: a busy intake must not starve the cancels of other partitions.
-        let most = ops.store.tuning.batch_bytes.div_ceil(ANNOUNCEMENT_BYTES);
+        let most = most_per_batch(ops.store).min(self.lookups.answered());
         let allowed = self.unapplied().take_while(|it| it.0 < below).take(most).map(|it| it.1);
         let mut rest = allowed.peekable();
         while rest.next_if(|announcement| ops.apply(announcement, None).is_ok()).is_some() {
@@ -116,6 +141,7 @@ impl Announcements {
     }
 
     pub(crate) fn consume(&mut self, handled: usize) {
+        self.lookups.consume(handled);
         self.applied += handled;
         self.queued -= handled;
         self.full &= self.queued > self.most_queued / 2;
@@ -144,6 +170,7 @@ mod tests {
         let version = Version { appended: time(1), partition: 1, serial: Serial(0) };
         let notice = Notice::Requests(vec![Announcement { hash: NAME, op: IdOp::Cancel, version }]);
         announcements.accept(&(IdsOffset(0)..IdsOffset(1)), Some(&Arc::new(notice)));
+        assert_eq!(announcements.look_up(&store), None);
         let (loaded, out) = (Default::default(), &mut full_batch(&cx));
         announcements.apply(true, &mut IdOps { store: &store, loaded, frame: &mut frame, out });
         assert_eq!(frame.outdated(), [place]);

@@ -2,7 +2,9 @@
 
 use std::sync::Arc;
 
-use kdelay_slotlog::{Extent, IdsOffset, IntakeOffset, LogOffset, ShardImage, SlotChange};
+use kdelay_slotlog::{
+    ColdRead, Extent, IdsOffset, IntakeOffset, LogOffset, ShardImage, SlotChange,
+};
 
 use crate::query::Reply;
 
@@ -19,6 +21,8 @@ pub enum DiskOp {
     Apply(Vec<SlotChange>),
     /// Answer with [`Engine::payloads_read`](crate::Engine::payloads_read).
     Read(Vec<Extent>),
+    /// Answer with [`Engine::cold_read`](crate::Engine::cold_read).
+    ReadCold(ColdRead),
     /// Answer with [`Engine::checkpointed`](crate::Engine::checkpointed), even if it failed.
     Checkpoint(Box<ShardImage>),
     /// Whether the files hold messages that the log lacks.

@@ -57,6 +57,10 @@ pub struct Tuning {
     pub narrow_slot_bits: u32,
     /// A log slot that has grown to this is closed, and its window gets another.
     pub slot_bytes: u32,
+    /// So is one with this many messages, which keeps its eviction short.
+    pub slot_messages: u32,
+    /// The most messages that stay in memory, over all of the intake's partitions.
+    pub memory_messages: usize,
     /// A wide log slot with less than this is not worth splitting.
     pub split_bytes: u64,
     /// The least of `T.state` that is trimmed as one.
@@ -86,11 +90,21 @@ pub struct Tuning {
     pub queued_announcements: usize,
 }
 
+impl Tuning {
+    /// For one shard. With many, each has more than its share, or its cold slots would be tiny.
+    pub fn shared_by(self, partitions: u32) -> Self {
+        let memory_messages = self.memory_messages.div_ceil(partitions.clamp(1, 64) as usize);
+        Self { memory_messages, ..self }
+    }
+}
+
 impl Default for Tuning {
     fn default() -> Self {
         Self {
             narrow_slot_bits: 14,
             slot_bytes: 32 << 20,
+            slot_messages: 1 << 15,
+            memory_messages: 1 << 20,
             split_bytes: 1 << 20,
             segment_bytes: 1 << 20,
             slack_bytes: 8 << 20,

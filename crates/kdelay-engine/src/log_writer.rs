@@ -117,6 +117,14 @@ impl LogWriter {
         }
     }
 
+    pub(crate) fn request_checkpoint(&mut self) {
+        self.unsaved = true;
+    }
+
+    pub(crate) fn cluster(&self) -> &str {
+        &self.cluster
+    }
+
     pub(crate) fn checkpoint_at(&self) -> Steady {
         self.checkpoint_from.only_if(self.unsaved && self.has_committed())
     }

@@ -7,12 +7,10 @@
 //!
 //! Invariant: a local move happens only between batches, so no frame holds a place that moves.
 
-use std::ops::Bound;
-
 use bytes::Bytes;
 use hashbrown::HashSet;
 use kdelay_protocol::UnixMillis;
-use kdelay_slotlog::{LogOffset, SlotId};
+use kdelay_slotlog::{ColdEntry, ColdRead, LogOffset, SlotId};
 
 use crate::clock::{Now, Steady};
 use crate::context::Context;
@@ -33,12 +31,30 @@ struct Job {
     snapshot_below: Option<LogOffset>,
 }
 
+impl Job {
+    /// It moves the messages of this many of the oldest log segments.
+    fn old_segments(&self, store: &Store) -> usize {
+        self.snapshot_below.map_or(usize::MAX, |it| store.segments.count_below(it))
+    }
+}
+
 #[derive(Default)]
 enum Portion {
     #[default]
     None,
+    /// The messages of a cold slot have to be loaded first.
+    Finding,
     Reading,
     Loaded(Vec<(Place, Bytes)>),
+}
+
+/// What to read for the next portion.
+#[derive(Debug)]
+pub(crate) enum PortionRead {
+    /// Answer with [`Maintenance::found`].
+    Entries(ColdRead),
+    /// Answer with [`Maintenance::loaded`].
+    Payloads(Vec<Place>),
 }
 
 #[derive(Default)]
@@ -55,29 +71,35 @@ pub(crate) struct Maintenance {
 }
 
 impl Maintenance {
+    /// Moves the portion that has been read, unless it is a snapshot's. Only between batches.
+    pub(crate) fn relocate(&mut self, store: &mut Store, now: Now) {
+        if self.snapshot_portion().is_none()
+            && let Portion::Loaded(portion) = &mut self.portion
+        {
+            portion.drain(..).for_each(|(place, payload)| store.relocate(place, payload, now.wall));
+            self.portion_done(now);
+        }
+    }
+
+    /// Whether it needs some messages to stay in memory.
+    pub(crate) fn holds_places(&self) -> bool {
+        matches!(self.portion, Portion::Reading | Portion::Loaded(_))
+    }
+
     /// Returns the next portion to read, if it is time for one. The log below `rewrite_below` is
     /// missing or unsound.
     pub(crate) fn step(
         &mut self,
         store: &mut Store,
         rewrite_below: LogOffset,
-        between_batches: bool,
         cx: &mut Context,
-    ) -> Option<Vec<Place>> {
+    ) -> Option<PortionRead> {
         let now = cx.now;
         if now.steady >= self.rotate_at {
             self.rotate_at = now.steady + store.tuning.checkpoint_ms / 2;
             self.recent_live = [0, self.recent_live[0]];
         }
         self.recent_live[0] = self.recent_live[0].max(store.live_bytes());
-
-        if between_batches
-            && self.snapshot_portion().is_none()
-            && let Portion::Loaded(portion) = &mut self.portion
-        {
-            portion.drain(..).for_each(|(place, payload)| store.relocate(place, payload, now.wall));
-            self.portion_done(now);
-        }
         if now.steady < self.poll_timeout() {
             return None;
         }
@@ -88,13 +110,36 @@ impl Maintenance {
         };
         let (places, finished) = self.gather(store, &mut job);
         self.job = (!finished || !places.is_empty()).then_some(job);
+        if places.is_empty() && !finished && store.is_cold(job.slot) {
+            self.portion = Portion::Finding;
+            let (Job { slot, next: from, .. }, bytes) = (job, self.portion_bytes(store));
+            let (first_segment, segments) = (store.segments.oldest(), job.old_segments(store));
+            let read = ColdRead::Slot { slot, from, first_segment, segments, bytes };
+            return Some(PortionRead::Entries(read));
+        }
         if places.is_empty() {
             // Wait for the frame that raises the trim offset before looking again.
             self.rest_until = now.steady + if finished { REST_MS } else { 0 };
             return None;
         }
         self.portion = Portion::Reading;
-        Some(places)
+        Some(PortionRead::Payloads(places))
+    }
+
+    /// Loads a cold slot's next messages. `next` is the ordinal that follows them.
+    pub(crate) fn found(
+        &mut self,
+        (entries, next): (Vec<ColdEntry>, u32),
+        store: &mut Store,
+    ) -> Option<PortionRead> {
+        let places = Vec::from_iter(entries.into_iter().filter_map(|cold| store.load(cold)));
+        self.job.iter_mut().for_each(|job| job.next = next);
+        self.portion = if places.is_empty() { Portion::None } else { Portion::Reading };
+        (!places.is_empty()).then_some(PortionRead::Payloads(places))
+    }
+
+    fn portion_bytes(&self, store: &Store) -> usize {
+        store.tuning.move_bytes.max(2 * self.request_bytes)
     }
 
     pub(crate) fn poll_timeout(&self) -> Steady {
@@ -162,16 +207,16 @@ impl Maintenance {
         (store.segments.log_bytes() > allowed).then(cut).flatten().map(snapshot)
     }
 
-    /// The job's next messages, and whether it has looked at all.
+    /// The job's next messages, up to a cold slot, and whether it has looked at all.
     fn gather(&self, store: &Store, job: &mut Job) -> (Vec<Place>, bool) {
-        let old_segments =
-            job.snapshot_below.map_or(usize::MAX, |it| store.segments.count_below(it));
-        let mut room = store.tuning.move_bytes.max(2 * self.request_bytes);
+        let (old_segments, mut room) = (job.old_segments(store), self.portion_bytes(store));
         let mut places = Vec::new();
         for _ in 0..(4 * store.tuning.step_budget).div_ceil(CHUNK_LEN as usize) {
             let Some((chunk, from)) = store.chunk_at(job.slot, job.next) else {
-                let mut later = store.slots().range((Bound::Excluded(job.slot), Bound::Unbounded));
-                let Some((&slot, _)) = later.next().filter(|_| job.snapshot_below.is_some()) else {
+                if store.slot(job.slot).is_some_and(|cold| job.next < cold.inserted) {
+                    return (places, false);
+                }
+                let Some(slot) = job.snapshot_below.and(store.slot_after(job.slot)) else {
                     return (places, true);
                 };
                 (job.slot, job.next) = (slot, 0);
@@ -196,41 +241,43 @@ impl Maintenance {
 
 /// Small slots, and those whose messages fall due together, gain nothing from a split.
 fn to_split(store: &Store, now: Now) -> Option<SlotId> {
-    let tuning = store.tuning;
+    let (tuning, lead) = (store.tuning, UnixMillis(now.wall.0 + store.tuning.wheel_lead_ms));
     let worthwhile = |slot: &LogSlot| {
         let (width, narrow) = (slot.window.end - slot.window.start, 1 << tuning.narrow_slot_bits);
-        slot.fed == 0
+        let is_fed = if slot.chunks.is_empty() { slot.earliest <= lead } else { slot.fed > 0 };
+        !is_fed
             && width > narrow
             && slot.earliest.0 <= now.wall.0 + width / 8
             && slot.latest.0 - slot.earliest.0 > narrow
             && u64::from(slot.live_bytes) >= tuning.split_bytes
     };
-    let slots = store.slots().iter().filter(|(_, slot)| worthwhile(slot));
-    slots.min_by_key(|(_, slot)| slot.earliest).map(|(&id, _)| id)
+    let slots = store.slots().filter(|(_, slot)| worthwhile(slot));
+    slots.min_by_key(|(_, slot)| slot.earliest).map(|(id, _)| id)
 }
 
 fn to_compact(store: &Store, allowed: u64, now: Now) -> Option<SlotId> {
-    if store.slots().values().map(|slot| u64::from(slot.bytes)).sum::<u64>() <= allowed {
+    if store.slots().map(|(_, slot)| u64::from(slot.bytes)).sum::<u64>() <= allowed {
         return None;
     }
     let soon = now.wall..UnixMillis(now.wall.0 + store.tuning.checkpoint_ms);
     let mostly_removed =
         |slot: &LogSlot| slot.live_bytes <= slot.bytes / 2 && !soon.contains(&slot.latest);
-    let slots = store.slots().iter().filter(|(_, slot)| mostly_removed(slot));
-    slots.max_by_key(|(_, slot)| slot.bytes - slot.live_bytes).map(|(&id, _)| id)
+    let slots = store.slots().filter(|(_, slot)| mostly_removed(slot));
+    slots.max_by_key(|(_, slot)| slot.bytes - slot.live_bytes).map(|(id, _)| id)
 }
 
 fn to_merge(store: &Store, now: Now) -> Option<SlotId> {
     let tuning = store.tuning;
     let past = || {
-        store.slots().iter().filter(|(_, slot)| {
+        store.slots().filter(|&(id, slot)| {
             slot.window != LONG_AGO
+                && !store.is_cold(id)
                 && slot.live_bytes < tuning.slot_bytes / 4
                 && is_long_ago(slot.latest, now.wall, tuning.narrow_slot_bits)
         })
     };
     let smallest = past().min_by_key(|(_, slot)| slot.live_bytes);
-    smallest.filter(|_| past().count() > MOST_PAST_SLOTS).map(|(&id, _)| id)
+    smallest.filter(|_| past().count() > MOST_PAST_SLOTS).map(|(id, _)| id)
 }
 
 #[cfg(test)]
@@ -246,8 +293,11 @@ mod tests {
         ms: u64,
     ) -> (Vec<Place>, [u64; 2]) {
         let mut cx = context(ms);
-        let portion = it.step(store, LogOffset(rewrite_below), true, &mut cx);
-        (portion.unwrap_or_default(), [cx.maintenance.splits, cx.maintenance.compactions])
+        let portion = match it.step(store, LogOffset(rewrite_below), &mut cx) {
+            Some(PortionRead::Payloads(places)) => places,
+            _ => Vec::new(),
+        };
+        (portion, [cx.maintenance.splits, cx.maintenance.compactions])
     }
 
     #[test]
@@ -259,17 +309,15 @@ mod tests {
     }
 
     #[test]
-    fn a_slot_that_is_mostly_cancelled_is_compacted_but_only_between_batches() {
+    fn a_slot_that_is_mostly_cancelled_is_compacted() {
         let ((mut store, items), mut it) =
             (store_with(&[60_000; 12], 1 << 20), Maintenance::default());
         commit(&mut store, &[], &items[1..].iter().map(|it| it.place).collect::<Vec<_>>());
         let (portion, counts) = step(&mut it, &mut store, 0, 0);
         assert_eq!((&portion[..], counts), (&[items[0].place][..], [0, 1]));
         it.loaded(portion, vec![vec![0; 1 << 20].into()]);
-        for between_batches in [false, true] {
-            it.step(&mut store, LogOffset(0), between_batches, &mut context(0));
-            assert_eq!(store.holds(items[0].place), !between_batches);
-        }
+        it.relocate(&mut store, context(0).now);
+        assert_eq!((store.holds(items[0].place), store.pending()), (false, 1));
     }
 
     #[test]

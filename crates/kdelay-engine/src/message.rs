@@ -4,7 +4,7 @@ use std::hash::Hasher;
 
 use bytes::Bytes;
 use kdelay_protocol::{Dialect, Record, Source, UnixMillis};
-use kdelay_slotlog::{Flags, Message, Meta, NameHash, Payload, Serial};
+use kdelay_slotlog::{DueKey, Flags, Message, Meta, NameHash, Payload, Serial};
 use siphasher::sip128::{Hasher128, SipHasher24};
 
 use crate::barrier::OUTAGE_MS;
@@ -18,6 +18,12 @@ pub(crate) struct QueueItem {
     pub due: UnixMillis,
     pub serial: Serial,
     pub place: Place,
+}
+
+impl QueueItem {
+    pub(crate) fn key(&self) -> DueKey {
+        DueKey { due: self.due, serial: self.serial }
+    }
 }
 
 /// Part of the stored format: every shard and every release must agree on it.

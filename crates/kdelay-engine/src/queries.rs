@@ -1,51 +1,70 @@
-//! A shard's side of the queries: runs their scans, and sends their replies.
+//! A shard's side of the queries: makes their reads, and sends their replies.
 //!
-//! Invariant: it only reads the store. The worker bounds it, by limiting the queries in hand.
+//! Invariant: it changes no message. The worker bounds it, by limiting the queries in hand.
 
 use std::collections::VecDeque;
 use std::sync::Arc;
 
 use bytes::Bytes;
-use kdelay_protocol::{Dialect, EventKind, UnixMillis};
-use kdelay_slotlog::{NameHash, Payload};
+use kdelay_protocol::{Dialect, EventKind};
+use kdelay_slotlog::{ColdAnswer, ColdRead, DueKey, NameHash, Payload, Scan, Scanned};
 
 use crate::clock::Steady;
 use crate::command::Command;
 use crate::context::Context;
 use crate::message::name_hash;
-use crate::query::{Cursor, ListQuery, Pending, Query, Reply};
-use crate::scan::{Counting, Listing, Round};
-use crate::store::{CHUNK_LEN, Place, Store};
+use crate::query::{CountQuery, Counts, Cursor, ListQuery, Pending, Query, Reply};
+use crate::scan::{Counting, FirstInMemory, first_in_memory};
+use crate::store::{Place, Store};
 
 /// Nobody waits longer for an outcome.
 const WATCH_MS: u64 = 60_000;
 
-enum Running {
-    List(Box<Listing>),
+/// It takes several rounds if the messages are large.
+struct Listing {
+    query: ListQuery,
+    from: DueKey,
+    found: Vec<Pending>,
+}
+
+/// A query whose turn has yet to come.
+enum Waiting {
+    List(Listing),
+    Count(CountQuery),
+}
+
+/// The messages whose payloads are being read.
+struct Page {
+    listing: Listing,
+    in_memory: Vec<(DueKey, Arc<str>)>,
+    /// Those in memory are complete below this.
+    until: Option<DueKey>,
+    /// By number, as they were when the read began.
+    targets: Vec<Option<Arc<str>>>,
+}
+
+/// A query that waits for the disk.
+enum Reading {
+    Names(Query, Vec<NameHash>),
+    Page(Page),
     Count(Counting),
-}
-
-/// A round of a listing, whose payloads have to be read.
-pub(crate) struct Page {
-    token: u64,
-    listing: Box<Listing>,
-    round: Round,
-    targets: Vec<Arc<str>>,
-}
-
-impl Page {
-    pub(crate) fn places(&self) -> impl Iterator<Item = Place> {
-        self.round.messages.iter().map(|&(_, place)| place)
-    }
 }
 
 #[derive(Default)]
 pub(crate) struct Queries {
     partition: i32,
-    scans: VecDeque<(u64, Running)>,
+    waiting: VecDeque<(u64, Waiting)>,
+    /// In the order of their reads.
+    reading: VecDeque<(u64, Reading)>,
     watches: Vec<(NameHash, u64, Steady)>,
 }
 
+/// The number of the target that a query names, if it names one. `Err` if that has no messages.
+fn target_number(store: &Store, target: Option<&str>) -> Result<Option<u32>, ()> {
+    target.map(|name| store.targets.number(name).ok_or(())).transpose()
+}
+
+/// Each method that returns a read needs [`Self::answered`] for it.
 impl Queries {
     pub(crate) fn new(partition: i32) -> Self {
         Self { partition, ..Self::default() }
@@ -57,101 +76,176 @@ impl Queries {
         query: Query,
         store: &Store,
         cx: &mut Context,
-    ) -> Option<Page> {
-        match query {
-            Query::List(it) => {
-                self.scans.push_back((token, Running::List(Listing::new(it).into())))
+    ) -> Option<ColdRead> {
+        let hash = |target: Option<&str>, id: &[u8]| name_hash(&cx.config, target, id);
+        let names = match query {
+            Query::List(query) => {
+                let after = query.after.map(|after| after.next_in(self.partition));
+                let from = after.max(Some(DueKey::first_at(query.from)))?;
+                let listing = Listing { query, from, found: Vec::new() };
+                self.waiting.push_back((token, Waiting::List(listing)));
+                return None;
             }
-            Query::Count(it) => self.scans.push_back((token, Running::Count(Counting::new(it)))),
-            Query::Find { target, id, preview_bytes } => {
-                let scopes: Vec<Option<&str>> = match &target {
-                    None if cx.config.rules.dialect == Dialect::Kdelay => {
-                        store.targets.iter().map(|(name, _)| Some(&**name)).collect()
-                    }
-                    target => vec![target.as_deref()],
-                };
-                let hashes = scopes.into_iter().map(|it| name_hash(&cx.config, it, &id));
-                let hashes = hashes.flat_map(|name| store.superseded(name).chain([name]));
-                let places = hashes.filter_map(|hash| store.named(hash));
-                let messages =
-                    places.map(|place| (Cursor::at(store, self.partition, place), place));
-                let round = Round { messages: messages.collect(), more: false };
-                let (from, until) = (UnixMillis(0), UnixMillis(0));
-                let query = ListQuery { target, from, until, after: None, limit: 0, preview_bytes };
-                return self.page(token, Listing::new(query).into(), round, store, cx);
+            Query::Count(query) => {
+                self.waiting.push_back((token, Waiting::Count(query)));
+                return None;
             }
-            Query::Watch { target, id } => {
-                let hash = name_hash(&cx.config, Some(&target), &id);
-                // A superseded occurrence that fires says nothing about the series with its name.
-                let held =
-                    store.named(hash).map(|_| hash).or_else(|| store.superseded(hash).next());
-                self.watches.retain(|&(_, _, until)| until > cx.now.steady);
-                self.watches.extend(held.map(|hash| (hash, token, cx.now.steady + WATCH_MS)));
-                self.reply(token, Reply::Watching(held.is_some()), cx);
+            Query::Find { target: None, ref id, .. }
+                if cx.config.rules.dialect == Dialect::Kdelay =>
+            {
+                store.targets.iter().map(|(name, _)| hash(Some(name), id)).collect()
             }
+            Query::Find { ref target, ref id, .. } => vec![hash(target.as_deref(), id)],
+            Query::Watch { ref target, ref id } => vec![hash(Some(target), id)],
+        };
+        if !store.has_cold_names() {
+            return self.by_name(token, query, &names, store, cx);
         }
-        None
+        self.reading.push_back((token, Reading::Names(query, names.clone())));
+        Some(ColdRead::Names(names))
+    }
+
+    /// Those that are being looked up.
+    pub(crate) fn names(&self) -> impl Iterator<Item = NameHash> {
+        self.reading.iter().flat_map(|(_, reading)| match reading {
+            Reading::Names(_, names) => names.iter().copied(),
+            _ => [].iter().copied(),
+        })
+    }
+
+    /// Every message with one of `names` is in memory.
+    fn by_name(
+        &mut self,
+        token: u64,
+        query: Query,
+        names: &[NameHash],
+        store: &Store,
+        cx: &mut Context,
+    ) -> Option<ColdRead> {
+        let Query::Find { target, preview_bytes, .. } = query else {
+            // A superseded occurrence that fires says nothing about the series with its name.
+            let hash = names[0];
+            let held = store.named(hash).map(|_| hash).or_else(|| store.superseded(hash).next());
+            self.watches.retain(|&(_, _, until)| until > cx.now.steady);
+            self.watches.extend(held.map(|hash| (hash, token, cx.now.steady + WATCH_MS)));
+            self.reply(token, Reply::Watching(held.is_some()), cx);
+            return None;
+        };
+        let hashes = names.iter().flat_map(|&name| store.superseded(name).chain([name]));
+        let places: Vec<Place> = hashes.filter_map(|hash| store.named(hash)).collect();
+        let (from, until) = (DueKey::MAX.due, DueKey::MAX.due);
+        let query =
+            ListQuery { target, from, until, after: None, limit: usize::MAX, preview_bytes };
+        let listing = Listing { query, from: DueKey::MAX, found: Vec::new() };
+        self.read_page(token, listing, (FirstInMemory { places, until: None }, None), store, cx)
     }
 
     pub(crate) fn is_scanning(&self) -> bool {
-        !self.scans.is_empty()
+        !self.waiting.is_empty()
     }
 
-    /// Takes the first scan one step further. Scans take turns.
-    pub(crate) fn scan(&mut self, store: &Store, cx: &mut Context) -> Option<Page> {
-        let budget = (16 * store.tuning.step_budget).max(CHUNK_LEN as usize);
-        match self.scans.pop_front()? {
-            (token, Running::List(mut it)) => match it.advance(store, self.partition, budget) {
-                Some(round) => return self.page(token, it, round, store, cx),
-                None => self.scans.push_back((token, Running::List(it))),
-            },
-            (token, Running::Count(mut it)) => match it.advance(store, budget) {
-                Some(counts) => self.reply(token, Reply::Counts(counts), cx),
-                None => self.scans.push_back((token, Running::Count(it))),
-            },
+    /// Gives one list or count its turn.
+    pub(crate) fn scan(&mut self, store: &Store, cx: &mut Context) -> Option<ColdRead> {
+        match self.waiting.pop_front()? {
+            (token, Waiting::List(listing)) => {
+                let Listing { query, from, found } = &listing;
+                let Ok(target) = target_number(store, query.target.as_deref()) else {
+                    return self.read_page(token, listing, Default::default(), store, cx);
+                };
+                let (end, limit) = (DueKey::first_at(query.until), query.limit - found.len());
+                let scan = Scan { target, keys: *from..end, limit };
+                let in_memory = first_in_memory(store, &scan, page_bytes(store));
+                let cold = store.first_cold(target).map(|first| first.max(*from)..end);
+                let cold = cold.filter(|keys| !keys.is_empty()).map(|keys| Scan { keys, ..scan });
+                self.read_page(token, listing, (in_memory, cold), store, cx)
+            }
+            (token, Waiting::Count(query)) => {
+                let Ok(target) = target_number(store, query.target.as_deref()) else {
+                    self.reply(token, Reply::Counts(Counts::sum(query.buckets, [])), cx);
+                    return None;
+                };
+                let (counting, read) = Counting::begin(store, &query, target);
+                match read {
+                    Some(_) => self.reading.push_back((token, Reading::Count(counting))),
+                    None => self.reply(token, Reply::Counts(counting.finish(&[])), cx),
+                }
+                read
+            }
+        }
+    }
+
+    fn read_page(
+        &mut self,
+        token: u64,
+        listing: Listing,
+        (FirstInMemory { places, until }, scan): (FirstInMemory, Option<Scan>),
+        store: &Store,
+        cx: &mut Context,
+    ) -> Option<ColdRead> {
+        if places.is_empty() && scan.is_none() {
+            self.reply(token, Reply::Messages(listing.found), cx);
+            return None;
+        }
+        let describe = |&place: &Place| {
+            (DueKey::of(&store.entry(place).message), Arc::clone(store.target_of(place)))
+        };
+        let in_memory = places.iter().map(describe).collect();
+        let targets = scan.as_ref().map(|_| store.targets.names()).unwrap_or_default();
+        self.reading.push_back((token, Reading::Page(Page { listing, in_memory, until, targets })));
+        let also = places.into_iter().map(|place| store.extent(place)).collect();
+        Some(ColdRead::Page { scan, bytes: page_bytes(store), also })
+    }
+
+    /// The answer to its oldest read.
+    pub(crate) fn answered(
+        &mut self,
+        answer: ColdAnswer,
+        store: &mut Store,
+        cx: &mut Context,
+    ) -> Option<ColdRead> {
+        let (token, reading) = self.reading.pop_front().expect("a read is outstanding");
+        match (reading, answer) {
+            (Reading::Names(query, names), ColdAnswer::Names(found)) => {
+                found.into_iter().for_each(|cold| _ = store.load(cold));
+                return self.by_name(token, query, &names, store, cx);
+            }
+            (Reading::Page(page), ColdAnswer::Page(cold, payloads)) => {
+                self.page_read(token, page, (cold, payloads), cx);
+            }
+            (Reading::Count(counting), ColdAnswer::Counts(before)) => {
+                self.reply(token, Reply::Counts(counting.finish(&before)), cx);
+            }
+            _ => unreachable!("a read gets an answer of its own kind"),
         }
         None
     }
 
-    /// `None` if there is nothing to read.
-    fn page(
-        &mut self,
-        token: u64,
-        listing: Box<Listing>,
-        round: Round,
-        store: &Store,
-        cx: &mut Context,
-    ) -> Option<Page> {
-        let targets = round.messages.iter().map(|it| Arc::clone(store.target_of(it.1))).collect();
-        let page = Page { token, listing, round, targets };
-        if page.targets.is_empty() {
-            self.loaded(page, &[], cx);
-            return None;
-        }
-        Some(page)
-    }
+    fn page_read(&mut self, token: u64, page: Page, read: (Scanned, Vec<Bytes>), cx: &mut Context) {
+        let (Page { mut listing, in_memory, until, targets }, (cold, payloads)) = (page, read);
+        let Listing { query, found, .. } = &mut listing;
+        let until = until.map_or(cold.next, |it| it.min(cold.next));
+        let cold = cold.entries.iter().map(|cold| {
+            let target = targets[cold.entry.message.target as usize].clone();
+            (cold.key(), target.expect("a pending message's target is known"))
+        });
+        let mut messages = Vec::from_iter(in_memory.into_iter().chain(cold).zip(payloads));
+        messages.sort_by_key(|((key, _), _)| *key);
 
-    pub(crate) fn loaded(&mut self, page: Page, payloads: &[Bytes], cx: &mut Context) {
-        let Page { token, mut listing, round, targets } = page;
         let mut unreadable = None;
-        for (((cursor, _), target), payload) in round.messages.iter().zip(&targets).zip(payloads) {
-            let query = &listing.query;
-            if query.target.as_deref().is_some_and(|wanted| wanted != &**target) {
-                continue;
-            }
+        for ((key, target), payload) in messages.iter().take_while(|((key, _), _)| *key < until) {
+            let is_wanted = query.target.as_deref().is_none_or(|wanted| wanted == &**target);
+            let message = (Cursor::new(*key, self.partition), &**target);
             match Payload::decode(payload) {
-                Ok(payload) => {
-                    let (message, preview_bytes) = ((*cursor, &**target), query.preview_bytes);
-                    listing.found.push(Pending::new(&cx.config, message, &payload, preview_bytes));
-                }
+                _ if !is_wanted || found.len() == query.limit => {}
+                Ok(it) => found.push(Pending::new(&cx.config, message, &it, query.preview_bytes)),
                 Err(cause) => unreadable = Some(cause),
             }
         }
         cx.commands.extend(unreadable.map(|cause| {
             Command::Warn(format!("an answer leaves out a message that cannot be read: {cause}"))
         }));
-        if round.more {
-            self.scans.push_back((token, Running::List(listing)));
+        if found.len() < query.limit && until < DueKey::first_at(query.until) {
+            self.waiting.push_back((token, Waiting::List(Listing { from: until, ..listing })));
         } else {
             self.reply(token, Reply::Messages(listing.found), cx);
         }
@@ -170,4 +264,9 @@ impl Queries {
     fn reply(&self, token: u64, reply: Reply, cx: &mut Context) {
         cx.commands.push(Command::Reply { token, partition: self.partition, reply });
     }
+}
+
+/// How much of payloads a round of a listing reads from memory's slots, and again from cold ones.
+fn page_bytes(store: &Store) -> usize {
+    store.tuning.batch_bytes
 }

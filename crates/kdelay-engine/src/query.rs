@@ -1,28 +1,38 @@
 //! Queries about pending messages, and their replies.
 
+use std::cmp::Ordering;
 use std::fmt;
 use std::str::FromStr;
 
 use kdelay_protocol::{Cadence, EventKind, UnixMillis};
-use kdelay_slotlog::Payload;
+use kdelay_slotlog::{DueKey, Payload, Serial};
 use serde::{Deserialize, Deserializer, Serialize, Serializer, de};
 
 use crate::config::Config;
 use crate::message::source_of;
-use crate::store::{Place, Store};
 
 /// A position in the order of all pending messages.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
 pub struct Cursor {
-    pub(crate) queued_at: UnixMillis,
+    queued_at: UnixMillis,
     partition: i32,
     serial: u64,
 }
 
 impl Cursor {
-    pub(crate) fn at(store: &Store, partition: i32, place: Place) -> Self {
-        let message = store.entry(place).message;
-        Self { queued_at: message.due, partition, serial: message.serial.0 }
+    pub(crate) fn new(key: DueKey, partition: i32) -> Self {
+        Self { queued_at: key.due, partition, serial: key.serial.0 }
+    }
+
+    /// Where the messages of a partition begin that come after it.
+    pub(crate) fn next_in(self, partition: i32) -> DueKey {
+        let serial = match partition.cmp(&self.partition) {
+            Ordering::Less => None,
+            Ordering::Equal => self.serial.checked_add(1),
+            Ordering::Greater => Some(0),
+        };
+        let due = UnixMillis(self.queued_at.0.saturating_add(serial.is_none().into()));
+        DueKey { due, serial: Serial(serial.unwrap_or(0)) }
     }
 }
 

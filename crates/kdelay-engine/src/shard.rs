@@ -7,7 +7,7 @@ use std::collections::{BTreeMap, VecDeque};
 use std::sync::Arc;
 
 use bytes::Bytes;
-use kdelay_slotlog::{DecodeError, Frame, IdsOffset};
+use kdelay_slotlog::{ColdAnswer, ColdRead, DecodeError, Frame, IdsOffset};
 
 use crate::announcements::Announcements;
 use crate::barrier::CancelBarrier;
@@ -19,14 +19,14 @@ use crate::dispatch::{Dispatcher, StagedRead};
 use crate::id_ops::IdOps;
 use crate::ingest::{DiskState, Ingest};
 use crate::log_writer::LogWriter;
-use crate::maintenance::Maintenance;
+use crate::maintenance::{Maintenance, PortionRead};
 use crate::pauses::PausedTargets;
 use crate::pending_frame::PendingFrame;
-use crate::queries::{Page, Queries};
+use crate::queries::Queries;
 use crate::query::Query;
-use crate::replay::Restored;
+use crate::replay::{Replay, Restored};
 use crate::status::{ShardStatus, TargetStatus};
-use crate::store::{Logged, Place, Store};
+use crate::store::{Logged, NamesInUse, Place, Store};
 use crate::targets::Targets;
 
 /// How often a shard is stepped while its disk stops maintenance.
@@ -38,7 +38,16 @@ enum ReadToken {
     Requests(Vec<Place>),
     Announcements(Vec<Place>),
     Maintenance(Vec<Place>),
-    Query(Page),
+}
+
+/// Says which part a read of the cold index is for.
+#[derive(Clone, Copy)]
+enum ColdReader {
+    Deliveries,
+    Requests,
+    Announcements,
+    Maintenance,
+    Queries,
 }
 
 /// An input for one part goes straight to that part, whose state is private. What involves several
@@ -58,6 +67,7 @@ pub(crate) struct Shard {
     frame: Option<PendingFrame>,
     /// The worker answers reads in order.
     reads: VecDeque<ReadToken>,
+    cold_reads: VecDeque<ColdReader>,
     /// Why it must stop as soon as it has nothing in flight.
     halt: Option<String>,
 }
@@ -77,6 +87,7 @@ impl Shard {
             maintenance: Maintenance::default(),
             frame: None,
             reads: VecDeque::new(),
+            cold_reads: VecDeque::new(),
             halt: None,
             store,
         }
@@ -104,7 +115,7 @@ impl Shard {
         if let Some(cause) = self.halt.as_ref().filter(|_| between_batches) {
             return cx.commands.push(Command::Halt(self.id, cause.clone()));
         }
-        let Self { store, ingest, announcements, barrier, dispatcher, log, .. } = self;
+        let Self { store, ingest, announcements, barrier, dispatcher, .. } = self;
         let awaited = barrier.awaited_offset(ingest.read_until(0), announcements.cursor(0));
         let awaited = awaited.filter(|_| dispatcher.held().is_some());
         if between_batches && ingest.resume_if_room(store.pending(), awaited, now) {
@@ -115,10 +126,12 @@ impl Shard {
         barrier.step(ingest.read_until(0), announcements.cursor(0), now);
 
         if ingest.limits.disk != DiskState::Failing {
-            let portion = self.maintenance.step(store, log.rewrite_below(), between_batches, cx);
-            log.send_changes(store, &mut cx.commands);
-            self.read(portion.map(ReadToken::Maintenance), &mut cx.commands);
+            self.maintain(between_batches, cx);
         }
+        let names = self.ingest.look_up(&self.store).map(ColdRead::Names);
+        self.read_cold(ColdReader::Requests, names, &mut cx.commands);
+        let names = self.announcements.look_up(&self.store).map(ColdRead::Names);
+        self.read_cold(ColdReader::Announcements, names, &mut cx.commands);
         let Self { store, barrier, dispatcher, log, pauses, .. } = self;
         if log.checkpoint_at() <= now.steady {
             log.checkpoint(store, &mut cx.commands);
@@ -128,6 +141,45 @@ impl Shard {
         let budget = log.has_committed().then_some(read_ahead_bytes);
         let read = dispatcher.step(store, (barrier, pauses), budget, between_batches, cx);
         self.read(read.map(ReadToken::Deliveries), &mut cx.commands);
+        let scans = self.dispatcher.scans(&mut self.store, now).map(ColdRead::Scans);
+        self.read_cold(ColdReader::Deliveries, scans, &mut cx.commands);
+    }
+
+    fn maintain(&mut self, between_batches: bool, cx: &mut Context) {
+        let Self { store, ingest, announcements, queries, maintenance, log, .. } = self;
+        if between_batches {
+            maintenance.relocate(store, cx.now);
+        }
+        if between_batches && !maintenance.holds_places() && store.is_over_budget() {
+            let requests = ingest.names_in_use().chain(announcements.names_in_use());
+            let in_use = NamesInUse::from_iter(requests.chain(queries.names()));
+            while store.is_over_budget() {
+                let evicted = store.next_to_evict(cx.now.wall);
+                cx.maintenance.evictions += u64::from(evicted.is_some());
+                store.shrink(evicted, &in_use);
+            }
+        }
+        let portion = maintenance.step(store, log.rewrite_below(), cx);
+        log.send_changes(store, &mut cx.commands);
+        self.read_portion(portion, &mut cx.commands);
+    }
+
+    fn read_portion(&mut self, portion: Option<PortionRead>, commands: &mut Vec<Command>) {
+        match portion {
+            Some(PortionRead::Entries(read)) => {
+                self.read_cold(ColdReader::Maintenance, Some(read), commands);
+            }
+            Some(PortionRead::Payloads(at)) => {
+                self.read(Some(ReadToken::Maintenance(at)), commands)
+            }
+            None => {}
+        }
+    }
+
+    /// Its state as of its last frame, to go on from. `None` if that cannot be trusted.
+    pub(crate) fn into_replay(self) -> Option<Replay> {
+        let is_sound = self.log.has_committed() && self.halt.is_none();
+        is_sound.then(|| Replay::after_release(self.store, self.log.cluster()))
     }
 
     /// Holds from the end of a step until the next input.
@@ -243,13 +295,44 @@ impl Shard {
     }
 
     pub(crate) fn query(&mut self, token: u64, query: Query, cx: &mut Context) {
-        let page = self.queries.begin(token, query, &self.store, cx);
-        self.read(page.map(ReadToken::Query), &mut cx.commands);
+        let read = self.queries.begin(token, query, &self.store, cx);
+        self.read_cold(ColdReader::Queries, read, &mut cx.commands);
     }
 
     pub(crate) fn scan(&mut self, cx: &mut Context) {
-        let page = self.queries.scan(&self.store, cx);
-        self.read(page.map(ReadToken::Query), &mut cx.commands);
+        let read = self.queries.scan(&self.store, cx);
+        self.read_cold(ColdReader::Queries, read, &mut cx.commands);
+    }
+
+    fn read_cold(&mut self, by: ColdReader, read: Option<ColdRead>, commands: &mut Vec<Command>) {
+        let Some(read) = read else { return };
+        self.store.begin_cold_read();
+        self.cold_reads.push_back(by);
+        commands.push(Command::Disk(self.id, DiskOp::ReadCold(read)));
+    }
+
+    pub(crate) fn cold_read(&mut self, answer: ColdAnswer, cx: &mut Context) {
+        let store = &mut self.store;
+        match (self.cold_reads.pop_front().expect("a read is outstanding"), answer) {
+            (ColdReader::Queries, answer) => {
+                let read = self.queries.answered(answer, store, cx);
+                self.read_cold(ColdReader::Queries, read, &mut cx.commands);
+            }
+            (reader, ColdAnswer::Names(found)) => {
+                found.into_iter().for_each(|cold| _ = store.load(cold));
+                match reader {
+                    ColdReader::Requests => self.ingest.lookups.end(),
+                    _ => self.announcements.lookups.end(),
+                }
+            }
+            (_, ColdAnswer::Scans(found)) => self.dispatcher.scanned(found, store),
+            (_, ColdAnswer::Slot(entries, next)) => {
+                let portion = self.maintenance.found((entries, next), store);
+                self.read_portion(portion, &mut cx.commands);
+            }
+            _ => unreachable!("only queries read pages and counts"),
+        }
+        self.store.end_cold_read();
     }
 
     fn read(&mut self, token: Option<ReadToken>, commands: &mut Vec<Command>) {
@@ -257,7 +340,6 @@ impl Shard {
         let extent = |place| self.store.extent(place);
         let extents = match &token {
             ReadToken::Deliveries(read) => read.places().map(extent).collect(),
-            ReadToken::Query(page) => page.places().map(extent).collect(),
             ReadToken::Requests(places)
             | ReadToken::Announcements(places)
             | ReadToken::Maintenance(places) => places.iter().copied().map(extent).collect(),
@@ -266,7 +348,7 @@ impl Shard {
         self.reads.push_back(token);
     }
 
-    pub(crate) fn payloads_read(&mut self, payloads: Vec<Bytes>, cx: &mut Context) {
+    pub(crate) fn payloads_read(&mut self, payloads: Vec<Bytes>) {
         let mut unreadable = None;
         match self.reads.pop_front().expect("a read is outstanding") {
             ReadToken::Deliveries(read) => self.dispatcher.loaded(read, payloads),
@@ -275,7 +357,6 @@ impl Shard {
                 unreadable = self.announcements.prefetch.loaded(at, payloads).err();
             }
             ReadToken::Maintenance(at) => self.maintenance.loaded(at, payloads),
-            ReadToken::Query(page) => self.queries.loaded(page, &payloads, cx),
         }
         self.halt_if_unreadable(unreadable);
     }
@@ -286,6 +367,8 @@ impl Shard {
             partition: self.id.partition,
             pending: self.store.pending(),
             pending_bytes: self.store.live_bytes(),
+            in_memory: self.store.in_memory(),
+            cold: self.store.cold_pending(None),
             intake_position: self.store.header.intake_position,
             intake_paused: self.ingest.is_paused().then(|| self.ingest.limits.cause()),
             held_ms: held.map_or(0, |(overdue_ms, _)| overdue_ms),

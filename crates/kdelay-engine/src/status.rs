@@ -8,6 +8,9 @@ pub struct ShardStatus {
     pub partition: i32,
     pub pending: u64,
     pub pending_bytes: u64,
+    /// The messages that take memory, and the pending ones that are in cold slots.
+    pub in_memory: usize,
+    pub cold: u64,
     /// The next request that has yet to be committed.
     pub intake_position: IntakeOffset,
     /// Why no new message is taken in, if none is.
@@ -18,12 +21,13 @@ pub struct ShardStatus {
     pub held_by: Option<&'static str>,
 }
 
-/// How many log slots have begun to be emptied, for each reason.
+/// How many log slots have begun to be emptied, for each reason, and how many have turned cold.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 pub struct MaintenanceCounts {
     pub splits: u64,
     pub compactions: u64,
     pub merges: u64,
+    pub evictions: u64,
 }
 
 /// One target, over some of the shards.

@@ -4,15 +4,16 @@ use std::sync::atomic::{AtomicU32, AtomicUsize, Ordering};
 use std::sync::{Arc, OnceLock};
 use std::time::{Duration, Instant, SystemTime};
 
-use kdelay_engine::{Config, Throttle};
+use kdelay_engine::{Config, Throttle, Tuning};
 use kdelay_protocol::UnixMillis;
-use kdelay_slotlog::DataDir;
+use kdelay_slotlog::{DataDir, FileLimits};
 use parking_lot::{Mutex, MutexGuard};
 use tracing::Instrument;
 
 use crate::broker::{Broker, Committed, OffsetSpec, Stability};
 use crate::clock::TrustedClock;
 use crate::error::{ErrorKind, KafkaError, Result};
+use crate::handover::Handover;
 use crate::host::Host;
 use crate::settings::{Layout, NodeSettings, Topics};
 use crate::status_board::StatusBoard;
@@ -62,6 +63,7 @@ pub(crate) struct IntakeContext<H> {
     pub config: Config,
     pub meters: Meters,
     pub board: StatusBoard,
+    pub handover: Handover,
     /// As last seen: the dead-letter topic's size limit, the number of the intake's partitions, and
     /// those without a leader.
     dead_max_bytes: AtomicUsize,
@@ -76,6 +78,7 @@ impl<H: Host> IntakeContext<H> {
             topics: Topics::of(&config.intake),
             meters: Meters::new(&config.intake),
             board: StatusBoard::new(&config.intake, &node.settings, Arc::clone(&node.throttle)),
+            handover: Handover::new(node.settings.standby),
             dead_max_bytes: layout.dead_max_bytes.into(),
             partitions: layout.partitions.into(),
             leaderless: Mutex::default(),
@@ -110,6 +113,24 @@ impl<H: Host> IntakeContext<H> {
         self.host().now()
     }
 
+    pub(crate) fn wall_time(&self) -> UnixMillis {
+        self.node.wall_time().into()
+    }
+
+    /// For one shard, in memory and on the disk.
+    pub(crate) fn shard_sizes(&self) -> (Tuning, FileLimits) {
+        (self.config.tuning.shared_by(self.partitions()), self.settings().limits.files)
+    }
+
+    pub(crate) fn checkpoint_interval(&self) -> Duration {
+        Duration::from_millis(self.config.tuning.checkpoint_ms)
+    }
+
+    /// What a reader of the state topic queues for each partition. All may be read at once.
+    pub(crate) fn log_queue_kbytes(&self) -> u32 {
+        ((32 << 10) / self.partitions().max(1)).clamp(1 << 10, 8 << 10)
+    }
+
     pub(crate) fn partitions(&self) -> u32 {
         self.partitions.load(Ordering::Relaxed)
     }
@@ -124,6 +145,12 @@ impl<H: Host> IntakeContext<H> {
 
     pub(crate) fn disk_is_low(&self) -> bool {
         self.host().data_dir().free_bytes().is_ok_and(|free| free < self.settings().min_free_disk)
+    }
+
+    /// Standby copies must go, well before the intake would pause for them.
+    pub(crate) fn disk_is_short(&self) -> bool {
+        let free = self.host().data_dir().free_bytes();
+        free.is_ok_and(|free| free / 2 < self.settings().min_free_disk)
     }
 
     /// Creates the dead-letter and events topics again if they are gone.

@@ -9,17 +9,22 @@
 // Futures stay on the thread of the task that made them, so they need no `Send` bound.
 #![allow(async_fn_in_trait)]
 
+mod bounds;
 mod broker;
 mod clock;
 mod commit;
 mod context;
 mod error;
+mod handover;
 mod host;
 mod intake_handle;
 mod node;
 mod offset_metadata;
+mod progress;
+mod replayer;
 mod restore;
 mod settings;
+mod standby;
 mod status;
 mod status_board;
 mod task;
@@ -32,6 +37,7 @@ pub use host::Host;
 pub use intake_handle::{Answer, IntakeHandle, Owner, QueryError, Watch};
 pub use kdelay_engine::TargetStatus;
 pub use node::Node;
+pub use progress::Progress;
 pub use settings::{DEAD_LETTER_ROOM, Layout, Limits, NodeSettings, Topics, max_request_bytes};
-pub use status::{IntakeStatus, PartitionState, PartitionStatus, WorkerStatus};
+pub use status::{IntakeStatus, PartitionState, PartitionStatus, StandbyStatus, WorkerStatus};
 pub use telemetry::{LATENESS_BUCKETS, describe_metrics};

@@ -9,11 +9,14 @@ use crate::context::{IntakeContext, NodeContext};
 use crate::host::Host;
 use crate::intake_handle::{IntakeHandle, QueryError};
 use crate::settings::{Layout, NodeSettings};
+use crate::standby::{self, Stop};
+use crate::task::Mailbox;
 use crate::worker::{self, Input};
 
 pub struct Node<H> {
     context: Arc<NodeContext<H>>,
     intakes: Vec<IntakeHandle<H>>,
+    standbys: Vec<Mailbox<Stop>>,
 }
 
 impl<H: Host> Node<H> {
@@ -24,11 +27,20 @@ impl<H: Host> Node<H> {
             |(config, layout)| Arc::new(IntakeContext::new(Arc::clone(&node), config, layout));
         // All first, since a worker's share of a rate limit depends on every intake.
         let contexts: Vec<_> = intakes.into_iter().map(new).collect();
+        let mut standbys = Vec::new();
         let intakes = contexts.into_iter().map(|context| {
             let workers = (0..node.settings.workers).map(|index| worker::start(&context, index));
-            IntakeHandle { workers: workers.collect(), context }
+            let workers = Vec::from_iter(workers);
+            let mailboxes = workers.clone();
+            let join = move || mailboxes.iter().for_each(|worker| worker.post(Input::Join));
+            if node.settings.standby {
+                standbys.push(standby::start(&context, join))
+            } else {
+                join()
+            }
+            IntakeHandle { workers, context }
         });
-        Self { intakes: intakes.collect(), context: node }
+        Self { intakes: intakes.collect(), standbys, context: node }
     }
 
     pub fn host(&self) -> &H {
@@ -67,6 +79,7 @@ impl<H: Host> Node<H> {
         let (running, mut all_stopped) = mpsc::unbounded_channel();
         let workers = self.intakes.iter().flat_map(|intake| &intake.workers);
         workers.for_each(|worker| worker.post(Input::Stop(running.clone())));
+        self.standbys.iter().for_each(|standby| standby.post(running.clone()));
         drop(running);
         all_stopped.recv().await;
     }

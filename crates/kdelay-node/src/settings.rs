@@ -4,6 +4,7 @@ use std::collections::BTreeMap;
 use std::time::Duration;
 
 use kdelay_protocol::COMPANION_SUFFIXES;
+use kdelay_slotlog::FileLimits;
 
 /// What a dead letter's headers add to a request.
 pub const DEAD_LETTER_ROOM: usize = 16 << 10;
@@ -19,6 +20,8 @@ pub struct NodeSettings {
     pub workers: usize,
     /// With fewer bytes free under the data directory, intake pauses.
     pub min_free_disk: u64,
+    /// Keep a current copy of other instances' partitions too.
+    pub standby: bool,
     /// Go on after the state topic or the intake was recreated or truncated.
     pub accept_data_loss: bool,
     /// Messages a second for each target, over the whole cluster.
@@ -37,8 +40,7 @@ pub struct Limits {
     pub piece_bytes: usize,
     /// The most that a producer joins into one record batch.
     pub record_batch_bytes: usize,
-    /// What a shard's slot files hold in memory before they write.
-    pub slot_buffer_bytes: usize,
+    pub files: FileLimits,
     /// With this much waiting for the disk, no more requests are read.
     pub disk_queue_bytes: usize,
     /// Requests parsed before deliveries get their turn: about two milliseconds' worth.
@@ -48,6 +50,8 @@ pub struct Limits {
     pub topics_per_producer: usize,
     /// A partition that comes back sooner finds its cache.
     pub keep_unused_caches: Duration,
+    /// With standbys, how long the log is kept for them once it could be trimmed.
+    pub trim_lag: Duration,
 }
 
 impl Default for Limits {
@@ -55,12 +59,13 @@ impl Default for Limits {
         Self {
             piece_bytes: kdelay_slotlog::MAX_PIECE_BYTES,
             record_batch_bytes: 1_000_000,
-            slot_buffer_bytes: 1 << 20,
+            files: FileLimits::default(),
             disk_queue_bytes: 16 << 20,
             records_per_turn: 2_048,
             restores: 16,
             topics_per_producer: 20_000,
             keep_unused_caches: Duration::from_secs(600),
+            trim_lag: Duration::from_secs(10),
         }
     }
 }

@@ -5,6 +5,8 @@ use std::time::{Duration, Instant};
 use kdelay_engine::{MaintenanceCounts, ShardStatus, TargetStatus};
 use serde::{Deserialize, Serialize};
 
+use crate::progress::Progress;
+
 /// A worker publishes about once a second. After the first of these what it said is stale, and
 /// after the second its thread has hung.
 const SILENCE: [Duration; 2] = [Duration::from_secs(15), Duration::from_secs(60)];
@@ -38,6 +40,16 @@ pub struct PartitionStatus {
     pub lag: u64,
 }
 
+/// An instance's copies of the partitions that others own.
+#[derive(Clone, Copy, Debug, Default, PartialEq)]
+pub struct StandbyStatus {
+    pub copies: usize,
+    /// Offsets of the state topic that they have yet to read.
+    pub lag: u64,
+    /// Until the instance joins the group.
+    pub progress: Option<Progress>,
+}
+
 pub(crate) const JOINING: &str = "joining the consumer group";
 
 /// What a worker last published.
@@ -56,6 +68,8 @@ pub struct WorkerStatus {
     pub outage: Option<String>,
     pub partitions: Vec<PartitionStatus>,
     pub targets: Vec<TargetStatus>,
+    /// Of the restores that take long.
+    pub restores: Vec<Progress>,
     /// What the engine says of the running partitions, and has done for them since the start.
     pub shards: Vec<ShardStatus>,
     pub maintenance: MaintenanceCounts,

@@ -6,12 +6,13 @@ use kdelay_engine::{TargetStatus, Throttle};
 use parking_lot::Mutex;
 
 use crate::settings::NodeSettings;
-use crate::status::{IntakeStatus, PartitionState, WorkerStatus};
+use crate::status::{IntakeStatus, PartitionState, StandbyStatus, WorkerStatus};
 use crate::telemetry::Meters;
 
 pub(crate) struct StatusBoard {
     intake: String,
     workers: Mutex<Vec<WorkerStatus>>,
+    standby: Mutex<StandbyStatus>,
     throttle: Arc<Throttle>,
     /// A limit holds, and so is shown, while nothing is pending for its target too.
     limited: Vec<TargetStatus>,
@@ -29,7 +30,8 @@ impl StatusBoard {
             ..TargetStatus::default()
         });
         let workers = Mutex::new(vec![WorkerStatus::default(); settings.workers]);
-        Self { intake: intake.to_owned(), workers, throttle, limited: limited.collect() }
+        let standby = Mutex::default();
+        Self { intake: intake.to_owned(), workers, standby, throttle, limited: limited.collect() }
     }
 
     pub(crate) fn publish(&self, worker: usize, new: WorkerStatus, all: u32, meters: &Meters) {
@@ -38,11 +40,21 @@ impl StatusBoard {
         let mut targets = TargetStatus::merge(targets(&workers));
         targets.extend_from_slice(&self.limited);
         meters.set_gauges(&workers, &targets, all);
+        meters.set_progress(&workers, self.standby());
 
         let states = workers.iter().flat_map(|worker| &worker.partitions).map(|it| it.state);
         let delivering = states
             .filter(|it| matches!(it, PartitionState::Running | PartitionState::IntakePaused));
         self.throttle.set_served(&self.intake, delivering.count(), all);
+    }
+
+    pub(crate) fn publish_standby(&self, new: StandbyStatus, meters: &Meters) {
+        *self.standby.lock() = new;
+        meters.set_progress(&self.workers.lock(), new);
+    }
+
+    pub(crate) fn standby(&self) -> StandbyStatus {
+        *self.standby.lock()
     }
 
     pub(crate) fn status(&self) -> IntakeStatus {

@@ -10,7 +10,7 @@ use kdelay_protocol::{Reason, UnixMillis};
 use metrics::{Counter, Gauge, Histogram, SharedString, counter, gauge, histogram};
 use parking_lot::Mutex;
 
-use crate::status::{PartitionState, PartitionStatus, WorkerStatus};
+use crate::status::{PartitionState, PartitionStatus, StandbyStatus, WorkerStatus};
 
 /// In seconds.
 pub const LATENESS_BUCKETS: &[f64] = &[
@@ -25,9 +25,17 @@ const OTHER_TARGETS: &str = "__other__";
 const GAUGES: &[(&str, &str)] = &[
     ("kdelay_pending_messages", "Messages that this instance holds."),
     ("kdelay_pending_bytes", "About what those messages take in the state log."),
+    ("kdelay_cold_messages", "Those of the messages that are wholly on the disk."),
     ("kdelay_intake_partitions", "Partitions that the intake has."),
     ("kdelay_owned_partitions", "Partitions that the group has given this instance."),
     ("kdelay_restoring_partitions", "Owned partitions that are being restored."),
+    ("kdelay_restore_progress_ratio", "How far the slowest restore or warm-up is; 1 with none."),
+    ("kdelay_restore_remaining_seconds", "About how long that will still take."),
+    ("kdelay_standby_partitions", "Partitions of other instances that this one has a copy of."),
+    (
+        "kdelay_standby_lag_records",
+        "Offsets of the state topic that those copies have yet to read.",
+    ),
     ("kdelay_halted_partitions", "Owned partitions that wait for an operator."),
     ("kdelay_intake_paused_partitions", "Owned partitions that deliver but take nothing in."),
     ("kdelay_intake_lag_records", "Offsets of the owned partitions that are not yet committed."),
@@ -140,6 +148,7 @@ impl Meters {
             targets: Mutex::new(BTreeMap::from([other])),
         };
         meters.set_gauges(&[], &[], 0);
+        meters.set_progress(&[], StandbyStatus::default());
         meters
     }
 
@@ -172,15 +181,26 @@ impl Meters {
         }
     }
 
+    fn set(&self, name: &'static str, value: f64) {
+        gauge!(name, "intake" => self.intake.clone()).set(value);
+    }
+
+    pub(crate) fn set_progress(&self, workers: &[WorkerStatus], standby: StandbyStatus) {
+        let all = workers.iter().flat_map(|worker| &worker.restores).chain(&standby.progress);
+        let left = all.clone().filter_map(|it| it.left).max().unwrap_or_default();
+        self.set("kdelay_restore_progress_ratio", all.map(|it| it.ratio).fold(1.0, f64::min));
+        self.set("kdelay_restore_remaining_seconds", left.as_secs_f64());
+        self.set("kdelay_standby_partitions", standby.copies as f64);
+        self.set("kdelay_standby_lag_records", standby.lag as f64);
+    }
+
     pub(crate) fn set_gauges(
         &self,
         workers: &[WorkerStatus],
         all: &[TargetStatus],
         partitions: u32,
     ) {
-        let set = |name: &'static str, value: f64| {
-            gauge!(name, "intake" => self.intake.clone()).set(value)
-        };
+        let set = |name, value| self.set(name, value);
         let sum = |of: &dyn Fn(&PartitionStatus) -> u64| {
             workers.iter().flat_map(|worker| &worker.partitions).map(of).sum::<u64>() as f64
         };
@@ -196,7 +216,9 @@ impl Meters {
         set("kdelay_brokers_reachable", workers.iter().all(|it| it.outage.is_none()).into());
         set("kdelay_stalled", workers.iter().any(|it| it.stall.is_some()).into());
         set("kdelay_throttled", workers.iter().any(|it| it.throttled).into());
-        let held_ms = workers.iter().flat_map(|it| &it.shards).map(|it| it.held_ms).max();
+        let shards = workers.iter().flat_map(|it| &it.shards);
+        set("kdelay_cold_messages", shards.clone().map(|it| it.cold).sum::<u64>() as f64);
+        let held_ms = shards.map(|it| it.held_ms).max();
         set("kdelay_named_hold_seconds", held_ms.unwrap_or(0) as f64 / 1e3);
 
         let mut targets = self.targets.lock();

@@ -24,7 +24,7 @@ seen! {
     PurgedRecord UnansweredRecord TargetDenied TargetRejectedRecord Compressed
     OpenProducerTransaction AbortedProducerTransaction
     LogReplayed UnusableCache CacheRebuilt CacheSetAside UnusedCache FetchOutOfRange
-    LogEmptied LogMended Halt
+    LogEmptied LogMended Halt RestoreRead StandbyRead StandbyDropped Eviction
     Split Compaction Merge Snapshot MultiPieceFrame PausedList LogTrimmed IdsTrimmed TrimRefused
     IntakePaused PeekedAhead Pause Resume SustainedRate QuietStretch EventsOff
     Delivered RateLimited Cancelled Replaced Rescheduled Unmatched AcrossPartitions Spread

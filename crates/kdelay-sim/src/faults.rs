@@ -53,7 +53,7 @@ impl Sim {
     }
 
     /// `None` gives it its usual pace back.
-    pub(crate) fn set_disk_delay(&mut self, index: usize, millis: Option<u64>) {
+    pub fn set_disk_delay(&mut self, index: usize, millis: Option<u64>) {
         let delay = millis.map_or(self.setup.disk_delay_us(), |millis| millis * MS);
         let before = std::mem::replace(&mut self.executor.paces[index].longest_disk_delay, delay);
         if before != delay {

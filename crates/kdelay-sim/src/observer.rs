@@ -10,7 +10,8 @@ const RESUME_MS: u64 = 1_000;
 const HALTED: &str = "the partition is halted: ";
 
 /// What a node may warn of although nobody has tampered with its topics.
-const EXPECTED_WARNINGS: [(&str, Option<Seen>); 14] = [
+const EXPECTED_WARNINGS: [(&str, Option<Seen>); 15] = [
+    ("no standby copy is kept", Some(Seen::StandbyDropped)),
     ("its messages will wait", None),
     ("so the transaction was aborted", None),
     ("cannot write", Some(Seen::FailedWrite)),

@@ -55,6 +55,7 @@ impl Sim {
             advertised_url: format!("http://node{index}"),
             workers: setup.workers,
             min_free_disk: MIN_FREE_BYTES,
+            standby: setup.standby,
             accept_data_loss: setup.accept_data_loss,
             rate_limits: target::ALL_LIMITED.map(|it| (it.to_owned(), setup.rate)).into(),
             compresses: setup.compresses,
@@ -76,6 +77,7 @@ impl Sim {
             self.history.coverage.add(Seen::Split, status.maintenance.splits);
             self.history.coverage.add(Seen::Compaction, status.maintenance.compactions);
             self.history.coverage.add(Seen::Merge, status.maintenance.merges);
+            self.history.coverage.add(Seen::Eviction, status.maintenance.evictions);
         }
     }
 

@@ -164,11 +164,18 @@ impl Sim {
     fn check_queries(&mut self) {
         let (from, until) = (UnixMillis(START), UnixMillis::MAX_DUE);
         let count = CountQuery { target: None, from, bucket_ms: 30 * FAR_MS, buckets: 100 };
-        self.query(&Query::Count(count), true);
-        // The smallest step budgets make a count take hundreds of turns.
-        let deadline = self.elapsed() + 2_000;
-        while self.open_queries > 0 && self.elapsed() < deadline {
-            self.run_for(100);
+        let rot_found = |sim: &Self| sim.history.coverage.count(Seen::UnusableCache);
+        loop {
+            let (rot_before, deadline) = (rot_found(self), self.elapsed() + 2_000);
+            self.query(&Query::Count(count.clone()), true);
+            while self.open_queries > 0 && self.elapsed() < deadline {
+                self.run_for(100);
+            }
+            // A shard whose cold index turns out to be damaged is left out until it is rebuilt.
+            if self.open_queries == 0 || rot_found(self) == rot_before {
+                break;
+            }
+            self.open_queries = 0;
         }
         check!("query", self.open_queries == 0, "{} shards never replied", self.open_queries);
         // This one reads payloads, so it may find rot and leave a shard out.

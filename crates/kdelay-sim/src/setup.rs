@@ -6,6 +6,7 @@ use fastrand::Rng;
 use kdelay_engine::{Config, Events, Tuning};
 use kdelay_node::Limits;
 use kdelay_protocol::{Dialect, Rules};
+use kdelay_slotlog::FileLimits;
 
 use crate::kafka::topics::INTAKE;
 use crate::targets;
@@ -37,6 +38,7 @@ pub struct Setup {
     pub heartbeat_ms: u64,
     /// After how long the brokers forget a transactional id that is not used.
     pub id_expiry_ms: u64,
+    pub standby: bool,
     pub accept_data_loss: bool,
     /// Prints what happens.
     pub trace: bool,
@@ -72,6 +74,7 @@ impl Default for Setup {
             session_ms: 600,
             heartbeat_ms: 20,
             id_expiry_ms: WEEK_MS,
+            standby: false,
             accept_data_loss: false,
             trace: false,
         }
@@ -97,7 +100,11 @@ impl Setup {
             rate: pick(rng, &[2.0, 20.0]),
             limits: Limits {
                 piece_bytes: pick(rng, &[200, 1_000, 1 << 19]),
-                slot_buffer_bytes: pick(rng, &[0, 2_000, 1 << 20]),
+                files: FileLimits {
+                    buffer_bytes: pick(rng, &[0, 2_000, 1 << 20]),
+                    block_rows: pick(rng, &[1, 3, 128]),
+                },
+                trim_lag: Duration::from_secs(pick(rng, &[0, 2, 10])),
                 disk_queue_bytes: pick(rng, &[1_000, 16 << 20]),
                 records_per_turn: pick(rng, &[3, 2_048]),
                 restores: pick(rng, &[1, 16]),
@@ -105,6 +112,7 @@ impl Setup {
                 keep_unused_caches: Duration::from_secs(pick(rng, &[1, 2, 600])),
                 ..Limits::default()
             },
+            standby: rng.bool(),
             compresses: rng.u8(..8) == 0,
             scheduling_us: pick(rng, &[20, 200, 1_000]),
             session_ms: pick(rng, &[600, 600, 3_000, 10_000]),
@@ -128,6 +136,8 @@ impl Setup {
             config.tuning = Tuning {
                 narrow_slot_bits: rng.u32(4..=8),
                 slot_bytes: pick(rng, &[2_000, 50_000]),
+                slot_messages: pick(rng, &[4, 1 << 15]),
+                memory_messages: pick(rng, &[0, 8, 40, 1 << 20]),
                 split_bytes: pick(rng, &[1, 500]),
                 segment_bytes,
                 slack_bytes: segment_bytes * pick(rng, &[3, 8]),

@@ -114,6 +114,11 @@ impl Sim {
         (cluster.topics.state_bytes(partition), owner.map_or(0, |it| it.data_dir.bytes(partition)))
     }
 
+    /// What a machine has of a partition on its disk.
+    pub fn cache_bytes(&self, machine: usize, partition: i32) -> usize {
+        self.machines[machine].data_dir.bytes(partition)
+    }
+
     /// Every notice that `T.ids` still holds.
     pub fn notices(&self) -> Vec<Notice> {
         let ids = &self.cluster.lock().topics.ids;

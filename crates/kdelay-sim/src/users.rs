@@ -133,10 +133,10 @@ impl Sim {
         }
     }
 
-    /// Puts a query to every node; the model checks the replies. With `quiet`, no message is moving
-    /// between log slots, and every partition must answer.
+    /// Puts a query to every node; the model checks the replies. With `quiet`, every partition must
+    /// answer, and nothing excuses one that is behind.
     pub fn query(&mut self, query: &Query, quiet: bool) {
-        let asked = self.model.as_ref().map(|model| Rc::new(model.query(query, quiet, self.now())));
+        let asked = self.model.as_ref().map(|model| Rc::new(model.query(query, self.now())));
         self.open_queries += if quiet { self.partitions() } else { 0 };
         for (index, machine) in self.machines.iter().enumerate() {
             let Some(node) = machine.node.clone() else { continue };

@@ -6,7 +6,10 @@
 use std::io;
 use std::sync::Arc;
 
+use kdelay_protocol::UnixMillis;
+
 use crate::codec::{Decode, DecodeError, Encode, Envelope, EnvelopeWriter, Magic};
+use crate::cold::{DueKey, RunMeta};
 use crate::disk::Disk;
 use crate::frame::{FrameHeader, Pauses};
 use crate::position::{LogOffset, SlotId};
@@ -16,7 +19,10 @@ const NEW_FILE: &str = "checkpoint.new";
 const MAGIC: Magic = *b"KDCP";
 const IMAGE: u8 = 0;
 const FILES: u8 = 1;
-const KNOWN_TAGS: u8 = 2;
+const COLD: u8 = 2;
+const RUNS: u8 = 3;
+const REBUILD: u8 = 4;
+const KNOWN_TAGS: u8 = 5;
 
 /// The due times that a log slot takes: `start` up to but not including `end`, in Unix milliseconds.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Hash, Encode, Decode)]
@@ -33,8 +39,50 @@ pub struct LogSegment {
     pub bytes: u64,
 }
 
+/// What is known of a cold slot without reading its index.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Encode, Decode)]
+pub struct ColdSlotImage {
+    pub id: SlotId,
+    pub window: Window,
+    pub inserted: u32,
+    pub pending: u32,
+    pub bytes: u32,
+    pub live_bytes: u32,
+    #[bincode(with_serde)]
+    pub earliest: UnixMillis,
+    #[bincode(with_serde)]
+    pub latest: UnixMillis,
+}
+
+/// One target's cold messages.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Encode, Decode)]
+pub struct ColdTargetImage {
+    pub number: u32,
+    pub pending: u64,
+    /// None of them comes before this.
+    pub first: DueKey,
+}
+
+/// What a restart would otherwise have to read every cold slot's index for.
+#[derive(Clone, Debug, Default, PartialEq, Eq, Encode, Decode)]
+pub struct ColdImage {
+    pub slots: Vec<ColdSlotImage>,
+    pub targets: Vec<ColdTargetImage>,
+    pub named: u64,
+    /// For each log segment, the bytes that are pending in any slot, cold or not.
+    pub segment_live_bytes: Vec<u64>,
+}
+
+/// A cache that may still lack messages: those from before it began, until their copies are read.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Encode, Decode)]
+pub struct UnfinishedRebuild {
+    pub began_at: LogOffset,
+    /// Where the latest frame that it holds begins.
+    pub last_frame: LogOffset,
+}
+
 /// All of a shard's durable state that is not in its slot files.
-#[derive(Clone, Debug, PartialEq, Eq, Encode, Decode)]
+#[derive(Clone, Debug, Default, PartialEq, Eq)]
 pub struct ShardImage {
     /// The Kafka cluster that the log lives in.
     pub cluster: String,
@@ -45,8 +93,16 @@ pub struct ShardImage {
     pub segments: Vec<LogSegment>,
     /// What the target numbers in the index files stand for.
     pub targets: Vec<(u32, String)>,
-    /// In the order of their ids.
+    /// Those that are not cold, in the order of their ids.
     pub slots: Vec<(SlotId, Window)>,
+    pub cold: ColdImage,
+    pub rebuild: Option<UnfinishedRebuild>,
+}
+
+impl ShardImage {
+    pub fn has_messages(&self) -> bool {
+        !self.slots.is_empty() || !self.cold.slots.is_empty()
+    }
 }
 
 #[derive(Clone, Copy, Debug, Encode, Decode)]
@@ -57,16 +113,38 @@ pub(crate) struct FileLengths {
     pub index_checksum: u32,
 }
 
-pub(crate) fn encode(image: &ShardImage, files: &[FileLengths]) -> Vec<u8> {
+/// The files that a checkpoint names.
+pub(crate) struct Contents {
+    pub slots: Vec<FileLengths>,
+    pub runs: Vec<RunMeta>,
+}
+
+/// The later sections are written only when needed, since the first release rebuilds at the sight.
+pub(crate) fn encode(image: &ShardImage, contents: &Contents) -> Vec<u8> {
+    let ShardImage { cluster, header, pauses, log_end, segments, targets, slots, cold, rebuild } =
+        image;
     let mut out = EnvelopeWriter::new(MAGIC, 4096);
-    out.section(IMAGE, image);
-    out.section(FILES, files);
+    out.section(IMAGE, (cluster, header, pauses, log_end, segments, targets, slots));
+    out.section(FILES, &contents.slots);
+    if !cold.slots.is_empty() {
+        out.section(COLD, cold);
+    }
+    if !contents.runs.is_empty() {
+        out.section(RUNS, &contents.runs);
+    }
+    if rebuild.is_some() {
+        out.section(REBUILD, rebuild);
+    }
     out.finish()
 }
 
-pub(crate) fn decode(bytes: &[u8]) -> Result<(ShardImage, Vec<FileLengths>), DecodeError> {
+pub(crate) fn decode(bytes: &[u8]) -> Result<(ShardImage, Contents), DecodeError> {
     let envelope = Envelope::open(MAGIC, KNOWN_TAGS, bytes)?;
-    Ok((envelope.required(IMAGE)?, envelope.required(FILES)?))
+    let (cluster, header, pauses, log_end, segments, targets, slots) = envelope.required(IMAGE)?;
+    let (cold, rebuild) = (envelope.or_default(COLD)?, envelope.or_default(REBUILD)?);
+    let image =
+        ShardImage { cluster, header, pauses, log_end, segments, targets, slots, cold, rebuild };
+    Ok((image, Contents { slots: envelope.required(FILES)?, runs: envelope.or_default(RUNS)? }))
 }
 
 /// The slow half of a checkpoint, to be run off the thread that reads payloads.

@@ -8,6 +8,7 @@ pub(crate) use bincode::{BorrowDecode, Decode, Encode};
 
 const SIZE_LIMIT: usize = 256 << 20;
 pub(crate) const VERSION: u8 = 1;
+pub(crate) const PREAMBLE_BYTES: u64 = 5;
 /// A reader passes over unknown sections from this tag up, and refuses unknown ones below it.
 const FIRST_SKIPPABLE_TAG: u8 = 128;
 

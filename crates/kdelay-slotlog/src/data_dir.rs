@@ -46,7 +46,7 @@ pub trait DataDir: Send + Sync {
 pub struct LocalDataDir {
     path: PathBuf,
     lock: Directory,
-    /// Keeps anyone from creating a shard's directory between the two renames of a swap.
+    /// Keeps anyone from creating a shard's directory while it is swapped or removed.
     swapping: Mutex<()>,
 }
 
@@ -82,6 +82,7 @@ impl DataDir for LocalDataDir {
 
     fn lock_rebuild(&self, intake: &str, partition: i32) -> io::Result<Directory> {
         let path = self.intake_path(intake).join(format!("{partition}{REBUILD_SUFFIX}"));
+        let _swapping = self.swapping.lock();
         Directory::lock(&path)?.ok_or_else(|| io::ErrorKind::ResourceBusy.into())
     }
 
@@ -117,7 +118,9 @@ impl DataDir for LocalDataDir {
             }
             if !name.ends_with(REBUILD_SUFFIX) {
                 unused.push(partition);
-            } else if let Some(_lock_for_both) = self.lock_cache(intake, partition)? {
+            } else if let (_swapping, true) = (self.swapping.lock(), entry.path().exists())
+                && let Some(_lock) = Directory::lock(&entry.path())?
+            {
                 fs::remove_dir_all(entry.path())?;
             }
         }

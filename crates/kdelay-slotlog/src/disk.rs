@@ -24,6 +24,12 @@ pub trait Disk: Send + Sync {
     fn list(&self) -> io::Result<Vec<(String, u64)>>;
 }
 
+pub(crate) fn read_whole(disk: &dyn Disk, name: &str, length: u64) -> io::Result<Vec<u8>> {
+    let mut bytes = Vec::new();
+    disk.read(name, std::slice::from_ref(&(0..length)), &mut bytes)?;
+    Ok(bytes)
+}
+
 /// A real directory, locked for as long as this value lives.
 ///
 /// Files are opened for each operation: a process may hold tens of thousands of log slots.

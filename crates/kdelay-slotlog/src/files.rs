@@ -1,111 +1,55 @@
-//! One shard's slot files: a local cache of its log that keeps payloads out of memory.
+//! One shard's slot files and cold index: a local cache of its log that keeps messages out of memory.
 //!
 //! Invariant: a read returns exactly the bytes that were inserted, or an error. Bytes that the disk
 //! refuses stay in memory and can still be read.
 
 use std::collections::{BTreeMap, HashMap};
 use std::io;
-use std::ops::Range;
 use std::sync::Arc;
 
 use bytes::Bytes;
 
-use crate::checkpoint::{self, CheckpointJob, FileLengths, ShardImage};
-use crate::codec::{self, DecodeError, Magic};
-use crate::disk::Disk;
-use crate::index::{self, IndexEntry, IndexRecord};
-use crate::position::{Serial, SlotId};
-
-const PAYLOAD_MAGIC: Magic = *b"KDPL";
-const PREAMBLE_BYTES: u64 = 5;
-/// The checksum in front of each payload.
-pub const PAYLOAD_OVERHEAD: u32 = 4;
-/// Reading across a gap of up to this much is cheaper than another system call.
-const READ_GAP: u64 = 4096;
+use crate::checkpoint::{self, CheckpointJob, Contents, ShardImage};
+use crate::cold::{ColdAnswer, ColdEntry, ColdIndex, ColdRead, DueKey, Scanned};
+use crate::disk::{Disk, read_whole};
+use crate::error::{CacheError, damaged};
+use crate::file_pair::{FilePair, index_file, payload_file};
+use crate::index::{Extent, IndexEntry, PAYLOAD_OVERHEAD};
+use crate::position::SlotId;
 
 /// What the engine did to its log slots.
 #[derive(Clone, Debug)]
 pub enum SlotChange {
-    Insert { slot: SlotId, entry: IndexEntry, payload: Bytes },
-    Remove { slot: SlotId, ordinal: u32 },
-    Drop { slot: SlotId },
+    Insert {
+        slot: SlotId,
+        entry: IndexEntry,
+        payload: Bytes,
+    },
+    Remove {
+        slot: SlotId,
+        ordinal: u32,
+    },
+    Drop {
+        slot: SlotId,
+    },
+    /// A slot has turned cold, with these messages pending.
+    Evict(Vec<ColdEntry>),
+    RemoveCold(ColdEntry),
 }
 
-/// Where a payload lies: after `position` bytes of earlier payloads and their overhead.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub struct Extent {
-    pub slot: SlotId,
-    pub position: u32,
-    pub payload_bytes: u32,
-    pub serial: Serial,
+/// Not for operators. The simulator shrinks these so that a short run meets every limit.
+#[derive(Clone, Copy, Debug)]
+pub struct FileLimits {
+    /// What waits in memory before it is written.
+    pub buffer_bytes: usize,
+    /// The rows of the cold index that are read as one. Each block costs 16 bytes of memory.
+    pub block_rows: u32,
 }
 
-impl Extent {
-    fn in_file(self) -> Range<u64> {
-        let start = PREAMBLE_BYTES + u64::from(self.position);
-        start..start + u64::from(PAYLOAD_OVERHEAD) + u64::from(self.payload_bytes)
+impl Default for FileLimits {
+    fn default() -> Self {
+        Self { buffer_bytes: 1 << 20, block_rows: 128 }
     }
-}
-
-/// Why the cache cannot be used. The cure is always to rebuild it from Kafka.
-#[derive(Debug, thiserror::Error)]
-pub enum CacheError {
-    #[error("{0}")]
-    Io(#[from] io::Error),
-    #[error("{file} cannot be used: {cause}")]
-    Unusable { file: String, cause: DecodeError },
-}
-
-fn damaged(file: String, what: &'static str) -> CacheError {
-    CacheError::Unusable { file, cause: DecodeError::Damaged(what) }
-}
-
-fn payload_file(slot: SlotId) -> String {
-    format!("{:010}.payloads", slot.0)
-}
-
-fn index_file(slot: SlotId) -> String {
-    format!("{:010}.index", slot.0)
-}
-
-/// The serial is part of the sum, so that a sound payload in the wrong place is caught too.
-fn payload_checksum(serial: Serial, payload: &[u8]) -> [u8; 4] {
-    let mut hasher = crc32fast::Hasher::new_with_initial(serial.0 as u32);
-    hasher.update(payload);
-    hasher.finalize().to_le_bytes()
-}
-
-/// A file that only grows, and the part of it that is still in memory.
-#[derive(Default)]
-struct Tail {
-    written: u64,
-    synced: u64,
-    buffer: Vec<u8>,
-}
-
-impl Tail {
-    fn fresh(magic: Magic) -> Self {
-        Self { buffer: codec::preamble(magic).to_vec(), ..Self::default() }
-    }
-
-    fn durable(length: u64) -> Self {
-        Self { written: length, synced: length, buffer: Vec::new() }
-    }
-
-    /// Returns what it wrote.
-    fn flush(&mut self, disk: &dyn Disk, name: impl Fn() -> String) -> io::Result<Vec<u8>> {
-        if !self.buffer.is_empty() {
-            disk.write(&name(), self.written, &self.buffer)?;
-            self.written += self.buffer.len() as u64;
-        }
-        Ok(std::mem::take(&mut self.buffer))
-    }
-}
-
-struct FilePair {
-    payloads: Tail,
-    index: Tail,
-    index_checksum: u32,
 }
 
 pub struct SlotFiles {
@@ -113,6 +57,7 @@ pub struct SlotFiles {
     pub is_last_copy: bool,
     disk: Arc<dyn Disk>,
     slots: BTreeMap<SlotId, FilePair>,
+    cold: ColdIndex,
     buffer_limit: usize,
     buffered: usize,
     /// Files of dropped slots that the latest checkpoint still names.
@@ -121,10 +66,10 @@ pub struct SlotFiles {
 }
 
 impl SlotFiles {
-    /// An empty cache, whatever the directory held. Up to `buffer_limit` bytes wait in memory.
-    pub fn create(disk: Arc<dyn Disk>, buffer_limit: usize) -> io::Result<Self> {
+    /// An empty cache, whatever the directory held.
+    pub fn create(disk: Arc<dyn Disk>, limits: FileLimits) -> io::Result<Self> {
         Self::remove_all(&*disk)?;
-        Ok(Self::empty(disk, buffer_limit))
+        Ok(Self::empty(disk, limits))
     }
 
     pub fn remove_all(disk: &dyn Disk) -> io::Result<()> {
@@ -140,49 +85,50 @@ impl SlotFiles {
         found.map(|(_, length)| Ok(read_checkpoint(disk, length)?.0)).transpose()
     }
 
-    fn empty(disk: Arc<dyn Disk>, buffer_limit: usize) -> Self {
-        let (slots, obsolete, is_last_copy) = Default::default();
-        Self { is_last_copy, disk, slots, buffer_limit, buffered: 0, obsolete, failure: None }
+    fn empty(disk: Arc<dyn Disk>, limits: FileLimits) -> Self {
+        let (slots, obsolete, is_last_copy, buffered, failure) = Default::default();
+        let (cold, buffer_limit) =
+            (ColdIndex::new(Arc::clone(&disk), limits.block_rows), limits.buffer_bytes);
+        Self { is_last_copy, disk, slots, cold, buffer_limit, buffered, obsolete, failure }
     }
 
     /// The cache as of its checkpoint, if it has one. Whatever was written since is cut off.
     pub fn open(
         disk: Arc<dyn Disk>,
-        buffer_limit: usize,
+        limits: FileLimits,
     ) -> Result<Option<(Self, ShardImage)>, CacheError> {
         let mut found: HashMap<String, u64> = disk.list()?.into_iter().collect();
         let Some(length) = found.remove(checkpoint::FILE) else { return Ok(None) };
-        let (image, lengths) = read_checkpoint(&*disk, length)?;
+        let (image, contents) = read_checkpoint(&*disk, length)?;
 
-        let mut files = Self::empty(disk, buffer_limit);
-        for FileLengths { slot, payload_bytes, index_bytes, index_checksum } in lengths {
-            for (name, length) in
-                [(payload_file(slot), payload_bytes), (index_file(slot), index_bytes)]
-            {
-                match found.remove(&name) {
-                    Some(actual) if actual == length => {}
-                    Some(actual) if actual > length => files.disk.truncate(&name, length)?,
-                    _ => return Err(damaged(name, "it is missing or cut short")),
-                }
-            }
-            let (payloads, index) = (Tail::durable(payload_bytes), Tail::durable(index_bytes));
-            files.slots.insert(slot, FilePair { payloads, index, index_checksum });
+        let mut files = Self::empty(Arc::clone(&disk), limits);
+        let mut cut_to = |name: String, length: u64| match found.remove(&name) {
+            Some(actual) if actual == length => Ok(()),
+            Some(actual) if actual > length => Ok(disk.truncate(&name, length)?),
+            _ => Err(damaged(name, "it is missing or cut short")),
+        };
+        for lengths in contents.slots {
+            cut_to(payload_file(lengths.slot), lengths.payload_bytes)?;
+            cut_to(index_file(lengths.slot), lengths.index_bytes)?;
+            files.slots.insert(lengths.slot, FilePair::durable(lengths));
+        }
+        for run in contents.runs {
+            cut_to(run.file(), run.file_bytes())?;
+            files.cold.open(run)?;
         }
         let mut strays: Vec<String> = found.into_keys().collect();
         strays.sort();
-        strays.iter().try_for_each(|name| files.disk.remove(name))?;
+        strays.iter().try_for_each(|name| disk.remove(name))?;
         Ok(Some((files, image)))
     }
 
-    /// A checkpointed slot's entries, and whether each is pending. Reads no payloads.
+    fn pair(&self, slot: SlotId) -> Result<&FilePair, CacheError> {
+        self.slots.get(&slot).ok_or_else(|| damaged(index_file(slot), "it is unknown"))
+    }
+
+    /// A slot's entries, and whether each is pending. Reads no payloads.
     pub fn index(&self, slot: SlotId) -> Result<Vec<(IndexEntry, bool)>, CacheError> {
-        let file = index_file(slot);
-        let Some(state) = self.slots.get(&slot) else { return Err(damaged(file, "it is unknown")) };
-        let bytes = read_whole(&*self.disk, &file, state.index.written)?;
-        if crc32fast::hash(&bytes) != state.index_checksum {
-            return Err(damaged(file, "its checksum is wrong"));
-        }
-        index::decode(&bytes).map_err(|cause| CacheError::Unusable { file, cause })
+        self.pair(slot)?.entries(&*self.disk)
     }
 
     /// Never fails: see [`Self::failure`].
@@ -190,36 +136,35 @@ impl SlotFiles {
         for change in changes {
             match change {
                 SlotChange::Insert { slot, entry, payload } => {
-                    let slot = self.slots.entry(slot).or_insert_with(|| FilePair {
-                        payloads: Tail::fresh(PAYLOAD_MAGIC),
-                        index: Tail::fresh(index::MAGIC),
-                        index_checksum: 0,
-                    });
-                    let buffer = &mut slot.payloads.buffer;
-                    buffer.extend_from_slice(&payload_checksum(entry.message.serial, &payload));
-                    buffer.extend_from_slice(&payload);
-                    codec::put(&mut slot.index.buffer, IndexRecord::Inserted(entry));
+                    let pair = self.slots.entry(slot).or_insert_with(|| FilePair::fresh(slot));
+                    pair.insert(entry, &payload);
                     self.buffered += payload.len() + size_of::<IndexEntry>();
                 }
-                SlotChange::Remove { slot, ordinal } => {
-                    let slot = self.slots.get_mut(&slot).expect("a message was inserted there");
-                    codec::put(&mut slot.index.buffer, IndexRecord::Removed(ordinal));
-                    self.buffered += size_of_val(&ordinal);
-                }
+                SlotChange::Remove { slot, ordinal } => self.remove(slot, ordinal),
                 SlotChange::Drop { slot } => self.drop_slot(slot),
+                SlotChange::Evict(entries) => self.cold.insert(&entries),
+                SlotChange::RemoveCold(cold) => {
+                    self.remove(cold.slot, cold.ordinal);
+                    self.cold.remove(&cold);
+                }
             }
         }
-        if self.buffered > self.buffer_limit {
+        if self.buffered > self.buffer_limit || self.cold.has_unwritten() {
             let _ = self.flush();
         }
+    }
+
+    fn remove(&mut self, slot: SlotId, ordinal: u32) {
+        self.slots.get_mut(&slot).expect("a message was inserted there").remove(ordinal);
+        self.buffered += size_of_val(&ordinal);
     }
 
     fn drop_slot(&mut self, id: SlotId) {
         let Some(slot) = self.slots.remove(&id) else { return };
         let names = [payload_file(id), index_file(id)];
-        if slot.index.synced > 0 {
+        if slot.is_checkpointed() {
             self.obsolete.extend(names);
-        } else if slot.payloads.written > 0 || self.failure.is_some() {
+        } else if slot.is_written() || self.failure.is_some() {
             names.iter().for_each(|name| drop(self.disk.remove(name)));
         }
     }
@@ -232,22 +177,40 @@ impl SlotFiles {
     /// Writes out all that is buffered, without syncing it.
     pub fn flush(&mut self) -> io::Result<()> {
         let disk = &*self.disk;
-        let result = self.slots.iter_mut().try_for_each(|(&id, slot)| {
-            slot.payloads.flush(disk, || payload_file(id))?;
-            let mut hasher = crc32fast::Hasher::new_with_initial(slot.index_checksum);
-            hasher.update(&slot.index.flush(disk, || index_file(id))?);
-            slot.index_checksum = hasher.finalize();
-            Ok(())
-        });
+        let result = self.slots.values_mut().try_for_each(|slot| slot.flush(disk));
+        let result = result.and_then(|()| self.cold.flush());
         self.failure = result.as_ref().err().map(io::Error::to_string);
+        self.obsolete.append(&mut self.cold.obsolete);
         if result.is_ok() {
             self.buffered = 0;
-        } else if !self.obsolete.is_empty() && !self.is_last_copy {
+            return result;
+        }
+        self.cold.abandon_merges();
+        if !self.obsolete.is_empty() && !self.is_last_copy {
             // No checkpoint can be written to release these, so give up the old one for the room.
             let _ = disk.remove(checkpoint::FILE);
             self.obsolete.drain(..).for_each(|name| drop(disk.remove(&name)));
         }
         result
+    }
+
+    /// Merges a little of the cold index, or as much as cannot wait. False if there is no more to do.
+    pub fn merge(&mut self) -> Result<bool, CacheError> {
+        while self.failure.is_none() && self.cold.merge()? {
+            if !self.cold.is_crowded() {
+                return Ok(true);
+            }
+        }
+        Ok(false)
+    }
+
+    pub fn has_runs(&self) -> bool {
+        !self.cold.is_empty()
+    }
+
+    /// Whether a checkpoint would give back room that a merge has freed.
+    pub fn has_merged_files(&self) -> bool {
+        !self.cold.obsolete.is_empty()
     }
 
     /// The payloads at `extents`, in the same order, sharing one allocation.
@@ -256,98 +219,87 @@ impl SlotFiles {
         order.sort_unstable_by_key(|&i| (extents[i].slot, extents[i].position));
         let total = extents.iter().map(|extent| extent.payload_bytes as usize).sum();
         let mut payloads = Vec::with_capacity(total);
-        let mut places = vec![0..0; extents.len()];
-        let mut raw = Vec::new();
-
+        let (mut places, mut raw) = (vec![0..0; extents.len()], Vec::new());
         for group in order.chunk_by(|&a, &b| extents[a].slot == extents[b].slot) {
-            let id = extents[group[0]].slot;
-            let unusable = |what| damaged(payload_file(id), what);
-            let tail = &self.slots.get(&id).ok_or_else(|| unusable("it is unknown"))?.payloads;
-            let wanted = group.iter().map(|&i| extents[i].in_file());
-            let (ranges, starts) = coalesce(wanted.filter(|range| range.start < tail.written));
-            raw.clear();
-            if !ranges.is_empty() {
-                self.disk.read(&payload_file(id), &ranges, &mut raw)?;
-            }
-            for (nth, &i) in group.iter().enumerate() {
-                let range = extents[i].in_file();
-                let from = match starts.get(nth) {
-                    Some(&start) => raw.get(start..),
-                    None => tail.buffer.get((range.start - tail.written) as usize..),
-                };
-                let (_, payload) = from
-                    .and_then(|from| from.get(..(range.end - range.start) as usize))
-                    .and_then(<[u8]>::split_first_chunk::<4>)
-                    .filter(|(sum, payload)| **sum == payload_checksum(extents[i].serial, payload))
-                    .ok_or_else(|| unusable("a payload's checksum is wrong"))?;
-                places[i] = payloads.len()..payloads.len() + payload.len();
+            let pair = self.pair(extents[group[0]].slot)?;
+            pair.read(&*self.disk, group.iter().map(|&i| extents[i]), &mut raw, |nth, payload| {
+                places[group[nth]] = payloads.len()..payloads.len() + payload.len();
                 payloads.extend_from_slice(payload);
-            }
+            })?;
         }
         let payloads = Bytes::from(payloads);
         Ok(places.into_iter().map(|place| payloads.slice(place)).collect())
     }
 
+    pub fn read_cold(&self, read: ColdRead) -> Result<ColdAnswer, CacheError> {
+        let search = self.cold.search();
+        Ok(match read {
+            ColdRead::Names(names) => ColdAnswer::Names(search.named(&names)?),
+            ColdRead::Keys(keys) => ColdAnswer::Keys(search.at(keys)?),
+            ColdRead::Scans(scans) => {
+                let found = scans.iter().map(|scan| search.scan(scan, usize::MAX));
+                ColdAnswer::Scans(found.collect::<Result<_, _>>()?)
+            }
+            ColdRead::Slot { slot, from, first_segment, segments, bytes } => {
+                let is_wanted = |it: &ColdEntry| {
+                    let rank = it.entry.segment.wrapping_sub(first_segment) as usize;
+                    it.ordinal >= from && rank < segments
+                };
+                let (entries, next) = self.portion_of(slot, is_wanted, bytes)?;
+                ColdAnswer::Slot(entries, next)
+            }
+            ColdRead::Page { scan, bytes, mut also } => {
+                let found = scan.map(|scan| search.scan(&scan, bytes)).transpose()?;
+                let found = found.unwrap_or(Scanned { entries: Vec::new(), next: DueKey::MAX });
+                also.extend(found.entries.iter().map(ColdEntry::extent));
+                ColdAnswer::Page(found, self.read(&also)?)
+            }
+            ColdRead::Counts { target, before } => {
+                ColdAnswer::Counts(search.counts(target, &before)?)
+            }
+        })
+    }
+
+    /// About `bytes` of a slot's pending messages, and the ordinal that follows them.
+    fn portion_of(
+        &self,
+        slot: SlotId,
+        is_wanted: impl Fn(&ColdEntry) -> bool,
+        mut bytes: usize,
+    ) -> Result<(Vec<ColdEntry>, u32), CacheError> {
+        let (mut portion, mut ordinal, mut position) = (Vec::new(), 0, 0);
+        for (entry, is_pending) in self.index(slot)? {
+            let cold = ColdEntry { entry, slot, ordinal, position };
+            if is_pending && is_wanted(&cold) {
+                if bytes == 0 {
+                    break;
+                }
+                bytes = bytes.saturating_sub(entry.payload_bytes as usize);
+                portion.push(cold);
+            }
+            (ordinal, position) = (ordinal + 1, position + entry.payload_bytes + PAYLOAD_OVERHEAD);
+        }
+        Ok((portion, ordinal))
+    }
+
     /// Begins a checkpoint. `image` must describe the shard as of the changes applied so far.
     pub fn checkpoint(&mut self, image: &ShardImage) -> io::Result<CheckpointJob> {
+        self.cold.end_removals();
         self.flush()?;
         let mut unsynced = Vec::new();
-        let mut lengths = Vec::with_capacity(self.slots.len());
-        for (&id, slot) in &mut self.slots {
-            let tails = [(&mut slot.payloads, payload_file(id)), (&mut slot.index, index_file(id))];
-            for (tail, name) in tails {
-                if tail.synced < tail.written {
-                    tail.synced = tail.written;
-                    unsynced.push(name);
-                }
-            }
-            lengths.push(FileLengths {
-                slot: id,
-                payload_bytes: slot.payloads.written,
-                index_bytes: slot.index.written,
-                index_checksum: slot.index_checksum,
-            });
-        }
+        let slots = self.slots.values_mut().map(|it| it.checkpoint(&mut unsynced)).collect();
+        let contents = Contents { slots, runs: self.cold.checkpoint(&mut unsynced) };
         Ok(CheckpointJob {
             disk: Arc::clone(&self.disk),
             unsynced,
-            bytes: checkpoint::encode(image, &lengths),
+            bytes: checkpoint::encode(image, &contents),
             obsolete: std::mem::take(&mut self.obsolete),
             is_last_copy: self.is_last_copy,
         })
     }
 }
 
-fn read_checkpoint(
-    disk: &dyn Disk,
-    length: u64,
-) -> Result<(ShardImage, Vec<FileLengths>), CacheError> {
+fn read_checkpoint(disk: &dyn Disk, length: u64) -> Result<(ShardImage, Contents), CacheError> {
     checkpoint::decode(&read_whole(disk, checkpoint::FILE, length)?)
         .map_err(|cause| CacheError::Unusable { file: checkpoint::FILE.into(), cause })
-}
-
-fn read_whole(disk: &dyn Disk, name: &str, length: u64) -> io::Result<Vec<u8>> {
-    let mut bytes = Vec::new();
-    disk.read(name, std::slice::from_ref(&(0..length)), &mut bytes)?;
-    Ok(bytes)
-}
-
-/// Joins sorted ranges that lie close together. Also says where each begins in what is read.
-fn coalesce(wanted: impl Iterator<Item = Range<u64>>) -> (Vec<Range<u64>>, Vec<usize>) {
-    let (mut ranges, mut starts) = (Vec::<Range<u64>>::new(), Vec::new());
-    let mut before_last = 0;
-    for range in wanted {
-        match ranges.last_mut() {
-            Some(last) if range.start <= last.end + READ_GAP => {
-                starts.push((before_last + range.start - last.start) as usize);
-                last.end = last.end.max(range.end);
-            }
-            last => {
-                before_last += last.map_or(0, |last| last.end - last.start);
-                starts.push(before_last as usize);
-                ranges.push(range);
-            }
-        }
-    }
-    (ranges, starts)
 }

@@ -3,6 +3,8 @@
 //! Invariant: a shard's state is the replay of its frames, each applied as its removals,
 //! then its insertions.
 
+use std::ops::RangeInclusive;
+
 use bytes::Bytes;
 use kdelay_protocol::UnixMillis;
 
@@ -55,6 +57,18 @@ pub struct Pauses {
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, Encode, Decode)]
 pub struct NameHash(pub [u8; 16]);
 
+impl NameHash {
+    /// The bits in which a superseded occurrence's hash differs from its name's. Logs hold such
+    /// hashes, so these must never change.
+    pub const SUPERSEDED_BITS: u128 = u32::MAX as u128;
+
+    /// As numbers, the hashes that the name and its superseded occurrences may have.
+    pub fn family(self) -> RangeInclusive<u128> {
+        let name = u128::from_le_bytes(self.0);
+        name & !Self::SUPERSEDED_BITS..=name | Self::SUPERSEDED_BITS
+    }
+}
+
 /// What a named message keeps in memory.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Encode, Decode)]
 pub struct Name {
@@ -66,7 +80,7 @@ pub struct Name {
 
 /// Facts about a message that decisions need before its payload is read.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Encode, Decode)]
-pub struct Flags(u8);
+pub struct Flags(pub(crate) u8);
 
 impl Flags {
     /// It is the next occurrence of a series.

@@ -5,8 +5,11 @@
 
 mod checkpoint;
 mod codec;
+mod cold;
 mod data_dir;
 mod disk;
+mod error;
+mod file_pair;
 mod files;
 mod frame;
 mod index;
@@ -16,13 +19,18 @@ mod payload;
 mod piece;
 mod position;
 
-pub use checkpoint::{CheckpointJob, LogSegment, ShardImage, Window};
+pub use checkpoint::{
+    CheckpointJob, ColdImage, ColdSlotImage, ColdTargetImage, LogSegment, ShardImage,
+    UnfinishedRebuild, Window,
+};
 pub use codec::DecodeError;
+pub use cold::{ColdAnswer, ColdEntry, ColdRead, DueKey, Scan, Scanned};
 pub use data_dir::{DataDir, LocalDataDir};
 pub use disk::{Directory, Disk};
-pub use files::{CacheError, Extent, PAYLOAD_OVERHEAD, SlotChange, SlotFiles};
+pub use error::CacheError;
+pub use files::{FileLimits, SlotChange, SlotFiles};
 pub use frame::{Flags, Frame, FrameHeader, Inserted, Message, Name, NameHash, Pauses, Removed};
-pub use index::IndexEntry;
+pub use index::{Extent, IndexEntry, PAYLOAD_OVERHEAD};
 pub use notice::{Announcement, IdOp, Notice, Version};
 pub use payload::{Meta, Payload, Recurrence};
 pub use piece::{Assembler, MAX_PIECE_BYTES, pieces};

@@ -15,15 +15,16 @@ fn disk(path: &Path) -> Arc<dyn Disk> {
     Arc::new(Directory::lock(path).unwrap().expect("nobody else holds it"))
 }
 
+fn buffering(buffer_bytes: usize) -> FileLimits {
+    FileLimits { buffer_bytes, ..FileLimits::default() }
+}
+
 fn image() -> ShardImage {
     ShardImage {
         cluster: "cluster".into(),
-        header: FrameHeader::default(),
-        pauses: Pauses::default(),
         log_end: LogOffset(5),
-        segments: Vec::new(),
-        targets: Vec::new(),
         slots: vec![(SLOT, Window { start: 0, end: 1 })],
+        ..ShardImage::default()
     }
 }
 
@@ -47,7 +48,8 @@ fn fill(files: &mut SlotFiles, extents: &mut Vec<Extent>, lengths: &[usize]) {
 }
 
 fn checkpointed(path: &Path, lengths: &[usize]) -> (SlotFiles, Vec<Extent>) {
-    let (mut files, mut extents) = (SlotFiles::create(disk(path), 100).unwrap(), Vec::new());
+    let (mut files, mut extents) =
+        (SlotFiles::create(disk(path), buffering(100)).unwrap(), Vec::new());
     fill(&mut files, &mut extents, lengths);
     files.checkpoint(&image()).unwrap().run().unwrap();
     (files, extents)
@@ -76,7 +78,7 @@ proptest! {
         picks: Vec<prop::sample::Index>,
     ) {
         let dir = tempfile::tempdir().unwrap();
-        let (mut files, mut extents) = (SlotFiles::create(disk(dir.path()), buffer_limit).unwrap(), Vec::new());
+        let (mut files, mut extents) = (SlotFiles::create(disk(dir.path()), buffering(buffer_limit)).unwrap(), Vec::new());
         fill(&mut files, &mut extents, &lengths);
         let picks: Vec<usize> = picks.iter().take(12).map(|pick| pick.index(lengths.len())).collect();
         let wanted: Vec<Extent> = picks.iter().map(|&nth| extents[nth]).collect();
@@ -95,7 +97,7 @@ proptest! {
         if flip == 0 || flip > 200 { bytes.truncate(at) } else { bytes[at] ^= flip }
         fs::write(&path, bytes).unwrap();
 
-        let used = SlotFiles::open(disk(dir.path()), 100).and_then(|opened| {
+        let used = SlotFiles::open(disk(dir.path()), buffering(100)).and_then(|opened| {
             let (files, _) = opened.expect("there is a checkpoint");
             files.index(SLOT).and_then(|_| files.read(&extents))
         });
@@ -115,7 +117,7 @@ fn a_restart_finds_what_the_checkpoint_names_and_nothing_later() {
     drop(files);
     fs::write(dir.path().join("0000000009.payloads"), "from after the checkpoint").unwrap();
 
-    let (mut files, found) = SlotFiles::open(disk(dir.path()), 0).unwrap().unwrap();
+    let (mut files, found) = SlotFiles::open(disk(dir.path()), buffering(0)).unwrap().unwrap();
     assert_eq!(found, image());
     let pending: Vec<bool> = files.index(SLOT).unwrap().iter().map(|it| it.1).collect();
     assert_eq!(pending, [false, true]);
@@ -139,7 +141,8 @@ fn a_dropped_slots_files_stay_until_a_checkpoint_no_longer_names_them() {
 #[test]
 fn payloads_that_the_disk_refuses_can_still_be_read_and_are_written_later() {
     let dir = tempfile::tempdir().unwrap();
-    let (mut files, mut extents) = (SlotFiles::create(disk(dir.path()), 0).unwrap(), Vec::new());
+    let (mut files, mut extents) =
+        (SlotFiles::create(disk(dir.path()), buffering(0)).unwrap(), Vec::new());
     let obstacle = dir.path().join("0000000003.payloads");
     fs::create_dir(&obstacle).unwrap();
     fill(&mut files, &mut extents, &[10, 20]);

@@ -5,8 +5,8 @@
 
 use std::sync::Arc;
 
-use kdelay_protocol::{EventKind, Reason, Source, Stamp, UnixMillis};
-use kdelay_slotlog::{Flags, Message, Meta, Payload};
+use kdelay_protocol::{EventKind, Reason, Source, Stamp};
+use kdelay_slotlog::{DueKey, Flags, Message, Meta, Payload};
 
 use super::queue::TargetQueue;
 use super::route::{Route, Router, Wait};
@@ -72,13 +72,13 @@ impl<'a, 'b> DeliveryBuilder<'a, 'b> {
         mut self,
         queue: &mut TargetQueue,
         store: &Store,
-        horizon: UnixMillis,
+        horizon: DueKey,
     ) -> usize {
         let (mut items, now, topic) = (Vec::new(), self.out.now, self.router.topic);
         while self.has_room()
             && let Some((item, bytes)) = queue.ready()
             && item.due <= now.wall
-            && item.due < horizon
+            && item.key() < horizon
         {
             let Some(message) = store.get(item.place).map(|entry| entry.message) else {
                 queue.pop();

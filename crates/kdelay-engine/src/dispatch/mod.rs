@@ -4,6 +4,7 @@
 
 mod backlog;
 mod delivery;
+mod loader;
 mod queue;
 mod read_ahead;
 mod route;
@@ -15,8 +16,10 @@ use std::sync::Arc;
 use bytes::Bytes;
 use hashbrown::HashMap;
 use kdelay_protocol::UnixMillis;
+use kdelay_slotlog::{DueKey, Scan, Scanned};
 
 use self::delivery::DeliveryBuilder;
+use self::loader::Loader;
 use self::queue::TargetQueue;
 use self::read_ahead::ReadAhead;
 pub(crate) use self::read_ahead::StagedRead;
@@ -41,6 +44,7 @@ const HELD_FOR_PAUSES: &str = "a new owner reads the ids topic to learn which ta
 
 pub(crate) struct Dispatcher {
     timers: Timers,
+    loader: Loader,
     /// A queue is dropped once it is empty.
     queues: BTreeMap<Arc<str>, TargetQueue>,
     /// Messages that the broker refused when they were sent alone, and what it said.
@@ -51,10 +55,22 @@ pub(crate) struct Dispatcher {
     held: Option<(u64, &'static str)>,
 }
 
+/// All of the target's messages before this have been queued, given the wheel's horizon.
+fn queued_until(store: &Store, topic: &str, horizon: UnixMillis) -> DueKey {
+    let cold = store.targets.number(topic).map(|number| store.cold_targets().get(number).next);
+    DueKey::first_at(horizon).min(cold.unwrap_or(DueKey::MAX))
+}
+
+/// How many of the target's messages may be in its queue.
+fn queueable(store: &Store, topic: &str) -> u64 {
+    let cold = store.targets.number(topic).map(|number| store.cold_targets().get(number));
+    store.targets.pending(topic) - cold.map_or(0, |it| it.pending - it.fed)
+}
+
 impl Dispatcher {
     pub(crate) fn new(now: Now) -> Self {
-        let (queues, rejected, offered_at, review_at) = Default::default();
-        Self { timers: Timers::new(now), queues, rejected, offered_at, review_at, held: None }
+        let (loader, queues, rejected, offered_at, review_at, held) = Default::default();
+        Self { timers: Timers::new(now), loader, queues, rejected, offered_at, review_at, held }
     }
 
     pub(crate) fn queues(&self) -> usize {
@@ -64,6 +80,18 @@ impl Dispatcher {
     /// How overdue the oldest message was that the last step found held back, and why it was.
     pub(crate) fn held(&self) -> Option<(u64, &'static str)> {
         self.held
+    }
+
+    /// The cold messages to load now. Answer with [`Self::scanned`].
+    pub(crate) fn scans(&mut self, store: &mut Store, now: Now) -> Option<Vec<Scan>> {
+        let set_aside = |store: &Store, target: u32| {
+            self.queues.get(store.targets.name(target)).map_or(0, TargetQueue::set_aside_len)
+        };
+        self.loader.begin(store, set_aside, now)
+    }
+
+    pub(crate) fn scanned(&mut self, found: Vec<Scanned>, store: &mut Store) {
+        self.loader.end(found, store, &mut self.timers);
     }
 
     /// Moves a bounded number of the messages that are nearly due into their queues.
@@ -106,7 +134,7 @@ impl Dispatcher {
         let mut any_empty = false;
         self.held = None;
         for (topic, queue) in &mut self.queues {
-            queue.prune(store, || store.targets.pending(topic));
+            queue.prune(store, || queueable(store, topic));
             if queue.is_empty() {
                 any_empty = true;
                 continue;
@@ -151,12 +179,13 @@ impl Dispatcher {
     ) -> Deadlines {
         let poll = (now.steady + POLL_MS).only_if(!self.queues.is_empty());
         let step = poll.min(self.timers.poll_timeout(store, now));
+        let step = step.min(self.loader.poll_timeout(store, now));
         let (mut next, horizon) =
             (Deadlines { step, ..Deadlines::NONE }, self.timers.horizon(store));
-        for (_, queue) in self.queues.iter().filter(|(topic, _)| !pauses.contains(topic)) {
+        for (topic, queue) in self.queues.iter().filter(|(topic, _)| !pauses.contains(topic)) {
             let Some(head) = queue.head() else { continue };
             let due_at = now.when(head.due);
-            if head.due < horizon && queue.ready().is_some() {
+            if queue.ready().is_some() && head.key() < queued_until(store, topic, horizon) {
                 let was_offered = head.due <= self.offered_at.min(now.wall);
                 next.blocked |= was_offered;
                 next.seal = next.seal.min(due_at.only_if(!was_offered));
@@ -213,7 +242,8 @@ impl Dispatcher {
             if permits > 0 {
                 let router = Router { topic, target, metadata, rejected };
                 let builder = DeliveryBuilder::new(router, share, permits, frame, out);
-                cx.throttle.spend(topic, builder.drain(queue, store, horizon));
+                let until = queued_until(store, topic, horizon);
+                cx.throttle.spend(topic, builder.drain(queue, store, until));
             }
         }
     }

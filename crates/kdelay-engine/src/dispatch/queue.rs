@@ -1,7 +1,7 @@
 //! One target's queue in one shard: the messages that are due or nearly so.
 //!
 //! Invariant: messages leave in the order of due time, then serial. Items for messages that have
-//! been removed stay until they are reached, and are then passed over.
+//! been removed or evicted stay until they are reached, and are then passed over.
 
 use std::collections::VecDeque;
 
@@ -56,6 +56,10 @@ impl TargetQueue {
 
     pub(super) fn is_empty(&self) -> bool {
         self.len() == 0
+    }
+
+    pub(super) fn set_aside_len(&self) -> usize {
+        self.unwritable.len() + self.missing.len()
     }
 
     pub(super) fn staged_bytes(&self) -> usize {
@@ -115,7 +119,7 @@ impl TargetQueue {
     }
 
     /// Drops the items of removed messages: those in front, and all if they are the greater part.
-    /// `pending` counts the target's messages in the store.
+    /// `pending` counts the target's messages that may be queued.
     pub(super) fn prune(&mut self, store: &Store, pending: impl FnOnce() -> u64) {
         let crowded = self.len() > SLACK_ITEMS && self.len() > 2 * pending() as usize + SLACK_ITEMS;
         for queue in [&mut self.backlog, &mut self.unwritable, &mut self.missing] {

@@ -1,6 +1,7 @@
 //! Brings messages from their log slots through the wheel, ahead of the clock.
 //!
-//! Invariant: every pending message that is due before the horizon has been handed over.
+//! Invariant: every message in memory that is due before the horizon has been handed over, unless
+//! it was loaded for another reason than its delivery.
 
 use kdelay_protocol::UnixMillis;
 use kdelay_wheel::Wheel;
@@ -21,6 +22,11 @@ fn stride_ms(store: &Store) -> u64 {
 impl Timers {
     pub(super) fn new(now: Now) -> Self {
         Self { wheel: Wheel::new(now.wall.0) }
+    }
+
+    /// For a cold message that has been loaded.
+    pub(super) fn insert(&mut self, due: UnixMillis, place: Place) {
+        self.wheel.insert(due.0, place);
     }
 
     /// Hands over messages that are nearly due; [`Self::poll_timeout`] says if there are more.

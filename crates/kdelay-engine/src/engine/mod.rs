@@ -14,7 +14,7 @@ use std::time::Duration;
 
 use bytes::Bytes;
 use kdelay_protocol::{Record, Source, UnixMillis};
-use kdelay_slotlog::{IdsOffset, IntakeOffset, LogOffset};
+use kdelay_slotlog::{ColdAnswer, IdsOffset, IntakeOffset, LogOffset};
 
 use self::batcher::{Batcher, widened};
 use self::fetches::Fetches;
@@ -28,7 +28,7 @@ use crate::config::Config;
 use crate::context::Context;
 use crate::ingest::DiskState;
 use crate::query::Query;
-use crate::replay::Restored;
+use crate::replay::{Replay, Restored};
 use crate::shard::Shard;
 use crate::status::{MaintenanceCounts, ShardStatus, TargetStatus};
 use crate::targets::{Abort, TopicMetadata};
@@ -83,11 +83,12 @@ impl Engine {
         id
     }
 
-    /// Forgets a shard, whatever becomes of the batch in flight, after a last checkpoint.
-    pub fn release(&mut self, partition: i32) {
-        if let Some(mut shard) = self.shards.remove(partition) {
-            shard.log.checkpoint(&shard.store, &mut self.cx.commands);
-        }
+    /// Gives up a shard, whatever becomes of the batch in flight, after a last checkpoint. Returns a
+    /// replay that would go on from its last frame, with the same slot files.
+    pub fn release(&mut self, partition: i32) -> Option<Replay> {
+        let mut shard = self.shards.remove(partition)?;
+        shard.log.checkpoint(&shard.store, &mut self.cx.commands);
+        shard.into_replay()
     }
 
     /// The offset from which the partition should be read.
@@ -149,10 +150,24 @@ impl Engine {
         self.fetches.group_barrier_ended(result, &mut self.shards, &mut self.cx);
     }
 
-    /// The answer to the shard's oldest outstanding read.
+    /// The answer to the shard's oldest outstanding read of payloads.
     pub fn payloads_read(&mut self, id: ShardId, payloads: Vec<Bytes>) {
         if let Some(shard) = self.shards.get_mut(id) {
-            shard.payloads_read(payloads, &mut self.cx);
+            shard.payloads_read(payloads);
+        }
+    }
+
+    /// The answer to the shard's oldest outstanding read of its cold index.
+    pub fn cold_read(&mut self, id: ShardId, answer: ColdAnswer) {
+        if let Some(shard) = self.shards.get_mut(id) {
+            shard.cold_read(answer, &mut self.cx);
+        }
+    }
+
+    /// The shard's files have changed by themselves, and a checkpoint would free the old ones.
+    pub fn request_checkpoint(&mut self, id: ShardId) {
+        if let Some(shard) = self.shards.get_mut(id) {
+            shard.log.request_checkpoint();
         }
     }
 

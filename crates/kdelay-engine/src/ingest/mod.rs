@@ -14,7 +14,7 @@ mod parser;
 use std::collections::VecDeque;
 
 use kdelay_protocol::{Record, Source};
-use kdelay_slotlog::IntakeOffset;
+use kdelay_slotlog::{IntakeOffset, NameHash};
 
 pub use self::backpressure::DiskState;
 use self::backpressure::{Backpressure, IntakeLimits};
@@ -22,6 +22,7 @@ use self::parser::{Action, ParsedRequest, Parser};
 use crate::clock::{Now, Steady};
 use crate::context::Context;
 use crate::id_ops::IdOps;
+use crate::lookups::NameLookups;
 use crate::prefetch::Prefetch;
 use crate::store::{Place, Store};
 
@@ -34,6 +35,7 @@ const NAMED_LINGER_MS: u64 = 10;
 pub(crate) struct Ingest {
     pub limits: IntakeLimits,
     pub prefetch: Prefetch,
+    pub lookups: NameLookups,
     parser: Parser,
     backpressure: Backpressure,
     queue: VecDeque<ParsedRequest>,
@@ -120,6 +122,7 @@ impl Ingest {
         while let Some(peeked) = self.queue.pop_back_if(|request| request.offset >= from) {
             self.bytes -= peeked.bytes();
         }
+        self.lookups.truncate(self.queue.len());
         self.next = from;
         true
     }
@@ -132,6 +135,16 @@ impl Ingest {
         }
     }
 
+    /// The names to look up in the cold index, if any.
+    pub(crate) fn look_up(&mut self, store: &Store) -> Option<Vec<NameHash>> {
+        let from = |nth: usize| self.queue.range(nth..).map(|it| Some(it.named?.0));
+        self.lookups.begin(store, self.queue.len(), from)
+    }
+
+    pub(crate) fn names_in_use(&self) -> impl Iterator<Item = NameHash> {
+        self.queue.range(..self.lookups.asked()).filter_map(|it| Some(it.named?.0))
+    }
+
     /// Named requests then concern nothing here until intake resumes, when they are read again.
     pub(crate) fn is_paused_without_names(&self, store: &Store) -> bool {
         let inserts_a_name = |it: &ParsedRequest| it.named.is_some() && it.inserts();
@@ -142,7 +155,8 @@ impl Ingest {
 
     /// When its requests should be put into a batch.
     pub(crate) fn poll_timeout(&self) -> Steady {
-        self.commit_by.only_if(!self.prefetch.is_reading())
+        let may_apply = self.queue.is_empty() || self.lookups.answered() > 0;
+        self.commit_by.only_if(may_apply && !self.prefetch.is_reading())
     }
 
     /// Applies requests to the frame while the batch has room. Returns the payloads to read, if it
@@ -154,12 +168,12 @@ impl Ingest {
         }
         ops.loaded = self.prefetch.take()?;
         for (nth, request) in self.queue.iter().enumerate() {
-            if ops.out.intake_room == 0 {
+            if ops.out.intake_room == 0 || nth == self.lookups.answered() {
                 return None;
             }
             let announcement = apply::announcement(ops, request);
             if apply::request(ops, request, announcement).is_err() {
-                let rest = self.queue.range(nth..).filter_map(|it| {
+                let rest = self.queue.range(nth..self.lookups.answered()).filter_map(|it| {
                     Some((apply::announcement(ops, it)?, !matches!(it.action, Action::Peek)))
                 });
                 return self.prefetch.begin_read(ops.payloads_needed(rest));
@@ -187,6 +201,7 @@ impl Ingest {
     /// Lets go of requests that have committed or that changed nothing. Returns their size.
     pub(crate) fn consume(&mut self, handled: usize, read_until: IntakeOffset) -> usize {
         let before = self.bytes;
+        self.lookups.consume(handled);
         for request in self.queue.drain(..handled) {
             self.bytes -= request.bytes();
             self.messages -= u64::from(request.inserts());

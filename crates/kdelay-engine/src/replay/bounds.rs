@@ -77,7 +77,18 @@ impl PartitionBounds {
             return if self.accept_data_loss { Ok(false) } else { Err(Halt::LogLost) };
         }
         // Even if the log now starts beyond it, it may lack no frame, and be the only copy.
-        Ok(image.log_end >= self.log_start || !self.makes_redundant(image))
+        let may_be_only_copy = image.rebuild.is_none() && !self.makes_redundant(image);
+        Ok(image.log_end >= self.log_start || may_be_only_copy)
+    }
+
+    /// The last frame's trim offset, if the log still has records below it.
+    pub(super) fn untrimmed_until(&self) -> Option<LogOffset> {
+        self.last_committed?.trim_offset.filter(|&it| self.log_start < it && it < self.log_end)
+    }
+
+    /// Whether the group's offset vouches that every pending message is in the log.
+    pub fn log_is_whole(&self) -> bool {
+        self.last_committed.is_some_and(|last| last.trim_offset >= Some(self.log_start))
     }
 
     /// Whether the log has lost its head, and this checkpoint has nearly all of that.
@@ -90,11 +101,10 @@ impl PartitionBounds {
 
     /// Whether the log is whole, and has everything that this checkpoint has.
     pub fn makes_redundant(&self, image: &ShardImage) -> bool {
-        let is_whole = self.last_committed.is_some_and(|last| {
-            last.log_id == image.header.log_id
-                && last.sequence >= image.header.sequence
-                && last.trim_offset >= Some(self.log_start)
+        let is_ahead = self.last_committed.is_some_and(|last| {
+            last.log_id == image.header.log_id && last.sequence >= image.header.sequence
         });
-        is_whole && image.cluster == self.cluster && image.log_end <= self.log_end
+        let is_this_log = image.cluster == self.cluster && image.log_end <= self.log_end;
+        self.log_is_whole() && is_ahead && is_this_log
     }
 }

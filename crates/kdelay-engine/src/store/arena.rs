@@ -1,21 +1,35 @@
-//! The memory that pending messages take: 32 bytes each, and 24 more for a name.
+//! The messages that are in memory. Unless it is cold, each takes 32 bytes, and 24 more for a name.
 //!
-//! Invariant: a [`Place`] names one insertion of one message for ever. Once that is removed, it
-//! finds nothing, even if its memory is used again.
+//! Invariant: a [`Place`] names one insertion of one message for ever. Once that is removed or has
+//! left memory, it finds nothing, even if its memory is used again.
 
 use kdelay_protocol::UnixMillis;
-use kdelay_slotlog::{Extent, Flags, IndexEntry, Message, Name, PAYLOAD_OVERHEAD, Serial, SlotId};
+use kdelay_slotlog::{
+    ColdEntry, Flags, IndexEntry, Message, Name, PAYLOAD_OVERHEAD, Serial, SlotId,
+};
+
+use super::loaded::Loaded;
 
 const CHUNK_BITS: u32 = 10;
 pub(crate) const CHUNK_LEN: u32 = 1 << CHUNK_BITS;
 const REMOVED: UnixMillis = UnixMillis(u64::MAX);
 const UNNAMED: u16 = u16::MAX;
+const LOADED: u32 = 1 << 31;
 
-/// A chunk and an index in it. Valid only while its message is pending.
+/// A chunk and an index in it, or an index among the loaded. Valid only while its message is there.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
 pub(crate) struct ArenaHandle(u32);
 
 impl ArenaHandle {
+    pub(super) fn of_loaded(index: u32) -> Self {
+        Self(LOADED | index)
+    }
+
+    #[inline]
+    pub(super) fn loaded(self) -> Option<u32> {
+        self.0.checked_sub(LOADED)
+    }
+
     fn chunk(self) -> usize {
         (self.0 >> CHUNK_BITS) as usize
     }
@@ -25,10 +39,11 @@ impl ArenaHandle {
     }
 }
 
-/// A handle that may be kept: a slot id comes round again only after four billion others.
+/// A handle that may be kept: a tag comes round again only after four billion others.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
 pub(crate) struct Place {
-    pub slot: SlotId,
+    /// The slot's id, or the loaded message's own.
+    tag: u32,
     pub handle: ArenaHandle,
 }
 
@@ -66,7 +81,7 @@ impl Chunk {
         let first = (self.id.0 << CHUNK_BITS) + from as u32;
         let all = self.dues[from..].iter().zip(first..);
         all.filter(|(due, _)| **due != REMOVED)
-            .map(|(due, handle)| (*due, Place { slot: self.slot, handle: ArenaHandle(handle) }))
+            .map(|(due, handle)| (*due, Place { tag: self.slot.0, handle: ArenaHandle(handle) }))
     }
 }
 
@@ -74,12 +89,16 @@ impl Chunk {
 pub(crate) struct Arena {
     chunks: Vec<Option<Chunk>>,
     free: Vec<ChunkId>,
+    pub(super) loaded: Loaded,
 }
 
 impl Arena {
     pub(crate) fn allocate(&mut self, slot: SlotId, first_ordinal: u32, position: u32) -> ChunkId {
         let id = self.free.pop().unwrap_or_else(|| {
-            assert!(self.chunks.len() < 1 << (32 - CHUNK_BITS), "a shard is out of handles");
+            assert!(
+                self.chunks.len() < (LOADED >> CHUNK_BITS) as usize,
+                "a shard is out of handles"
+            );
             self.chunks.push(None);
             ChunkId(self.chunks.len() as u32 - 1)
         });
@@ -140,52 +159,59 @@ impl Arena {
         handle
     }
 
-    /// Marks it removed, and returns its ordinal among its slot's messages.
-    pub(crate) fn remove(&mut self, handle: ArenaHandle) -> u32 {
-        let chunk = self.chunk_mut(handle.chunk());
-        chunk.dues[handle.index()] = REMOVED;
-        chunk.first_ordinal + handle.index() as u32
+    pub(crate) fn remove(&mut self, handle: ArenaHandle) {
+        match handle.loaded() {
+            Some(index) => _ = self.loaded.remove(index, true),
+            None => self.chunk_mut(handle.chunk()).dues[handle.index()] = REMOVED,
+        }
     }
 
+    #[inline]
     pub(crate) fn holds(&self, place: Place) -> bool {
+        if let Some(index) = place.handle.loaded() {
+            return self.loaded.tag(index) == Some(place.tag);
+        }
         let chunk = self.chunks[place.handle.chunk()].as_ref();
         chunk.is_some_and(|it| {
-            it.slot == place.slot
+            it.slot.0 == place.tag
                 && it.dues.get(place.handle.index()).is_some_and(|&due| due != REMOVED)
         })
     }
 
     pub(crate) fn place(&self, handle: ArenaHandle) -> Place {
-        Place { slot: self.chunk_of(handle).slot, handle }
+        let tag = handle.loaded().and_then(|index| self.loaded.tag(index));
+        Place { tag: tag.unwrap_or_else(|| self.chunk_of(handle).slot.0), handle }
     }
 
+    /// Not for a loaded message.
     pub(crate) fn serial(&self, handle: ArenaHandle) -> Serial {
         self.chunk_of(handle).entries[handle.index()].serial
     }
 
     pub(crate) fn name(&self, handle: ArenaHandle) -> Option<&Name> {
+        if let Some(index) = handle.loaded() {
+            return self.loaded.get(index).entry.message.name.as_ref();
+        }
         let chunk = self.chunk_of(handle);
         chunk.names.get(usize::from(chunk.entries[handle.index()].name))
     }
 
+    /// The message, and where it lies in its slot.
     #[inline]
-    pub(crate) fn entry(&self, handle: ArenaHandle) -> IndexEntry {
+    pub(crate) fn located(&self, handle: ArenaHandle) -> ColdEntry {
+        if let Some(index) = handle.loaded() {
+            return *self.loaded.get(index);
+        }
         let (chunk, index) = (self.chunk_of(handle), handle.index());
         let Entry { serial, position, target, segment, name, flags } = chunk.entries[index];
         let end = chunk.entries.get(index + 1).map_or(chunk.end_position, |next| next.position);
         let name = chunk.names.get(usize::from(name)).copied();
-        IndexEntry {
+        let entry = IndexEntry {
             message: Message { serial, due: chunk.dues[index], target, flags, name },
             segment,
             payload_bytes: end - position - PAYLOAD_OVERHEAD,
-        }
-    }
-
-    pub(crate) fn extent(&self, handle: ArenaHandle) -> Extent {
-        let chunk = self.chunk_of(handle);
-        let Entry { serial, position, .. } = chunk.entries[handle.index()];
-        let payload_bytes = self.entry(handle).payload_bytes;
-        Extent { slot: chunk.slot, position, payload_bytes, serial }
+        };
+        ColdEntry { entry, slot: chunk.slot, ordinal: chunk.first_ordinal + index as u32, position }
     }
 }
 

@@ -4,6 +4,9 @@
 //! change it through [`Store::apply`], and every change is queued for the slot files.
 
 mod arena;
+mod cold;
+mod cold_targets;
+mod loaded;
 mod names;
 mod segments;
 mod slot;
@@ -11,18 +14,20 @@ mod superseded;
 mod target_table;
 
 use std::collections::BTreeMap;
-use std::ops::Range;
+use std::ops::{Bound, Range};
 use std::sync::Arc;
 
 use bytes::Bytes;
 use kdelay_protocol::UnixMillis;
 use kdelay_slotlog::{
-    Extent, Frame, FrameHeader, IndexEntry, Inserted, IntakeOffset, LogOffset, NameHash,
+    Extent, Frame, FrameHeader, IndexEntry, Inserted, IntakeOffset, LogOffset, Message, NameHash,
     PAYLOAD_OVERHEAD, Pauses, Serial, ShardImage, SlotChange, SlotId, Window,
 };
 
 use self::arena::Arena;
 pub(crate) use self::arena::{ArenaHandle, CHUNK_LEN, Chunk, Place};
+use self::cold::Cold;
+pub(crate) use self::cold::NamesInUse;
 use self::names::NameIndex;
 use self::segments::Segments;
 pub(crate) use self::slot::{LONG_AGO, LogSlot, NO_DUE, is_long_ago};
@@ -53,7 +58,10 @@ pub(crate) struct Store {
     arena: Arena,
     names: NameIndex,
     superseded: SupersededIndex,
+    /// Those that are in memory, and how many messages they were given.
     slots: BTreeMap<SlotId, LogSlot>,
+    in_slots: usize,
+    cold: Cold,
     /// The slot that takes new messages, for each window.
     open: hashbrown::HashMap<Window, SlotId>,
     next_slot: u32,
@@ -112,6 +120,8 @@ impl Store {
             segments: self.segments.to_checkpoint(),
             targets: self.targets.to_checkpoint(),
             slots: self.slots.iter().map(|(&id, slot)| (id, slot.window)).collect(),
+            cold: self.cold_image(),
+            rebuild: None,
         }
     }
 
@@ -150,9 +160,10 @@ impl Store {
 
     /// Makes a slot take no more messages.
     pub(crate) fn close(&mut self, id: SlotId) {
-        let window = self.slots[&id].window;
-        if self.open.get(&window) == Some(&id) {
-            self.open.remove(&window);
+        if let Some(slot) = self.slots.get(&id)
+            && self.open.get(&slot.window) == Some(&id)
+        {
+            self.open.remove(&slot.window);
         }
     }
 
@@ -160,7 +171,8 @@ impl Store {
         let message = entry.message;
         let window = slot::window_for(message.due, now, self.tuning.narrow_slot_bits);
         let slot = *self.open.entry(window).or_insert_with(|| {
-            while self.slots.contains_key(&SlotId(self.next_slot)) {
+            let all = [&self.slots, &self.cold.slots];
+            while all.iter().any(|slots| slots.contains_key(&SlotId(self.next_slot))) {
                 self.next_slot = self.next_slot.wrapping_add(1);
             }
             let id = SlotId(self.next_slot);
@@ -185,7 +197,8 @@ impl Store {
         let (due, bytes) = (entry.message.due, entry.payload_bytes + PAYLOAD_OVERHEAD);
         slot.inserted += 1;
         slot.bytes += bytes;
-        if slot.bytes >= self.tuning.slot_bytes {
+        self.in_slots += 1;
+        if slot.bytes >= self.tuning.slot_bytes || slot.inserted >= self.tuning.slot_messages {
             self.open.remove(&slot.window);
         }
         if pending {
@@ -203,30 +216,51 @@ impl Store {
         Some(handle)
     }
 
-    fn remove(&mut self, place: Place) {
-        let entry = self.get(place).expect("only a pending message is removed");
-        if let Some(name) = entry.message.name {
-            self.names.remove(&self.arena, name.hash, place.handle);
-            self.superseded.remove(&entry.message);
+    fn unindex(&mut self, message: &Message, handle: ArenaHandle) {
+        if let Some(name) = message.name {
+            self.names.remove(&self.arena, name.hash, handle);
+            self.superseded.remove(message);
         }
-        let ordinal = self.arena.remove(place.handle);
+    }
+
+    fn remove(&mut self, place: Place) {
+        assert!(self.holds(place), "only a pending message is removed");
+        let located = self.arena.located(place.handle);
+        let (entry, id) = (located.entry, located.slot);
+        self.unindex(&entry.message, place.handle);
+        self.arena.remove(place.handle);
         self.pending -= 1;
         self.payload_bytes -= u64::from(entry.payload_bytes);
         *self.segments.live_bytes_mut(entry.segment).expect("its segment is kept") -=
             log_bytes(&entry);
         self.targets.release(entry.message.target);
 
-        let slot = self.slots.get_mut(&place.slot).expect("its slot is kept");
+        let is_cold = place.handle.loaded().is_some();
+        let slots = if is_cold { &mut self.cold.slots } else { &mut self.slots };
+        let slot = slots.get_mut(&id).expect("its slot is kept");
         slot.pending -= 1;
         slot.live_bytes -= entry.payload_bytes + PAYLOAD_OVERHEAD;
-        if slot.pending > 0 {
-            self.changes.push(SlotChange::Remove { slot: place.slot, ordinal });
-            return;
+        let is_empty = slot.pending == 0;
+        if is_cold {
+            self.cold.targets.remove(entry.message.target, located.key());
+            self.cold.named -= u64::from(entry.message.name.is_some());
+            self.changes.push(SlotChange::RemoveCold(located));
+        } else if !is_empty {
+            self.changes.push(SlotChange::Remove { slot: id, ordinal: located.ordinal });
         }
-        slot.chunks.drain(..).for_each(|chunk| self.arena.release(chunk));
-        self.close(place.slot);
-        self.slots.remove(&place.slot);
-        self.changes.push(SlotChange::Drop { slot: place.slot });
+        if is_empty {
+            self.close(id);
+            self.cold.slots.remove(&id).unwrap_or_else(|| self.release_slot(id));
+            self.changes.push(SlotChange::Drop { slot: id });
+        }
+    }
+
+    /// Takes a slot out of memory, but for its totals.
+    fn release_slot(&mut self, id: SlotId) -> LogSlot {
+        let mut slot = self.slots.remove(&id).expect("the slot is in memory");
+        std::mem::take(&mut slot.chunks).into_iter().for_each(|chunk| self.arena.release(chunk));
+        self.in_slots -= slot.inserted as usize;
+        slot
     }
 
     /// Hands over about `budget` messages of the slots that have something due by `until`.
@@ -272,11 +306,11 @@ impl Store {
     /// Like [`Self::extent`], only for a message that is known to be pending.
     #[inline]
     pub(crate) fn entry(&self, place: Place) -> IndexEntry {
-        self.arena.entry(place.handle)
+        self.arena.located(place.handle).entry
     }
 
     pub(crate) fn extent(&self, place: Place) -> Extent {
-        self.arena.extent(place.handle)
+        self.arena.located(place.handle).extent()
     }
 
     pub(crate) fn target_of(&self, place: Place) -> &Arc<str> {
@@ -296,6 +330,7 @@ impl Store {
         self.arena.place(handle)
     }
 
+    /// Among those in memory.
     pub(crate) fn named(&self, hash: NameHash) -> Option<Place> {
         self.names.find(&self.arena, hash).map(|handle| self.place(handle))
     }
@@ -306,11 +341,22 @@ impl Store {
     }
 
     pub(crate) fn has_names(&self) -> bool {
-        !self.names.is_empty()
+        !self.names.is_empty() || self.has_cold_names()
     }
 
-    pub(crate) fn slots(&self) -> &BTreeMap<SlotId, LogSlot> {
-        &self.slots
+    /// Cold or not.
+    pub(crate) fn slots(&self) -> impl Iterator<Item = (SlotId, &LogSlot)> {
+        self.slots.iter().chain(&self.cold.slots).map(|(&id, slot)| (id, slot))
+    }
+
+    pub(crate) fn slot(&self, id: SlotId) -> Option<&LogSlot> {
+        self.slots.get(&id).or_else(|| self.cold.slots.get(&id))
+    }
+
+    pub(crate) fn slot_after(&self, id: SlotId) -> Option<SlotId> {
+        let later = [&self.slots, &self.cold.slots]
+            .map(|it| it.range((Bound::Excluded(id), Bound::Unbounded)).next());
+        later.into_iter().flatten().map(|(&id, _)| id).min()
     }
 
     /// The chunk that holds a slot's `ordinal`th message, and that message's index in it.
@@ -320,9 +366,20 @@ impl Store {
         Some((chunk, (ordinal % CHUNK_LEN) as usize))
     }
 
+    /// Of the slots that are not cold.
+    pub(crate) fn chunks(&self) -> impl Iterator<Item = &Chunk> {
+        self.slots.values().flat_map(|slot| &slot.chunks).map(|&id| self.arena.chunk(id))
+    }
+
+    /// In the slots that are not cold.
     pub(crate) fn all_pending(&self) -> impl Iterator<Item = Place> {
-        let chunks = self.slots.values().flat_map(|slot| &slot.chunks);
-        chunks.flat_map(|&id| self.arena.chunk(id).pending(0)).map(|(_, place)| place)
+        self.chunks().flat_map(|chunk| chunk.pending(0)).map(|(_, place)| place)
+    }
+
+    /// The slot must not be cold.
+    pub(crate) fn pending_in(&self, slot: SlotId) -> impl Iterator<Item = Place> {
+        let chunks = self.slots[&slot].chunks.iter().map(|&id| self.arena.chunk(id));
+        chunks.flat_map(|chunk| chunk.pending(0)).map(|(_, place)| place)
     }
 
     pub(crate) fn pending(&self) -> u64 {

@@ -28,6 +28,20 @@ impl Segments {
         self.segments.iter().map(|&(segment, _)| segment).collect()
     }
 
+    pub(crate) fn live_bytes(&self) -> Vec<u64> {
+        self.segments.iter().map(|&(_, live)| live).collect()
+    }
+
+    /// Changes nothing if there are none. `None` if they are not of these segments.
+    pub(crate) fn set_live_bytes(&mut self, all: &[u64]) -> Option<()> {
+        self.segments.iter_mut().zip(all).for_each(|((_, live), &bytes)| *live = bytes);
+        (all.is_empty() || all.len() == self.segments.len()).then_some(())
+    }
+
+    pub(crate) fn oldest(&self) -> u32 {
+        self.segments.front().map_or(0, |(segment, _)| segment.id)
+    }
+
     /// Counts a frame, and returns the segment that it falls in.
     pub(crate) fn append(&mut self, start: LogOffset, bytes: u64, least_bytes: u64) -> u32 {
         let full = least_bytes.max(self.log_bytes / MOST_SEGMENTS);
@@ -48,7 +62,7 @@ impl Segments {
 
     /// How many segments lie before this one.
     pub(crate) fn rank(&self, id: u32) -> usize {
-        self.segments.front().map_or(0, |(oldest, _)| id.wrapping_sub(oldest.id) as usize)
+        id.wrapping_sub(self.oldest()) as usize
     }
 
     pub(crate) fn live_bytes_mut(&mut self, id: u32) -> Option<&mut u64> {

@@ -4,7 +4,7 @@
 //! window that begins at least a quarter of its width from now, so there are about twenty a level.
 
 use kdelay_protocol::UnixMillis;
-use kdelay_slotlog::Window;
+use kdelay_slotlog::{ColdSlotImage, SlotId, Window};
 
 use super::arena::ChunkId;
 
@@ -35,6 +35,7 @@ pub(crate) fn is_long_ago(due: UnixMillis, now: UnixMillis, narrow_bits: u32) ->
 #[derive(Default)]
 pub(crate) struct LogSlot {
     pub window: Window,
+    /// Empty once it is cold.
     pub chunks: Vec<ChunkId>,
     /// Messages ever inserted here, and those still pending.
     pub inserted: u32,
@@ -54,6 +55,17 @@ pub(crate) struct LogSlot {
 impl LogSlot {
     pub(crate) fn new(window: Window) -> Self {
         Self { window, earliest: NO_DUE, earliest_unfed: NO_DUE, ..Self::default() }
+    }
+
+    pub(super) fn from_image(image: &ColdSlotImage) -> Self {
+        let ColdSlotImage { window, inserted, pending, bytes, live_bytes, .. } = *image;
+        let (earliest, latest) = (image.earliest, image.latest);
+        Self { inserted, pending, bytes, live_bytes, earliest, latest, ..Self::new(window) }
+    }
+
+    pub(super) fn to_image(&self, id: SlotId) -> ColdSlotImage {
+        let Self { window, inserted, pending, bytes, live_bytes, earliest, latest, .. } = *self;
+        ColdSlotImage { id, window, inserted, pending, bytes, live_bytes, earliest, latest }
     }
 }
 

@@ -9,9 +9,6 @@ use std::collections::BTreeSet;
 
 use kdelay_slotlog::{Flags, Message, NameHash, Serial};
 
-/// Logs hold these hashes, so the bits must never change.
-const OWN_BITS: u128 = u32::MAX as u128;
-
 #[derive(Default)]
 pub(crate) struct SupersededIndex(BTreeSet<u128>);
 
@@ -26,13 +23,13 @@ impl SupersededIndex {
     pub(crate) fn hashes_for(name: NameHash, serial: Serial) -> impl Iterator<Item = NameHash> {
         let numbers = std::iter::once(0).chain(u128::from(serial.0)..);
         numbers.map(move |number| {
-            NameHash((u128::from_le_bytes(name.0) ^ ((number << 1 | 1) & OWN_BITS)).to_le_bytes())
+            let own_bits = (number << 1 | 1) & NameHash::SUPERSEDED_BITS;
+            NameHash((u128::from_le_bytes(name.0) ^ own_bits).to_le_bytes())
         })
     }
 
     pub(crate) fn of(&self, name: NameHash) -> impl Iterator<Item = NameHash> {
-        let name = u128::from_le_bytes(name.0);
-        self.0.range(name & !OWN_BITS..=name | OWN_BITS).map(|key| NameHash(key.to_le_bytes()))
+        self.0.range(name.family()).map(|key| NameHash(key.to_le_bytes()))
     }
 
     /// Does nothing unless the message is superseded.

@@ -53,6 +53,11 @@ impl TargetTable {
         &self.entries[number as usize].as_ref().expect("a pending message's target is known").0
     }
 
+    /// By number.
+    pub(crate) fn names(&self) -> Vec<Option<Arc<str>>> {
+        self.entries.iter().map(|it| it.as_ref().map(|(name, _)| Arc::clone(name))).collect()
+    }
+
     pub(crate) fn pending_mut(&mut self, number: u32) -> Option<&mut u64> {
         self.entries.get_mut(number as usize)?.as_mut().map(|(_, pending)| pending)
     }

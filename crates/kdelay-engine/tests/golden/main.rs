@@ -67,16 +67,17 @@ fn open(with_cache: bool) -> Opened {
         for file in fs::read_dir(golden("data-dir")).unwrap().map(Result::unwrap) {
             fs::copy(file.path(), dir.path().join(file.file_name())).unwrap();
         }
-        let (files, image) = SlotFiles::open(disk, 0).unwrap().unwrap();
+        let (files, image) = SlotFiles::open(disk, Default::default()).unwrap().unwrap();
         let replay = Replay::resume(tuning, bounds, &image, |slot| files.index(slot)).unwrap();
         assert!((LogOffset(1)..log_end).contains(&replay.start()));
         (files, replay)
     } else {
-        (SlotFiles::create(disk, 0).unwrap(), Replay::new(tuning, bounds))
+        (SlotFiles::create(disk, Default::default()).unwrap(), Replay::new(tuning, bounds))
     };
     let start = replay.start();
     for (offset, key, value) in log.iter().filter(|record| record.0 >= start) {
-        replay.record(*offset, Some(key), Some(value), WRITTEN_AT).unwrap();
+        let record = (*offset, Some(&key[..]), Some(&value[..]));
+        replay.record(record, WRITTEN_AT, |read| files.read_cold(read)).unwrap();
         files.apply(replay.take_changes());
     }
     let config = Config {

@@ -9,7 +9,9 @@ use std::time::{Duration, Instant};
 
 use kdelay_engine::ShardId;
 
-use crate::restore::RestoreError;
+use crate::progress::Progress;
+use crate::replayer::RestoreError;
+use crate::restore::Report;
 
 const RETRY_AFTER: Duration = Duration::from_millis(250);
 /// Each attempt may fill the disk.
@@ -38,7 +40,7 @@ pub(super) struct Obstacle {
 pub(crate) struct Attempt {
     pub partition: i32,
     pub rebuild: bool,
-    pub wanted: Weak<()>,
+    pub wanted: Weak<Report>,
 }
 
 struct Restoring {
@@ -46,7 +48,7 @@ struct Restoring {
     rebuild: bool,
     start_at: Instant,
     since: Instant,
-    attempt: Option<Arc<()>>,
+    attempt: Option<Arc<Report>>,
 }
 
 #[derive(Default)]
@@ -74,8 +76,12 @@ impl Assignment {
         self.running.get(&id.partition) == Some(&id)
     }
 
-    pub(super) fn restoring(&self) -> impl Iterator<Item = (i32, Option<&Obstacle>)> {
-        self.restoring.iter().map(|(&partition, it)| (partition, it.obstacle.as_ref()))
+    pub(super) fn restoring(
+        &self,
+    ) -> impl Iterator<Item = (i32, Option<&Obstacle>, Option<Progress>)> {
+        self.restoring.iter().map(|(&partition, it)| {
+            (partition, it.obstacle.as_ref(), it.attempt.as_ref().and_then(|report| *report.lock()))
+        })
     }
 
     /// The group has given an assignment, if only an empty one.
@@ -130,7 +136,7 @@ impl Assignment {
         let (_, partition) = self.next(in_flight).filter(|(at, _)| *at <= now)?;
         let state = self.restoring.get_mut(&partition)?;
         self.attempts += 1;
-        let wanted = Arc::downgrade(state.attempt.insert(Arc::new(())));
+        let wanted = Arc::downgrade(state.attempt.insert(Arc::default()));
         Some(Attempt { partition, rebuild: state.rebuild, wanted })
     }
 
@@ -154,11 +160,12 @@ impl Assignment {
 
     pub(super) fn failed(&mut self, attempt: &Attempt, error: RestoreError, now: Instant) {
         let (Some(state), partition) = (self.end(attempt), attempt.partition) else { return };
-        let (cause, halted, wait) = match error {
-            RestoreError::Retriable(cause) => (cause, false, RETRY_AFTER),
-            RestoreError::Disk(cause) => (cause, false, RETRY_DISK_AFTER),
-            RestoreError::Halted(halt) => (halt.to_string(), true, RETRY_HALTED_AFTER),
+        let (halted, wait) = match error {
+            RestoreError::Retriable(_) => (false, RETRY_AFTER),
+            RestoreError::Halted(_) => (true, RETRY_HALTED_AFTER),
+            _ => (false, RETRY_DISK_AFTER),
         };
+        let cause = error.to_string();
         if halted {
             tracing::error!(partition, "the partition is halted: {cause}");
         } else if state.obstacle.as_ref().is_none_or(|last| last.cause != cause) {

@@ -3,32 +3,44 @@
 //! Invariant: one shard's operations happen in the order given, so a read sees every earlier write.
 //! Syncing is slow and has a task of its own.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, VecDeque};
 use std::sync::Arc;
 use std::sync::atomic::{AtomicUsize, Ordering};
 use std::time::Duration;
 
 use bytes::Bytes;
 use crossbeam_channel::Receiver;
-use kdelay_engine::{DiskOp, DiskState, Engine, ShardId};
-use kdelay_slotlog::{CheckpointJob, SlotChange, SlotFiles};
+use kdelay_engine::{DiskOp, DiskState, Engine, Replay, ShardId};
+use kdelay_slotlog::{CacheError, CheckpointJob, ColdAnswer, ColdEntry, SlotChange, SlotFiles};
 use tokio::sync::{mpsc, oneshot};
 
 use crate::context::IntakeContext;
 use crate::host::Host;
+use crate::replayer::Replayer;
 use crate::task::{Mailbox, Signal};
 
 const RETRY_EVERY: Duration = Duration::from_secs(1);
 
 enum DiskRequest {
-    Open(SlotFiles),
+    Open(Box<SlotFiles>),
     /// With the payload bytes that it carries.
     Run(DiskOp, usize),
-    Close,
+    /// With the shard, if a restore or a standby may go on from it.
+    Close(Option<Box<Replay>>),
+}
+
+enum SyncRequest {
+    Checkpoint(CheckpointJob),
+    /// Comes after the shard's last checkpoint.
+    HandOver(Box<Replayer>),
 }
 
 enum DiskResponse {
-    Payloads(Result<Vec<Bytes>, String>),
+    Payloads(Vec<Bytes>),
+    Cold(ColdAnswer),
+    Damaged(CacheError),
+    /// A checkpoint would give back the room that a merge has freed.
+    Merged,
     /// Why the shard's files cannot be written, or `None` once they can again.
     Failure(Option<String>),
     Checkpointed(bool),
@@ -49,10 +61,11 @@ pub(super) struct DiskQueue {
 impl DiskQueue {
     pub(super) fn start<H: Host>(intake: &Arc<IntakeContext<H>>, signal: &Signal) -> Self {
         let (requests, incoming) = mpsc::unbounded_channel();
-        let (syncs, mut jobs) = mpsc::unbounded_channel::<(ShardId, CheckpointJob)>();
+        let (syncs, mut jobs) = mpsc::unbounded_channel::<(ShardId, SyncRequest)>();
         let ((mailbox, responses), (done, synced)) = (signal.channel(), oneshot::channel());
         let (queued_bytes, limit) = (Arc::default(), intake.settings().limits.disk_queue_bytes);
-        let files = FileRunner { shards: BTreeMap::new(), mailbox: mailbox.clone(), syncs };
+        let (shards, may_merge) = Default::default();
+        let files = FileRunner { shards, may_merge, mailbox: mailbox.clone(), syncs };
         let (queued, signal) = (Arc::clone(&queued_bytes), signal.clone());
         intake.spawn("disk", async move |intake| {
             let written = |bytes| {
@@ -62,9 +75,15 @@ impl DiskQueue {
             };
             files.run(intake.host(), incoming, written).await
         });
-        intake.spawn("sync", async move |_| {
-            while let Some((id, job)) = jobs.recv().await {
-                let result = job.run();
+        intake.spawn("sync", async move |intake| {
+            while let Some((id, request)) = jobs.recv().await {
+                let result = match request {
+                    SyncRequest::Checkpoint(job) => job.run(),
+                    SyncRequest::HandOver(shard) => {
+                        intake.handover.put(id.partition, *shard);
+                        continue;
+                    }
+                };
                 if let Err(error) = &result {
                     tracing::warn!(partition = id.partition, %error, "cannot write a checkpoint");
                 }
@@ -82,7 +101,7 @@ impl DiskQueue {
     }
 
     pub(super) fn open(&mut self, id: ShardId, files: SlotFiles, engine: &mut Engine) {
-        self.send(id, DiskRequest::Open(files));
+        self.send(id, DiskRequest::Open(files.into()));
         self.failing.insert(id, false);
         self.tell_disk_state(id, engine);
     }
@@ -90,6 +109,7 @@ impl DiskQueue {
     pub(super) fn run(&self, id: ShardId, op: DiskOp) {
         let payload_bytes = |change: &SlotChange| match change {
             SlotChange::Insert { payload, .. } => payload.len() + size_of::<SlotChange>(),
+            SlotChange::Evict(entries) => entries.len() * size_of::<ColdEntry>(),
             _ => 0,
         };
         let bytes =
@@ -98,9 +118,9 @@ impl DiskQueue {
         self.send(id, DiskRequest::Run(op, bytes));
     }
 
-    pub(super) fn close(&mut self, id: ShardId) {
+    pub(super) fn close(&mut self, id: ShardId, replay: Option<Replay>) {
         self.failing.remove(&id);
-        self.send(id, DiskRequest::Close);
+        self.send(id, DiskRequest::Close(replay.map(Box::new)));
     }
 
     /// The worker is woken when it no longer is.
@@ -126,8 +146,10 @@ impl DiskQueue {
                 continue;
             };
             match response {
-                DiskResponse::Payloads(Ok(payloads)) => engine.payloads_read(id, payloads),
-                DiskResponse::Payloads(Err(cause)) => {
+                DiskResponse::Payloads(payloads) => engine.payloads_read(id, payloads),
+                DiskResponse::Cold(answer) => engine.cold_read(id, answer),
+                DiskResponse::Merged => engine.request_checkpoint(id),
+                DiskResponse::Damaged(cause) => {
                     tracing::warn!(partition, "rebuilding the cache from Kafka: {cause}");
                     return Some(partition);
                 }
@@ -154,8 +176,10 @@ impl DiskQueue {
 /// The disk task's side.
 struct FileRunner {
     shards: BTreeMap<ShardId, SlotFiles>,
+    /// The shards whose cold index may have runs to merge, in turn.
+    may_merge: VecDeque<ShardId>,
     mailbox: Mailbox<(ShardId, DiskResponse)>,
-    syncs: mpsc::UnboundedSender<(ShardId, CheckpointJob)>,
+    syncs: mpsc::UnboundedSender<(ShardId, SyncRequest)>,
 }
 
 impl FileRunner {
@@ -165,43 +189,82 @@ impl FileRunner {
         mut incoming: mpsc::UnboundedReceiver<(ShardId, DiskRequest)>,
         written: impl Fn(usize),
     ) {
+        let mut retry_at = host.now();
         loop {
-            match host.timeout(RETRY_EVERY, incoming.recv()).await {
-                Some(Some((id, DiskRequest::Open(files)))) => drop(self.shards.insert(id, files)),
-                Some(Some((id, DiskRequest::Close))) => drop(self.shards.remove(&id)),
+            let wait = if self.may_merge.is_empty() { RETRY_EVERY } else { Duration::ZERO };
+            match host.timeout(wait, incoming.recv()).await {
+                Some(Some((id, DiskRequest::Open(files)))) => {
+                    self.shards.insert(id, *files);
+                    self.may_merge.push_back(id);
+                }
+                Some(Some((id, DiskRequest::Close(replay)))) => {
+                    if let (Some(files), Some(replay)) = (self.shards.remove(&id), replay) {
+                        let shard = Replayer::new(*replay, files).into();
+                        let _ = self.syncs.send((id, SyncRequest::HandOver(shard)));
+                    }
+                }
                 Some(Some((id, DiskRequest::Run(op, bytes)))) => {
                     self.carry_out(id, op);
                     written(bytes);
                 }
                 Some(None) => return,
-                None => {
-                    let failing = self.shards.iter_mut().filter(|(_, it)| it.failure().is_some());
-                    for (&id, files) in failing {
-                        if files.flush().is_ok() {
-                            self.mailbox.post((id, DiskResponse::Failure(None)));
-                        }
-                    }
-                }
+                None => self.may_merge.pop_front().into_iter().for_each(|id| self.merge(id)),
             }
+            if host.now() >= retry_at {
+                retry_at = host.now() + RETRY_EVERY;
+                self.retry_writes();
+            }
+        }
+    }
+
+    fn retry_writes(&mut self) {
+        for (&id, files) in self.shards.iter_mut().filter(|(_, it)| it.failure().is_some()) {
+            if files.flush().is_ok() {
+                self.mailbox.post((id, DiskResponse::Failure(None)));
+            }
+        }
+    }
+
+    /// Takes one step, and queues the shard again if there are more.
+    fn merge(&mut self, id: ShardId) {
+        let Some(files) = self.shards.get_mut(&id) else { return };
+        let (had_merged, result) = (files.has_merged_files(), files.merge());
+        if files.has_merged_files() && !had_merged {
+            self.mailbox.post((id, DiskResponse::Merged));
+        }
+        match result {
+            Ok(more) => self.may_merge.extend(more.then_some(id)),
+            Err(cause) => self.mailbox.post((id, DiskResponse::Damaged(cause))),
         }
     }
 
     fn carry_out(&mut self, id: ShardId, op: DiskOp) {
         let Some(files) = self.shards.get_mut(&id) else { return };
         let (was_failing, post) = (files.failure().is_some(), |it| self.mailbox.post((id, it)));
+        let has_changed = matches!(op, DiskOp::Apply(_) | DiskOp::Checkpoint(_));
         match op {
             DiskOp::Apply(changes) => files.apply(changes),
             DiskOp::SetLastCopy(is_last_copy) => files.is_last_copy = is_last_copy,
             DiskOp::Read(extents) => {
-                post(DiskResponse::Payloads(files.read(&extents).map_err(|it| it.to_string())));
+                post(
+                    files.read(&extents).map_or_else(DiskResponse::Damaged, DiskResponse::Payloads),
+                );
+            }
+            DiskOp::ReadCold(read) => {
+                post(files.read_cold(read).map_or_else(DiskResponse::Damaged, DiskResponse::Cold));
             }
             DiskOp::Checkpoint(image) => match files.checkpoint(&image) {
-                Ok(job) => drop(self.syncs.send((id, job))),
+                Ok(job) => drop(self.syncs.send((id, SyncRequest::Checkpoint(job)))),
                 Err(_) => post(DiskResponse::Checkpointed(false)),
             },
         }
         if files.failure().is_some() != was_failing {
             post(DiskResponse::Failure(files.failure().map(str::to_owned)));
+        }
+        // One step at once, so that a disk that is never idle still keeps the runs few.
+        if has_changed && files.has_runs() {
+            self.may_merge.retain(|&other| other != id);
+            self.merge(id);
         }
     }
 }

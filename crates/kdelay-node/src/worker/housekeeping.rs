@@ -135,7 +135,7 @@ async fn run_round<H: Host>(
     trimmer: &mut Trimmer,
     swept_at: &mut Instant,
 ) -> Result<TopicOffsets> {
-    trimmer.add(round.trims);
+    trimmer.add(intake, round.trims);
     let (found, topics) = (check_topics(intake, round.shards).await?, &intake.topics);
     // One record for a dead-letter or events topic that is gone or has shrunk fails every batch.
     if round.commits_fail

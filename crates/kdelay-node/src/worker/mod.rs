@@ -46,7 +46,8 @@ use crate::clock::{EngineTime, Lead};
 use crate::context::IntakeContext;
 use crate::error::{ErrorKind, KafkaError, Result};
 use crate::host::Host;
-use crate::restore::{Recovered, Restore, RestoreError};
+use crate::replayer::RestoreError;
+use crate::restore::{Recovered, Restore};
 use crate::status::{JOINING, WorkerStatus};
 use crate::task::{Mailbox, Signal};
 
@@ -60,6 +61,8 @@ const INPUTS_PER_TURN: usize = 1_024;
 type Stop = (Instant, UnboundedSender<()>);
 
 pub(crate) enum Input {
+    /// The instance is ready to be given partitions.
+    Join,
     /// The sender is dropped once the worker has stopped.
     Stop(UnboundedSender<()>),
     Query(Query, UnboundedSender<QueryResponse>),
@@ -96,7 +99,8 @@ struct Worker<H: Host> {
     mailbox: Mailbox<Input>,
     engine: Engine,
     lead: Lead,
-    member: <H::Broker as Broker>::Member,
+    /// `None` while the instance warms up.
+    member: Option<<H::Broker as Broker>::Member>,
     assignment: Assignment,
     feed: Feed<H>,
     pipeline: TxnPipeline<H>,
@@ -113,14 +117,13 @@ impl<H: Host> Worker<H> {
     fn new(intake: &Arc<IntakeContext<H>>, index: usize, mailbox: Mailbox<Input>) -> Result<Self> {
         let (settings, signal) = (intake.settings(), mailbox.signal());
         let (config, throttle) = (intake.config.clone(), &intake.node.throttle);
-        let instance_id = format!("{}.{index}", settings.instance_id);
         Ok(Self {
             intake: Arc::clone(intake),
             index,
             engine: Engine::new(config, Arc::clone(throttle), intake.partitions()),
             lead: Lead::default(),
             pipeline: TxnPipeline::start(intake, index, signal),
-            member: intake.broker().join(&intake.topics, instance_id, signal.to_wake())?,
+            member: None,
             assignment: Assignment::new(settings.limits.restores),
             feed: Feed::new(intake, signal)?,
             disk: DiskQueue::start(intake, signal),
@@ -162,6 +165,7 @@ impl<H: Host> Worker<H> {
         for input in inputs.try_iter().take(INPUTS_PER_TURN) {
             let now = self.intake.now();
             match input {
+                Input::Join => self.join()?,
                 Input::Stop(stopped) => *stop = Some((now + STOP_WAIT, stopped)),
                 Input::Query(query, to) => self.queries.begin(&mut self.engine, &query, to, now),
                 Input::Restored(attempt, result) => self.restore_ended(&attempt, *result),
@@ -171,7 +175,9 @@ impl<H: Host> Worker<H> {
 
         let time = self.set_engine_time();
         self.engine.step();
-        if stop.is_none() && self.pipeline.begin(&mut self.engine, &self.member, time) {
+        if let (None, Some(member)) = (stop, &self.member)
+            && self.pipeline.begin(&mut self.engine, member, time)
+        {
             self.watchdog.commit_began(self.intake.now());
         }
         self.carry_out_commands(time);
@@ -272,14 +278,25 @@ impl<H: Host> Worker<H> {
         self.watchdog.commit_failed(failure, self.intake.now());
     }
 
+    fn join(&mut self) -> Result<()> {
+        let (intake, wake) = (&self.intake, self.mailbox.signal().to_wake());
+        let instance_id = format!("{}.{}", intake.settings().instance_id, self.index);
+        self.member = Some(intake.broker().join(&intake.topics, instance_id, wake)?);
+        self.mailbox.signal().notify();
+        Ok(())
+    }
+
     fn follow_group(&mut self) -> Result<()> {
-        match self.member.poll()? {
+        match self.member.as_mut().map_or(Ok(None), Member::poll)? {
             Some(Rebalance::Assigned(partitions)) => {
                 self.assignment.joined();
                 if !partitions.is_empty() {
                     tracing::info!(?partitions, "partitions assigned");
                 }
-                partitions.into_iter().for_each(|it| self.reload(it, Reload::Assigned));
+                for partition in partitions {
+                    self.intake.handover.assign(partition, self.index);
+                    self.reload(partition, Reload::Assigned);
+                }
             }
             Some(Rebalance::Revoked(partitions)) => {
                 tracing::info!(?partitions, "partitions revoked");
@@ -332,12 +349,14 @@ impl<H: Host> Worker<H> {
 
     /// Forgets all about a partition. What it has in flight is the broker's to decide.
     fn give_up(&mut self, partition: i32) {
-        self.assignment.remove(partition).into_iter().for_each(|id| self.release(id));
+        self.intake.handover.revoke(partition, self.index);
+        self.assignment.remove(partition).into_iter().for_each(|id| self.release(id, true));
     }
 
     fn reload(&mut self, partition: i32, why: Reload) {
+        let is_sound = matches!(why, Reload::Assigned | Reload::StateUnknown);
         let was_running = self.assignment.reload(partition, why, self.intake.now());
-        was_running.into_iter().for_each(|id| self.release(id));
+        was_running.into_iter().for_each(|id| self.release(id, is_sound));
     }
 
     /// For a running partition whose state may be wrong. The restore finds out how.
@@ -348,12 +367,13 @@ impl<H: Host> Worker<H> {
         }
     }
 
-    fn release(&mut self, id: ShardId) {
+    /// A shard that `is_sound` as of its last frame stays in memory, if someone will go on from it.
+    fn release(&mut self, id: ShardId, is_sound: bool) {
         // Its last checkpoint must reach the cache before that is closed.
-        self.engine.release(id.partition);
+        let replay = self.engine.release(id.partition).filter(|_| is_sound);
         let time = self.set_engine_time();
         self.carry_out_commands(time);
-        self.disk.close(id);
+        self.disk.close(id, replay);
         self.feed.stop(id.partition);
         self.housekeeping.forget(id);
         self.stalls.forget(id.partition);
@@ -395,9 +415,13 @@ impl<H: Host> Worker<H> {
         };
         let stalls = self.stalls.find(&self.intake, &self.engine, &read, &self.watchdog, now);
         let joining = (!self.assignment.has_joined()).then(|| JOINING.into());
+        let warming_up = || match self.intake.board.standby().progress {
+            Some(progress) => Some(format!("warming up: {progress}")),
+            None => Some("warming up".into()),
+        };
         let status = WorkerStatus {
             published_at: Some(now),
-            membership: self.member.trouble().or(joining),
+            membership: self.member.as_ref().map_or_else(warming_up, |it| it.trouble().or(joining)),
             stall: stalls.first().map(|stall| stall.what.clone()),
             hung: self.watchdog.hung(now),
             throttled,
@@ -408,6 +432,7 @@ impl<H: Host> Worker<H> {
                 self.housekeeping.intake_offsets(),
             ),
             targets: self.engine.target_status(),
+            restores: self.assignment.restoring().filter_map(|(.., progress)| progress).collect(),
             shards,
             maintenance: self.engine.maintenance_counts(),
         };
@@ -438,7 +463,9 @@ impl<H: Host> Worker<H> {
         drop(self.assignment);
         let IntakeContext { board, meters, .. } = &*self.intake;
         board.publish(self.index, WorkerStatus::default(), self.intake.partitions(), meters);
-        self.member.leave().await;
+        if let Some(member) = self.member {
+            member.leave().await;
+        }
         self.disk.finish().await;
     }
 }

@@ -101,10 +101,11 @@ pub(super) fn partition_statuses(
     shards: &[ShardStatus],
     offsets: &BTreeMap<i32, IntakeOffsets>,
 ) -> Vec<PartitionStatus> {
-    let restoring = assignment.restoring().map(|(partition, obstacle)| {
+    let restoring = assignment.restoring().map(|(partition, obstacle, progress)| {
         let halted = obstacle.is_some_and(|it| it.halted);
         let state = if halted { PartitionState::Halted } else { PartitionState::Restoring };
-        let detail = obstacle.map(|it| it.cause.clone());
+        let progress = progress.filter(|it| !halted && it.ratio > 0.0).map(|it| it.to_string());
+        let detail = progress.or(obstacle.map(|it| it.cause.clone()));
         PartitionStatus { partition, state, detail, pending: 0, pending_bytes: 0, lag: 0 }
     });
     let running = shards.iter().map(|shard| {

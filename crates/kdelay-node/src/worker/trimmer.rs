@@ -4,7 +4,7 @@
 //! from a committed frame or from a group offset's metadata. Those stay true whoever owns the
 //! partition later.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, VecDeque};
 use std::time::{Duration, Instant};
 
 use kdelay_engine::ShardId;
@@ -24,6 +24,8 @@ const RETRY_AFTER: Duration = Duration::from_secs(10);
 const WARN_EVERY: Duration = Duration::from_secs(600);
 
 pub(super) struct Trimmer {
+    /// Trims that wait for the standbys to have read what they remove, and until when.
+    delayed: VecDeque<(Instant, BTreeMap<ShardId, LogOffset>)>,
     /// Trims of `T.state` that have not succeeded yet.
     pending: BTreeMap<ShardId, LogOffset>,
     ids_trimmed: u64,
@@ -34,11 +36,24 @@ pub(super) struct Trimmer {
 
 impl Trimmer {
     pub(super) fn new(now: Instant) -> Self {
-        let (pending, trim_ids_at) = (BTreeMap::new(), now + TRIM_IDS_EVERY);
-        Self { pending, ids_trimmed: 0, trim_ids_at, retry_at: now, warn_at: now }
+        let ((delayed, pending), trim_ids_at) = (Default::default(), now + TRIM_IDS_EVERY);
+        Self { delayed, pending, ids_trimmed: 0, trim_ids_at, retry_at: now, warn_at: now }
     }
 
-    pub(super) fn add(&mut self, trims: BTreeMap<ShardId, LogOffset>) {
+    pub(super) fn add<H: Host>(
+        &mut self,
+        intake: &IntakeContext<H>,
+        trims: BTreeMap<ShardId, LogOffset>,
+    ) {
+        let (now, settings) = (intake.now(), intake.settings());
+        let lag = if settings.standby { settings.limits.trim_lag } else { Duration::ZERO };
+        self.delayed.push_back((now + lag, trims));
+        while let Some((_, trims)) = self.delayed.pop_front_if(|(at, _)| *at <= now) {
+            self.make_pending(trims);
+        }
+    }
+
+    fn make_pending(&mut self, trims: BTreeMap<ShardId, LogOffset>) {
         self.pending.retain(|old, _| trims.keys().all(|new| new.partition != old.partition));
         self.pending.extend(trims);
     }

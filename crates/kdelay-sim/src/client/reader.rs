@@ -12,6 +12,7 @@ use crate::coverage::Seen;
 use crate::kafka::fetcher::Fetcher;
 use crate::kafka::topics::{Own, Stored};
 use crate::runtime::clock::{MS, micros, unix_ms};
+use crate::runtime::logging;
 
 /// A restore whose reader has failed is tried again after this.
 const RETRY_MS: u64 = 300;
@@ -64,16 +65,21 @@ impl Reader for SimReader {
         mut each: impl FnMut(Fetched<'_>) -> ControlFlow<()>,
     ) -> Result<Drained> {
         let (cluster, place) = (&mut *self.connection.cluster.lock(), (self.topic, partition));
-        if place.0 == Own::State {
+        // A restore excuses lateness, and a standby does not.
+        let is_standby = logging::speaker() == Some("standby");
+        if place.0 == Own::State && !is_standby {
             cluster.excuses.disturb(unix_ms(cluster.clock.now()) + 50);
         }
         let fetcher = cluster.fetchers.get_mut(&self.number).expect("the reader lives");
         let cursor = fetcher.cursors.iter_mut().find(|it| it.place == place);
         let cursor = cursor.expect("a partition is started before it is drained");
         if cursor.out_of_range && cursor.position == cursor.fetched {
-            cluster.disturb(RETRY_MS);
+            if !is_standby {
+                cluster.disturb(RETRY_MS);
+            }
             return Err(KafkaError::new(ErrorKind::Other, "offset out of range"));
         }
+        let from = cursor.position;
         let (log, mut left) = (cluster.topics.log(place.0, partition)?, max_records);
         while cursor.position < cursor.fetched && left > 0 {
             let offset = cursor.position;
@@ -87,6 +93,10 @@ impl Reader for SimReader {
             let flow =
                 record.lend(|record| each(Fetched { offset, timestamp, log_append_time, record }));
             left = if flow.is_break() { 0 } else { left - 1 };
+        }
+        if place.0 == Own::State {
+            let seen = if is_standby { Seen::StandbyRead } else { Seen::RestoreRead };
+            cluster.coverage.add(seen, cursor.position - from);
         }
         let more = cursor.position < cursor.fetched || cursor.out_of_range;
         Ok(Drained { position: cursor.position, more })

@@ -20,8 +20,6 @@ pub(crate) struct Asked {
     rows: BTreeSet<Row>,
     /// The node knew of every commit before this.
     known_until: u64,
-    /// No message is moving between log slots, which could count it twice.
-    quiet: bool,
 }
 
 fn matches(query: &Query, message: &Message) -> bool {
@@ -55,9 +53,9 @@ impl Model {
         self.pending.values().filter(|message| matches(query, message)).map(row).collect()
     }
 
-    pub(crate) fn query(&self, query: &Query, quiet: bool, now: u64) -> Asked {
+    pub(crate) fn query(&self, query: &Query, now: u64) -> Asked {
         let (rows, known_until) = (self.rows(query), now - HEARD_MS);
-        Asked { query: query.clone(), rows, known_until, quiet }
+        Asked { query: query.clone(), rows, known_until }
     }
 
     /// `partitions` are those that the reply speaks for. A node that was disturbed may be behind.
@@ -86,7 +84,7 @@ impl Model {
                 let (found, least) =
                     ([&[*before], &buckets[..], &[*after]].concat(), count(query, &lasting));
                 let enough = found.iter().zip(&least).all(|(found, least)| found >= least);
-                let agrees = if unchanged && asked.quiet { found == least } else { enough };
+                let agrees = if unchanged { found == least } else { enough };
                 check!("count", agrees, "{query:?} gave {found:?} for {least:?}");
                 Seen::CountChecked
             }

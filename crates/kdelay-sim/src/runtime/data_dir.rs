@@ -59,7 +59,7 @@ impl SimDataDir {
         let places: Vec<_> = self.drive.lock().folders.iter().map(|it| it.place).collect();
         let folders = (0..places.len()).filter(|&folder| places[folder] == place);
         let images = folders.filter_map(|it| SlotFiles::image(&self.open(it, false)).ok()?);
-        images.map(|image| image.header.sequence).max()
+        images.filter(|image| image.rebuild.is_none()).map(|image| image.header.sequence).max()
     }
 
     pub(crate) fn bytes(&self, partition: i32) -> usize {

@@ -41,6 +41,11 @@ pub(crate) fn set_speaker(speaker: Option<(usize, &'static str)>) {
     SPEAKER.set(speaker);
 }
 
+/// The task that is running.
+pub(crate) fn speaker() -> Option<&'static str> {
+    SPEAKER.get().map(|(_, task)| task)
+}
+
 pub(crate) fn take_warnings() -> Vec<String> {
     WARNINGS.take()
 }

@@ -1,5 +1,6 @@
 //! Seeded runs, and stories. The model checks every commit of both.
 
+mod cold;
 mod etf1;
 mod ids;
 mod limits;
@@ -8,6 +9,7 @@ mod releases;
 mod seeds;
 mod series;
 mod slips;
+mod standby;
 mod starvation;
 mod story;
 mod targets;

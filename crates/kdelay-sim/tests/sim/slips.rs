@@ -247,7 +247,7 @@ fn a_data_directory_from_another_cluster_is_not_used() {
 fn a_full_disk_does_not_cost_the_cache_that_is_the_last_copy() {
     for crash_after_ms in (0..300).step_by(10) {
         let mut setup = Setup::default();
-        (setup.config.tuning.move_bytes, setup.limits.slot_buffer_bytes) = (1, 1);
+        (setup.config.tuning.move_bytes, setup.limits.files.buffer_bytes) = (1, 1);
         let mut sim = started(setup);
         sim.send(0, unnamed("overdue", 1_000));
         (0..20).for_each(|_| sim.send(0, unnamed("later", 60_000)));

@@ -73,7 +73,7 @@ libfuzzer_sys::fuzz_target!(|parts: (&[u8], &[u8], &[u8])| {
         ("0000000000.payloads", payloads),
     ]);
 
-    let Ok(Some((files, _))) = SlotFiles::open(Arc::new(disk), 0) else { return };
+    let Ok(Some((files, _))) = SlotFiles::open(Arc::new(disk), Default::default()) else { return };
     let mut position = 0_u32;
     for (entry, _) in files.index(SlotId(0)).unwrap_or_default() {
         let (payload_bytes, serial) = (entry.payload_bytes % 4_096, entry.message.serial);

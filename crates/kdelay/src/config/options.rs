@@ -103,6 +103,11 @@ pub(super) struct InstanceOptions {
     /// With less free space than this, intake pauses [default: 64MiB]
     #[arg(long, env = "KDELAY_MIN_FREE_DISK", value_name = "SIZE", value_parser = size)]
     pub(super) min_free_disk: Option<u64>,
+    /// Keep a current copy of other instances' partitions too, for a quick takeover
+    #[arg(long, env = "KDELAY_STANDBY", value_name = "BOOL", num_args = 0..=1)]
+    #[arg(default_missing_value = "true", require_equals = true, hide_possible_values = true)]
+    #[arg(value_parser = clap::builder::BoolishValueParser::new())]
+    pub(super) standby: Option<bool>,
     /// Go on after the intake or state topic was recreated or truncated
     #[arg(long, env = "KDELAY_ACCEPT_DATA_LOSS", value_name = "BOOL", num_args = 0..=1)]
     #[arg(default_missing_value = "true", require_equals = true, hide_possible_values = true)]

@@ -50,6 +50,7 @@ impl Settings {
             advertised_url: self.advertised_url.clone(),
             workers: self.instance.workers.unwrap_or(1).into(),
             min_free_disk: self.instance.min_free_disk.unwrap_or(64 << 20),
+            standby: self.instance.standby.unwrap_or(false),
             accept_data_loss: self.instance.accept_data_loss.unwrap_or(false),
             rate_limits: self.rate_limits.clone(),
             compresses: self.connection.compresses(),

@@ -1,0 +1,109 @@
+//! What the engine tells the cold index, asks of it, and is answered.
+
+use std::ops::Range;
+
+use bytes::Bytes;
+use kdelay_protocol::UnixMillis;
+
+use crate::codec::{Decode, Encode};
+use crate::frame::{Message, NameHash};
+use crate::index::{Extent, IndexEntry};
+use crate::position::{Serial, SlotId};
+
+/// A position in the order of delivery. No two pending messages of a shard have the same.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Encode, Decode)]
+pub struct DueKey {
+    #[bincode(with_serde)]
+    pub due: UnixMillis,
+    pub serial: Serial,
+}
+
+impl DueKey {
+    pub const MAX: Self = Self { due: UnixMillis(u64::MAX), serial: Serial(u64::MAX) };
+
+    pub fn of(message: &Message) -> Self {
+        Self { due: message.due, serial: message.serial }
+    }
+
+    /// The least with this due time.
+    pub fn first_at(due: UnixMillis) -> Self {
+        Self { due, serial: Serial(0) }
+    }
+}
+
+/// A message of a cold slot, and where it lies there.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct ColdEntry {
+    pub entry: IndexEntry,
+    pub slot: SlotId,
+    pub ordinal: u32,
+    pub position: u32,
+}
+
+impl ColdEntry {
+    pub fn key(&self) -> DueKey {
+        DueKey::of(&self.entry.message)
+    }
+
+    pub fn extent(&self) -> Extent {
+        let (payload_bytes, serial) = (self.entry.payload_bytes, self.entry.message.serial);
+        Extent { slot: self.slot, position: self.position, payload_bytes, serial }
+    }
+}
+
+/// The first `limit` messages among `keys`, for one target or for all.
+#[derive(Clone, Debug)]
+pub struct Scan {
+    pub target: Option<u32>,
+    pub keys: Range<DueKey>,
+    pub limit: usize,
+}
+
+/// What a [`Scan`] found, in order.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct Scanned {
+    pub entries: Vec<ColdEntry>,
+    /// That of the message that follows them, among its keys or not. `MAX` if none does.
+    pub next: DueKey,
+}
+
+/// A question about the cold slots. Each kind has the [`ColdAnswer`] of the same name.
+#[derive(Debug)]
+pub enum ColdRead {
+    /// The messages with these names, and their superseded occurrences.
+    Names(Vec<NameHash>),
+    /// The messages that have any of these keys.
+    Keys(Vec<DueKey>),
+    Scans(Vec<Scan>),
+    /// About `bytes` of one slot's messages, from an ordinal on. Only those count that lie in the
+    /// `segments` log segments from `first_segment` on.
+    Slot {
+        slot: SlotId,
+        from: u32,
+        first_segment: u32,
+        segments: usize,
+        bytes: usize,
+    },
+    /// A scan that stops at about `bytes` of payloads. Reads those at `also`, and then its own.
+    Page {
+        scan: Option<Scan>,
+        bytes: usize,
+        also: Vec<Extent>,
+    },
+    /// How many messages are due before each of these times, which are sorted.
+    Counts {
+        target: Option<u32>,
+        before: Vec<UnixMillis>,
+    },
+}
+
+#[derive(Debug)]
+pub enum ColdAnswer {
+    Names(Vec<ColdEntry>),
+    Keys(Vec<ColdEntry>),
+    Scans(Vec<Scanned>),
+    /// With the ordinal to go on from.
+    Slot(Vec<ColdEntry>, u32),
+    Page(Scanned, Vec<Bytes>),
+    Counts(Vec<u64>),
+}
