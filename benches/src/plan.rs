@@ -47,6 +47,8 @@ pub(crate) enum Naming {
     Named,
     /// Named, and nine in ten are cancelled.
     MostlyCancelled,
+    /// Nothing but cancels, for one in so many of an earlier plan's messages.
+    CancelsOneIn(u64),
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -115,7 +117,12 @@ impl Plan {
     }
 
     pub(crate) fn is_cancelled(&self, number: u64) -> bool {
-        self.naming == Naming::MostlyCancelled && !number.is_multiple_of(10)
+        match self.naming {
+            Naming::Unnamed | Naming::Named => false,
+            Naming::MostlyCancelled => !number.is_multiple_of(10),
+            // Evenly spaced numbers would favour some partitions.
+            Naming::CancelsOneIn(many) => fastrand::Rng::with_seed(number).u64(..many) == 0,
+        }
     }
 
     pub(crate) fn deliveries(&self) -> u64 {
@@ -131,7 +138,8 @@ impl Plan {
         (start..end + lag).flat_map(move |number| {
             let earlier = number.checked_sub(lag).filter(|&it| it >= start);
             let cancel = earlier.filter(|&it| self.is_cancelled(it)).map(Request::Cancel);
-            (number < end).then_some(Request::Schedule(number)).into_iter().chain(cancel)
+            let schedules = number < end && !matches!(self.naming, Naming::CancelsOneIn(_));
+            schedules.then_some(Request::Schedule(number)).into_iter().chain(cancel)
         })
     }
 

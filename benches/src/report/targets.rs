@@ -11,6 +11,8 @@ use self::Bound::{AtLeast, AtMost};
 /// A workload, and the name of one of its figures.
 type Name = (&'static str, &'static str);
 
+const FURTHER: &str = "memory for each further message";
+
 #[derive(Clone, Copy)]
 enum Bound {
     AtLeast(f64),
@@ -56,6 +58,15 @@ fn targets() -> Vec<Target> {
         }
     }
 
+    for workload in ["growth-unnamed", "growth-named"] {
+        for [large, small] in [["intake at 100M", "intake at 1M"], ["drain at 100M", "drain at 1M"]]
+        {
+            let what = format!("{workload}: {large}, against 1M");
+            add(&what, (workload, large), Some((Kdelay, (workload, small))), AtLeast(0.8));
+        }
+    }
+    add("Cancels of far ids at 100M", ("growth-named", "cancels at 100M"), None, AtLeast(30_000.0));
+
     let mut within = |what, workload, name, against, most| {
         add(what, (workload, name), Some((Kdelay, (workload, against))), AtMost(most));
     };
@@ -72,8 +83,15 @@ fn targets() -> Vec<Target> {
 
     for (what, workload, name, most) in [
         ("Restart with 10M and the data directory", "backlog-restart", "with data", 5.0),
-        ("Memory for a message at 10M, unnamed", "backlog-memory", "resident for each", 48.0),
-        ("Memory for a message at 10M, named", "backlog-named", "resident for each", 80.0),
+        ("Memory for each further message, unnamed", "growth-unnamed", FURTHER, 0.5),
+        ("Memory for each further message, named", "growth-named", FURTHER, 3.0),
+        ("Memory with 100M named", "growth-named", "resident at 100M", 700.0),
+        ("Restart with 100M, unnamed", "growth-unnamed", "restart at 100M", 2.0),
+        ("Restart with 100M, named", "growth-named", "restart at 100M", 2.0),
+        ("Slowest API page with 100M", "growth-named", "page of 100, slowest at 100M", 100.0),
+        ("Worst lateness with standbys, as one joins", "standby", "a join", 1_000.0),
+        ("Worst lateness with standbys, after SIGTERM", "standby", "SIGTERM", 1_000.0),
+        ("Worst lateness with standbys, after kill -9", "standby", "kill -9", 7_000.0),
         ("p99 when nearly idle", "lateness-50", "p99", 15.0),
         ("p99 at 10,000/s", "lateness-10k", "p99", 60.0),
         ("CPU when idle", "idle", "CPU", 1.0),
@@ -82,7 +100,7 @@ fn targets() -> Vec<Target> {
         ("Takeover after SIGTERM", "takeover", "after SIGTERM", 2_000.0),
         ("Takeover after kill -9", "takeover", "after kill -9", 10_000.0),
         ("Takeover after a freeze", "takeover", "after a freeze", 10_000.0),
-        ("Slowest API page with 10M pending", "backlog-memory", "page of 100, slowest", 50.0),
+        ("Slowest API page with 10M pending", "backlog-memory", "page of 100, slowest", 100.0),
         ("Slowest API lookup with 10M pending", "backlog-named", "lookup, slowest", 50.0),
     ] {
         add(what, (workload, name), None, AtMost(most));

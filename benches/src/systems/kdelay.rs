@@ -20,6 +20,15 @@ pub(crate) struct Kdelay {
 
 impl Kdelay {
     pub(crate) fn start(rig: &Rig, kind: Kind, partitions: i32) -> Result<Self> {
+        Self::with_flags(rig, kind, partitions, &[])
+    }
+
+    pub(crate) fn with_flags(
+        rig: &Rig,
+        kind: Kind,
+        partitions: i32,
+        flags: &[&str],
+    ) -> Result<Self> {
         let program =
             if kind == Kind::Baseline { &rig.baseline_program } else { &rig.kdelay_program };
         let program = program.as_ref().context("kdelay was not built")?;
@@ -28,6 +37,7 @@ impl Kdelay {
             pipe.adopt(format!("{}.{companion}", pipe.intake));
         }
         let builder = Service::builder(program, &rig.kafka.bootstrap(), &pipe.intake);
+        let builder = builder.args(flags.iter().copied());
         let service = builder.start();
         eprintln!("    kdelay is process {}, at {}", service.pid(), service.url());
         Ok(Self { service, pipe, builder })
@@ -45,6 +55,19 @@ impl Kdelay {
             Ok((pending == Some(count as f64)).into())
         });
         outcome.ok().with_context(|| format!("kdelay holds {pending:?} messages, not {count}"))
+    }
+
+    /// The time from a start after `kill -9` until it is ready. It must then hold `pending`.
+    pub(crate) fn restart(&mut self, with_data: bool, pending: u64) -> Result<Duration> {
+        self.service.kill();
+        if !with_data {
+            std::fs::remove_dir_all(self.service.data_dir())?;
+        }
+        let started = Instant::now();
+        self.service.respawn();
+        self.service.wait_until_ready(millis(900_000));
+        let took = started.elapsed();
+        self.await_pending(pending).map(|()| took)
     }
 
     /// The sums of the state topic's first offsets and of its end offsets.

@@ -4,43 +4,37 @@
 
 use std::ops::Range;
 use std::thread;
-use std::time::Instant;
 
-use anyhow::{Context, Result, bail, ensure};
-use serde_json::Value;
+use anyhow::{Result, bail, ensure};
 
 use super::Bench;
+use super::api::{random_pages, time_lookups, time_pages};
 use super::common::{STEADY_MS, cpu_time, steady_lateness};
 use crate::clock::{alongside, millis, now_millis, sample_every};
 use crate::ledger::Lateness;
-use crate::plan::{Naming, Plan, Timing, digits};
-use crate::results::median;
+use crate::plan::{Naming, Plan, Timing};
 use crate::systems::{Kdelay, PARTITIONS, System};
 
 const MESSAGES: u64 = 10_000_000;
 const STEPS: u64 = 10;
 const RATE: u64 = 20_000;
-const HUGE_PAYLOAD_BYTES: usize = 32;
 const BALLAST_PAYLOAD_BYTES: usize = 50_000;
 /// The narrowest log slot. One that begins on a multiple of this enters the wheel as a whole.
 const LOG_SLOT_MS: u64 = 1 << 14;
-const API_CALLS: usize = 21;
 
 pub(super) struct Backlog {
     kdelay: Kdelay,
     numbers: Range<u64>,
     payload_bytes: usize,
-    /// Pending messages and resident bytes, at the start and after each step.
-    memory: Vec<(f64, f64)>,
     /// Microseconds of CPU and of time for a message, in each step.
     costs: Vec<(f64, f64)>,
 }
 
 impl Backlog {
-    fn load(bench: &Bench, full: u64, naming: Naming, payload_bytes: usize) -> Result<Self> {
+    fn load(bench: &Bench, naming: Naming) -> Result<Self> {
+        let payload_bytes = bench.payload_bytes;
         let (kdelay, step) =
-            (Kdelay::start(bench.rig, bench.kind, PARTITIONS)?, bench.count(full / STEPS));
-        let mut memory = vec![(0.0, kdelay.service.rss_bytes() as f64)];
+            (Kdelay::start(bench.rig, bench.kind, PARTITIONS)?, bench.count(MESSAGES / STEPS));
         let (mut costs, mut end) = (Vec::new(), 0);
         for pending in (1..=STEPS).map(|steps| steps * step) {
             let plan = Plan::new(step, Timing::far_off(), naming, payload_bytes);
@@ -50,17 +44,16 @@ impl Backlog {
             let [cpu, took] = [cpu_time(&kdelay)? - before, took].map(|it| it.as_micros() as f64);
             costs.push((cpu / step as f64, took / step as f64));
             kdelay.pipe.trim()?;
-            memory.push((pending as f64, kdelay.service.rss_bytes() as f64));
             end = plan.numbers.end;
         }
-        Ok(Self { kdelay, numbers: end - STEPS * step..end, payload_bytes, memory, costs })
+        Ok(Self { kdelay, numbers: end - STEPS * step..end, payload_bytes, costs })
     }
 
     /// Lends the unnamed backlog, which is loaded by the first workload that needs it.
     fn shared(bench: &mut Bench, work: fn(&mut Self, &mut Bench) -> Result<()>) -> Result<()> {
         let mut backlog = match bench.backlog.take() {
             Some(backlog) => backlog,
-            None => Self::load(bench, MESSAGES, Naming::Unnamed, bench.payload_bytes)?,
+            None => Self::load(bench, Naming::Unnamed)?,
         };
         work(&mut backlog, bench)?;
         bench.backlog = Some(backlog);
@@ -71,11 +64,10 @@ impl Backlog {
         self.numbers.end - self.numbers.start
     }
 
-    fn record_size(&self, bench: &mut Bench, case: &str) {
-        let (pending, resident) = self.memory[STEPS as usize];
+    fn record_size(&self, bench: &mut Bench) {
+        let (pending, resident) = (self.pending() as f64, self.kdelay.service.rss_bytes() as f64);
         bench.record("pending", "messages", pending);
         bench.record("resident", "MB", resident / 1e6);
-        bench.record("resident for each", "B", resident / pending);
         let on_disk = self.kdelay.service.data_dir_bytes() as f64;
         bench.record("data directory for each", "B", on_disk / pending);
         // The second step starts at a tenth of the backlog, in a process that is warm.
@@ -83,50 +75,11 @@ impl Backlog {
             bench.record(&format!("intake CPU, {when}"), "µs a message", self.costs[step].0);
             bench.record(&format!("intake time, {when}"), "µs a message", self.costs[step].1);
         }
-        bench.record_memory(case, self.memory.clone());
-    }
-
-    /// Times calls of the API, each of which must answer with `messages` messages.
-    fn time_calls(
-        &self,
-        bench: &mut Bench,
-        name: &str,
-        messages: usize,
-        mut path: impl FnMut() -> String,
-    ) -> Result<()> {
-        let mut times = Vec::new();
-        for _ in 0..API_CALLS {
-            let (path, started) = (path(), Instant::now());
-            let (status, body) = self.kdelay.service.try_get(&path)?;
-            times.push(started.elapsed().as_secs_f64() * 1000.0);
-            ensure!(status == 200, "{path} answered {status}: {body}");
-            let answer: Value = serde_json::from_str(&body)?;
-            let found = answer["messages"].as_array().map_or(0, Vec::len);
-            ensure!(found == messages, "{path} gave {found} messages, not {messages}");
-            ensure!(answer["complete"] == true, "{path} gave an incomplete answer");
-        }
-        let slowest = times.iter().copied().fold(0.0, f64::max);
-        bench.record(&format!("{name}, median"), "ms", median(times).context("no calls")?);
-        bench.record(&format!("{name}, slowest"), "ms", slowest);
-        Ok(())
-    }
-
-    fn time_pages(&self, bench: &mut Bench) -> Result<()> {
-        self.time_calls(bench, "page of 100", 100, random_pages())
     }
 
     fn time_restart(&mut self, bench: &mut Bench, name: &str, with_data: bool) -> Result<()> {
-        let service = &mut self.kdelay.service;
-        service.kill();
-        if !with_data {
-            std::fs::remove_dir_all(service.data_dir())?;
-        }
-        let started = Instant::now();
-        service.respawn();
-        service.wait_until_ready(millis(900_000));
-        let took = started.elapsed().as_secs_f64();
-        self.kdelay.await_pending(self.pending())?;
-        bench.record(name, "s", took);
+        let pending = self.pending();
+        bench.record(name, "s", self.kdelay.restart(with_data, pending)?.as_secs_f64());
         Ok(())
     }
 
@@ -181,15 +134,10 @@ impl Backlog {
     }
 }
 
-fn random_pages() -> impl FnMut() -> String {
-    let (mut random, now) = (fastrand::Rng::with_seed(1), now_millis());
-    move || format!("/api/v1/messages?limit=100&from={}", now + random.u64(..20 * 86_400_000))
-}
-
 pub(super) fn memory(bench: &mut Bench) -> Result<()> {
     Backlog::shared(bench, |backlog, bench| {
-        backlog.record_size(bench, "unnamed");
-        backlog.time_pages(bench)
+        backlog.record_size(bench);
+        time_pages(bench, &backlog.kdelay, "")
     })
 }
 
@@ -247,20 +195,8 @@ pub(super) fn lateness(bench: &mut Bench) -> Result<()> {
 
 pub(super) fn named(bench: &mut Bench) -> Result<()> {
     bench.backlog = None;
-    let backlog = Backlog::load(bench, MESSAGES, Naming::Named, bench.payload_bytes)?;
-    backlog.record_size(bench, "named");
-    backlog.time_pages(bench)?;
-    let mut random = fastrand::Rng::with_seed(1);
-    backlog.time_calls(bench, "lookup", 1, || {
-        let id = digits(random.u64(backlog.numbers.clone()));
-        format!("/api/v1/lookup?id={}", id.escape_ascii())
-    })
-}
-
-pub(super) fn huge(bench: &mut Bench) -> Result<()> {
-    let mut backlog = Backlog::load(bench, 10 * MESSAGES, Naming::Unnamed, HUGE_PAYLOAD_BYTES)?;
-    backlog.record_size(bench, "with small payloads");
-    backlog.time_pages(bench)?;
-    bench.record_lateness("with the backlog", &backlog.scraped_lateness(bench.span(STEADY_MS))?);
-    backlog.time_restart(bench, "with data", true)
+    let backlog = Backlog::load(bench, Naming::Named)?;
+    backlog.record_size(bench);
+    time_pages(bench, &backlog.kdelay, "")?;
+    time_lookups(bench, &backlog.kdelay, "", backlog.numbers.clone())
 }

@@ -96,13 +96,14 @@ pub(super) fn memory(bench: &mut Bench) -> Result<()> {
     let sample = |pending: u64| {
         anyhow::Ok((pending as f64, system.memory_bytes().context("it has no memory")? as f64))
     };
-    let mut points = vec![sample(0)?];
+    let (mut points, mut took) = (vec![sample(0)?], Duration::ZERO);
     for steps in 1..=4 {
-        system.take_in(&far_off(bench, step))?;
+        took = system.take_in(&far_off(bench, step))?;
         points.push(sample(steps * step)?);
     }
     bench.record("pending", "messages", points[4].0);
     bench.record("resident", "MB", points[4].1 / 1e6);
+    bench.record("intake, last quarter", "/s", step as f64 / took.as_secs_f64());
     bench.record_memory("", points);
     Ok(())
 }
@@ -143,7 +144,7 @@ impl Load {
     ) -> Result<Self> {
         let (bytes, spare_ms) = (bench.payload_bytes, spare_ms + SETTLE_MS);
         let started = now_millis();
-        system.take_in(&Plan::new(count / 10, Timing::far_off(), naming, bytes))?;
+        system.take_in(&Plan::new(Self::left_pending(count), Timing::far_off(), naming, bytes))?;
         let mut needed_ms = 13 * (now_millis() - started);
         for _ in 0..3 {
             let (started, cpu_before) = (now_millis(), cpu_time(system)?);
@@ -161,6 +162,11 @@ impl Load {
             let _ = system.drain(&plan);
         }
         bail!("three loads in a row fell due before they were taken in; is the machine busy?")
+    }
+
+    /// The size of the probe.
+    pub(super) fn left_pending(count: u64) -> u64 {
+        count / 10
     }
 
     pub(super) fn drain_time(&self, arrivals: &Arrivals) -> Duration {

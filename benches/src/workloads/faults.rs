@@ -2,16 +2,17 @@
 
 use std::thread;
 
-use anyhow::{Result, ensure};
+use anyhow::{Context, Result, ensure};
 use kdelay_testkit::{Record, Service, Topic, unique_name, wait_until_shared};
 
 use super::Bench;
-use crate::clock::{alongside, millis, sample_every, sleep_until};
+use crate::clock::{alongside, millis, now_millis, sample_every, sleep_until};
 use crate::plan::{Naming, Plan, Timing};
 use crate::systems::{Kdelay, PARTITIONS, System};
 
 const RATE: u64 = 200;
 const SMALL_BACKLOG: u64 = 100_000;
+const LARGE_BACKLOG: u64 = 10_000_000;
 
 /// The worst lateness is how long the partitions of the instance that left went unserved.
 pub(super) fn takeover(bench: &mut Bench) -> Result<()> {
@@ -36,6 +37,40 @@ pub(super) fn takeover(bench: &mut Bench) -> Result<()> {
         let worst = arrivals.lateness(plan.steady())?.millis_at(100.0);
         bench.record(&format!("after {name}"), "ms", worst);
     }
+    kdelay.await_pending(backlog)
+}
+
+/// The same with standbys and a large named backlog. The other instance first joins with no data.
+pub(super) fn standby(bench: &mut Bench) -> Result<()> {
+    let kdelay = Kdelay::with_flags(bench.rig, bench.kind, PARTITIONS, &["--standby"])?;
+    let (backlog, bytes) = (bench.count(LARGE_BACKLOG), bench.payload_bytes);
+    let took = kdelay.take_in(&Plan::new(backlog, Timing::far_off(), Naming::Named, bytes))?;
+    kdelay.pipe.trim()?;
+    let mut worst_during = |name: &str, steady_ms, action: &mut (dyn FnMut() + Send)| {
+        let plan = Plan::paced(RATE, steady_ms, bytes);
+        let act = |_: &_| {
+            sleep_until(plan.steady().start + 1_000);
+            action();
+            ensure!(now_millis() + 1_000 < plan.steady().end, "{name} outlasted the measurement");
+            Ok(())
+        };
+        let (_, arrivals) = alongside(act, || kdelay.stream(&plan))?;
+        bench.record(name, "ms", arrivals.lateness(plan.steady())?.millis_at(100.0));
+        anyhow::Ok(())
+    };
+    let await_share = |other: &mut Service| {
+        other.wait_until_ready(millis(900_000));
+        wait_until_shared([&kdelay.service, other], PARTITIONS);
+    };
+    let (mut other, warm_up_ms) = (None, 8_000 + took.as_millis() as u64 * 3 / 4);
+    worst_during("a join", warm_up_ms, &mut || await_share(other.insert(kdelay.builder.spawn())))?;
+    let mut other = other.context("the other instance was not started")?;
+    worst_during("SIGTERM", 6_000, &mut || other.stop())?;
+    worst_during("a restart", 12_000, &mut || {
+        other.respawn();
+        await_share(&mut other);
+    })?;
+    worst_during("kill -9", 3_000, &mut || other.kill())?;
     kdelay.await_pending(backlog)
 }
 

@@ -2,10 +2,12 @@
 //!
 //! Invariant: only one system is at work at a time, and a failed workload leaves no figures.
 
+mod api;
 mod backlog;
 mod bursts;
 mod common;
 mod faults;
+mod growth;
 mod warm_up;
 
 use std::panic::{AssertUnwindSafe, catch_unwind};
@@ -19,6 +21,7 @@ use kdelay_testkit::Cluster;
 use self::backlog::Backlog;
 use crate::Options;
 use crate::ledger::Lateness;
+use crate::plan::Naming;
 use crate::results::{Curve, Figure, Results, Setting, hardware};
 use crate::systems::Kind::{self, Baseline, Kdelay, Limit, Redis, Rocketmq, Streams, Unfenced};
 use crate::systems::{Rig, System};
@@ -68,8 +71,13 @@ const USUAL: &[Workload] = &[
     workload("backlog-named", &[Kdelay], backlog::named),
 ];
 
-const OPT_IN: &[Workload] =
-    &[workload("cold", &[Kdelay], bursts::cold), workload("huge", &[Kdelay], backlog::huge)];
+const OPT_IN: &[Workload] = &[
+    workload("cold", &[Kdelay], bursts::cold),
+    workload("standby", &[Kdelay], faults::standby),
+    workload("full-drain", &[Kdelay], growth::full_drain),
+    workload("growth-unnamed", &[Kdelay], |bench| growth::grow(bench, Naming::Unnamed)),
+    workload("growth-named", &[Kdelay], |bench| growth::grow(bench, Naming::Named)),
+];
 
 pub(crate) fn help() -> String {
     let names = |all: &[Workload]| all.iter().map(|it| it.name).collect::<Vec<_>>().join(", ");
@@ -287,8 +295,8 @@ mod tests {
 
     #[test]
     fn opt_in_workloads_run_only_by_name_and_a_wrong_name_is_refused() {
-        assert!(!chosen(&[], ALL).unwrap().contains(&("huge", Kdelay)));
-        assert_eq!(chosen(&["huge"], ALL).unwrap(), [("huge", Kdelay)]);
+        assert!(!chosen(&[], ALL).unwrap().contains(&("standby", Kdelay)));
+        assert_eq!(chosen(&["standby"], ALL).unwrap(), [("standby", Kdelay)]);
         assert!(chosen(&["drian"], ALL).unwrap_err().to_string().contains("drian"));
         assert!(chosen(&["burst"], &[Redis]).is_err());
     }
