@@ -12,6 +12,7 @@ x-kdelay: &kdelay
     dockerfile: deploy/Dockerfile
   environment:
     KDELAY_BROKERS: kafka:19092
+    KDELAY_STANDBY: "true"
     KDELAY_TOKEN: ${KDELAY_TOKEN:?the console needs one; make it with openssl rand -hex 32}
   read_only: true
   cap_drop: [ALL]

@@ -6,8 +6,11 @@ image:
   pullPolicy: IfNotPresent
   pullSecrets: []
 
-# Instances beyond the number of intake partitions stand by.
+# Instances beyond the number of intake partitions get none.
 replicas: 3
+# Each pod keeps a copy of every partition, so that it can take one over at once. Size the volume
+# for the whole backlog, or turn this off.
+standby: true
 
 kafka:
   # As HOST:PORT. Required.
@@ -32,7 +35,7 @@ token:
   value: ""
 
 # The TOML file of docs/configuration.md. The chart itself sets brokers, http, data-dir,
-# advertise-url and the token. Keep secrets out: this becomes a ConfigMap.
+# advertise-url, standby and the token. Keep secrets out: this becomes a ConfigMap.
 config: |
   intake = "delay"
   log-format = "json"
@@ -50,7 +53,7 @@ persistence:
   size: 10Gi
   storageClass: ""
 
-# Memory grows with the number of pending messages; see docs/performance.md.
+# See the sizing in docs/performance.md.
 resources:
   requests:
     cpu: 500m

@@ -92,6 +92,9 @@ spec:
             - {name: KDELAY_DATA_DIR, value: /var/lib/kdelay/data}
             - {name: KDELAY_HTTP, value: "0.0.0.0:9470"}
             - {name: KDELAY_TOKEN_FILE, value: /etc/kdelay/token/token}
+            {{- if .Values.standby }}
+            - {name: KDELAY_STANDBY, value: "true"}
+            {{- end }}
             {{- with .Values.kafka.auth }}
             - {name: KDELAY_AUTH, value: {{ quote . }}}
             {{- end }}
