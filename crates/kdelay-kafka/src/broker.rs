@@ -83,10 +83,6 @@ impl Broker for Librdkafka {
         Ok(self.cluster.committed(&topics.group, &topics.intake, partitions, stability, timeout)?)
     }
 
-    async fn group_members(&self, topics: &Topics, timeout: Duration) -> Result<usize> {
-        Ok(self.cluster.group_members(&topics.group, timeout)?)
-    }
-
     async fn delete_records(
         &self,
         topic: &str,

@@ -67,9 +67,6 @@ pub trait Broker: Send + Sync {
         timeout: Duration,
     ) -> Result<Vec<Option<Committed>>>;
 
-    /// How many members the intake's group has.
-    async fn group_members(&self, topics: &Topics, timeout: Duration) -> Result<usize>;
-
     /// Removes the records below each offset. It is neither fenced nor transactional.
     async fn delete_records(
         &self,

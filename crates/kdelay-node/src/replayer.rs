@@ -140,18 +140,12 @@ impl Replayer {
     }
 
     /// Begins a checkpoint if something has been unsaved for `interval`, and none is under way.
-    pub(crate) fn checkpoint(
-        &mut self,
-        host: &impl Host,
-        interval: Duration,
-        wall: UnixMillis,
-    ) -> Result<()> {
-        self.syncing.take_if(|done| done.try_recv() != Err(TryRecvError::Empty));
-        let is_due = |since: &mut Instant| self.syncing.is_none() && host.since(*since) >= interval;
+    pub(crate) fn checkpoint(&mut self, host: &impl Host, interval: Duration) -> Result<()> {
+        let is_idle = !self.is_syncing();
+        let is_due = |since: &mut Instant| is_idle && host.since(*since) >= interval;
         if self.unsaved_since.take_if(is_due).is_none() {
             return Ok(());
         }
-        self.replay.skip_delivered(wall, |read| self.files.read_cold(read))?;
         let Some(image) = self.replay.image() else { return Ok(()) };
         let job = self.files.checkpoint(&image).map_err(RestoreError::disk)?;
         let (done, syncing) = oneshot::channel();
@@ -165,6 +159,11 @@ impl Replayer {
         Ok(())
     }
 
+    pub(crate) fn is_syncing(&mut self) -> bool {
+        self.syncing.take_if(|done| done.try_recv() != Err(TryRecvError::Empty));
+        self.syncing.is_some()
+    }
+
     /// Waits for the checkpoint that is under way. Only then may the directory be used otherwise.
     pub(crate) async fn settle(&mut self) {
         if let Some(done) = self.syncing.take() {
@@ -173,9 +172,9 @@ impl Replayer {
     }
 
     /// Leaves a checkpoint of all that has been read, if it can.
-    pub(crate) async fn save(&mut self, host: &impl Host, wall: UnixMillis) {
+    pub(crate) async fn save(&mut self, host: &impl Host) {
         self.settle().await;
-        if let Err(error) = self.checkpoint(host, Duration::ZERO, wall) {
+        if let Err(error) = self.checkpoint(host, Duration::ZERO) {
             tracing::warn!(%error, "cannot write a checkpoint");
         }
         self.settle().await;

@@ -213,7 +213,7 @@ impl<H: Host> Restore<H> {
             return replayer.finish(host.random()).await;
         };
         match error {
-            RestoreError::Retriable(_) => replayer.save(host, self.intake.wall_time()).await,
+            RestoreError::Retriable(_) => replayer.save(host).await,
             _ => replayer.settle().await,
         }
         Err(error)
@@ -246,7 +246,7 @@ impl<H: Host> Restore<H> {
                 let stalled = format!("reading {state} has stalled at offset {position}");
                 return Err(RestoreError::Retriable(stalled));
             }
-            replayer.checkpoint(host, intake.checkpoint_interval(), wall)?;
+            replayer.checkpoint(host, intake.checkpoint_interval())?;
             signal.wait(host, Duration::from_millis(if more { 0 } else { 50 })).await;
         }
     }

@@ -1,9 +1,11 @@
 //! The cold index on a real directory, against a sorted map of the same messages.
 
 use std::collections::BTreeMap;
-use std::fs;
+use std::ops::Range;
 use std::path::Path;
 use std::sync::Arc;
+use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
+use std::{fs, io};
 
 use bytes::Bytes;
 use kdelay_protocol::UnixMillis;
@@ -166,4 +168,51 @@ proptest! {
         let opened = SlotFiles::open(disk(dir.path()), limits);
         prop_assert!(opened.and_then(|it| model.agrees_with(&it.unwrap().0, 50)).is_err());
     }
+}
+
+/// Counts the bytes that are read.
+struct Metered(Arc<dyn Disk>, AtomicU64);
+
+impl Disk for Metered {
+    fn read(&self, name: &str, ranges: &[Range<u64>], out: &mut Vec<u8>) -> io::Result<()> {
+        self.1.fetch_add(ranges.iter().map(|it| it.end - it.start).sum(), Relaxed);
+        self.0.read(name, ranges, out)
+    }
+    fn write(&self, name: &str, at: u64, bytes: &[u8]) -> io::Result<()> {
+        self.0.write(name, at, bytes)
+    }
+    fn truncate(&self, name: &str, length: u64) -> io::Result<()> {
+        self.0.truncate(name, length)
+    }
+    fn sync(&self, name: &str) -> io::Result<()> {
+        self.0.sync(name)
+    }
+    fn rename(&self, from: &str, to: &str) -> io::Result<()> {
+        self.0.rename(from, to)
+    }
+    fn remove(&self, name: &str) -> io::Result<()> {
+        self.0.remove(name)
+    }
+    fn list(&self) -> io::Result<Vec<(String, u64)>> {
+        self.0.list()
+    }
+}
+
+#[test]
+fn a_scan_does_not_read_through_a_long_stretch_of_removed_messages() {
+    let dir = tempfile::tempdir().unwrap();
+    let disk = Arc::new(Metered(disk(dir.path()), 0.into()));
+    let limits = FileLimits { block_rows: 16, ..Default::default() };
+    let (mut files, mut model) =
+        (SlotFiles::create(disk.clone(), limits).unwrap(), Model::default());
+    for _ in 0..4 {
+        model.evict(&mut files, &Vec::from_iter((0..12_000).map(|n| (n / 60, 0, false))));
+    }
+    let removed = model.pending.extract_if(.., |key, _| key.due.0 < 190 && key.serial.0 != 70);
+    files.apply(removed.map(|(_, cold)| SlotChange::RemoveCold(cold)).collect());
+    let scan = Scan { target: None, keys: model.keys[0]..DueKey::MAX, limit: 10 };
+    files.read_cold(ColdRead::Scans(vec![scan])).unwrap();
+    let (read, all) = (disk.1.load(Relaxed), 2 * 48_000 * 43);
+    assert!(read < all / 5, "{read} of {all} bytes were read");
+    assert!(model.agrees_with(&files, 20).unwrap());
 }

@@ -3,6 +3,8 @@
 //! Invariant: a target has only its share loaded, however many of its messages are due. So a
 //! backlog behind a pause or a rate limit stays on the disk.
 
+use std::collections::BTreeMap;
+
 use kdelay_protocol::UnixMillis;
 use kdelay_slotlog::{Scan, Scanned};
 
@@ -11,6 +13,10 @@ use crate::clock::{Now, Steady};
 use crate::store::{NO_DUE, Store};
 
 const LEAST_SHARE: usize = 2;
+/// A target that needs more within this time gets twice the share, and otherwise half.
+const QUICK_MS: u64 = 1_000;
+/// By then a share has been halved many times, or its target waits.
+const FORGET_MS: u64 = 60_000;
 /// A scan takes a read of each run, however little it finds.
 const MOST_SCANS: usize = 128;
 
@@ -18,6 +24,8 @@ const MOST_SCANS: usize = 128;
 pub(super) struct Loader {
     /// The targets of the read that is outstanding, if one is.
     scanning: Vec<u32>,
+    /// Each target's share at its latest scan, and when that was.
+    shares: BTreeMap<u32, (usize, Steady)>,
 }
 
 fn lead(store: &Store, now: Now) -> UnixMillis {
@@ -36,13 +44,26 @@ impl Loader {
             return None;
         }
         let (tuning, near) = (store.tuning, store.cold_targets().due_by(lead(store, now)));
-        let share = (tuning.memory_messages / (2 * near.clone().count().max(4))).max(LEAST_SHARE);
+        let budget = tuning.memory_messages;
+        let even = (budget / (2 * near.clone().count().max(4))).max(LEAST_SHARE);
+        // Waiting targets make the even share small, so those that drain may use what is left.
+        let mut spare = budget.saturating_sub(store.cold_targets().fed() as usize);
         let mut room = tuning.step_budget;
+        self.shares.retain(|_, (_, at)| now.steady.since(*at) < FORGET_MS);
         let wanted = near.filter_map(|target| {
-            let fed = store.cold_targets().get(target).fed as usize;
-            let waiting = fed.saturating_sub(set_aside(store, target));
-            let limit = (waiting <= share / 2 && room > 0).then(|| room.min(share - waiting))?;
-            room -= limit.min((store.cold_targets().get(target).pending as usize) - fed);
+            let (cold, last) = (store.cold_targets().get(target), self.shares.get(&target));
+            let waiting = (cold.fed as usize).saturating_sub(set_aside(store, target));
+            let share = match last {
+                Some(&(share, at)) if now.steady.since(at) < QUICK_MS => 2 * share,
+                Some(&(share, _)) => share / 2,
+                None => even,
+            };
+            let share = share.min(budget / 4).min(waiting + spare).max(even);
+            let has_used_half = waiting <= last.map_or(share, |it| it.0.min(share)) / 2;
+            let limit = (has_used_half && room > 0).then(|| room.min(share - waiting))?;
+            let taken = limit.min((cold.pending - cold.fed) as usize);
+            (room, spare) = (room - taken, spare.saturating_sub(taken));
+            self.shares.insert(target, (share, now.steady));
             Some((target, limit))
         });
         let wanted = Vec::from_iter(wanted.take(MOST_SCANS));

@@ -138,10 +138,6 @@ impl Replay {
         self.start
     }
 
-    pub fn pending(&self) -> u64 {
-        self.store.pending()
-    }
-
     /// Whether it began with a cache or at the trim offset.
     fn takes_a_shortcut(&self) -> bool {
         match self.origin {
@@ -220,22 +216,6 @@ impl Replay {
             places.extend(found.into_iter().filter_map(|cold| self.store.load(cold)));
         }
         Ok(places)
-    }
-
-    /// Finds each target's first cold message again. Otherwise the first scan for deliveries would
-    /// have to pass over the rows of all that the frames have delivered.
-    pub fn skip_delivered(
-        &mut self,
-        now: UnixMillis,
-        read_cold: impl FnOnce(ColdRead) -> Result<ColdAnswer, CacheError>,
-    ) -> Result<(), CacheError> {
-        let targets = Vec::from_iter(self.store.cold_targets().due_by(now));
-        let scans = targets.iter().map(|&target| self.store.begin_scan(target, now, 0));
-        if let ColdAnswer::Scans(found) = read_cold(ColdRead::Scans(scans.collect()))? {
-            let answers = targets.into_iter().zip(found);
-            answers.for_each(|(target, found)| self.store.end_scan(target, found, |_, _| {}));
-        }
-        Ok(())
     }
 
     fn damage(&mut self, halt: Halt) -> Result<(), Halt> {

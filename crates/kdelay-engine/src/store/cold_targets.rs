@@ -53,7 +53,7 @@ impl ColdTargets {
         self.by_next.range((UnixMillis(time.0 + 1), 0)..).next().map(|it| it.0)
     }
 
-    pub(super) fn fed(&self) -> u64 {
+    pub(crate) fn fed(&self) -> u64 {
         self.fed
     }
 

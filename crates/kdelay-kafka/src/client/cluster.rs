@@ -150,11 +150,6 @@ impl Cluster {
         .map_err(|error| error.during(format_args!("cannot read the offsets of group {group}")))
     }
 
-    pub fn group_members(&self, group: &str, timeout: Duration) -> Result<usize> {
-        self.request(timeout, |it, deadline| admin::group_members(it.client(), group, deadline))
-            .map_err(|error| error.during(format_args!("cannot describe group {group}")))
-    }
-
     /// Removes the records below each offset.
     pub fn delete_records(
         &self,

@@ -102,7 +102,8 @@ impl ClientSettings {
                 ("group.instance.id", &options.instance_id),
                 ("partition.assignment.strategy", "cooperative-sticky"),
                 ("session.timeout.ms", &session_ms),
-                ("heartbeat.interval.ms", "500"),
+                // A member hears of a rebalance only with its next heartbeat.
+                ("heartbeat.interval.ms", "200"),
             ]),
             GroupProtocol::Consumer => own.push(("group.protocol", "consumer")),
         }

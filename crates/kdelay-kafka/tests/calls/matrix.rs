@@ -55,7 +55,7 @@ fn requests() -> Vec<Row> {
         row(
             ApiKey::FindCoordinator,
             &[stable, Join(Classic), Commit],
-            &[any, Join(Consumer), GroupMembers],
+            &[any, Join(Consumer)],
             &[&[15, 30, 42, 53]],
         ),
         row(
@@ -78,8 +78,6 @@ fn requests() -> Vec<Row> {
             &[],
             &[COORDINATOR, &[3, 25, 29, 30, 69, 88, 113]],
         ),
-        row(ApiKey::ConsumerGroupDescribe, &[GroupMembers], &[], &[COORDINATOR, &[24, 29, 30, 35]]),
-        row(ApiKey::DescribeGroups, &[GroupMembers], &[], &[COORDINATOR, &[30, 69]]),
         row(ApiKey::DescribeConfigs, &[TopicConfigs], &[], &[&[3, 17, 29, 42]]),
         row(ApiKey::DeleteRecords, &[DeleteRecords], &[], &[&[1, 3, 6, 29, 44, 56]]),
         row(

@@ -22,7 +22,6 @@ pub(crate) enum Call {
     DescribeTopics,
     TopicConfigs,
     BrokerCount,
-    GroupMembers,
     Starts,
     Ends,
     StableEnds,
@@ -135,7 +134,6 @@ impl Call {
                 None => return quoted(said_missing || said_denied),
             },
             Self::BrokerCount => assert_eq!(cluster.broker_count(timeout)?, 1),
-            Self::GroupMembers => assert_eq!(cluster.group_members(topic, timeout)?, 0),
             Self::Starts => assert_eq!(
                 cluster.list_offsets(topic, &[0, 1], OffsetSpec::Earliest, timeout)?,
                 [1, 0]

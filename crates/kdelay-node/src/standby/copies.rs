@@ -17,6 +17,16 @@ fn lock<H: Host>(intake: &IntakeContext<H>, partition: i32) -> Result<Option<Arc
     Ok(locked.map_err(RestoreError::disk)?.map(|cache| Arc::new(cache) as _))
 }
 
+/// One that this instance was the last to write is likely to come back, and is left to a restore.
+fn is_owned_elsewhere<H: Host>(
+    intake: &IntakeContext<H>,
+    partition: i32,
+    last_writer: Option<String>,
+) -> bool {
+    last_writer.is_some_and(|writer| writer != intake.settings().instance_id)
+        && !intake.handover.is_assigned(partition)
+}
+
 fn is_redundant(cache: &dyn Disk, bounds: &PartitionBounds) -> bool {
     match SlotFiles::image(cache) {
         Ok(image) => image.is_none_or(|image| bounds.makes_redundant(&image)),
@@ -24,14 +34,14 @@ fn is_redundant(cache: &dyn Disk, bounds: &PartitionBounds) -> bool {
     }
 }
 
-/// Goes on from the cache, or else begins a new one. `None` if it is in use, or has no log yet.
+/// Goes on from the cache, or else begins a new one. `None` if it is in use, or is not for a standby.
 pub(super) async fn open<H: Host>(
     intake: &IntakeContext<H>,
     partition: i32,
 ) -> Result<Option<Replayer>> {
     // Not under the lock, for which a restore may be waiting.
-    let (bounds, _) = bounds::of_log(intake, partition).await?;
-    if bounds.last_committed.is_none() || intake.handover.is_assigned(partition) {
+    let (bounds, writer) = bounds::of_log(intake, partition).await?;
+    if !is_owned_elsewhere(intake, partition, writer) {
         return Ok(None);
     }
     let Some(cache) = lock(intake, partition)? else { return Ok(None) };
@@ -54,16 +64,19 @@ pub(super) async fn open<H: Host>(
     Replayer::create(replay.unwrap_or(Replay::new(tuning, bounds)), cache, limits).map(Some)
 }
 
+/// False if the cache is no standby copy: the partition is this instance's, or was so last.
 pub(super) async fn remove_if_redundant<H: Host>(
     intake: &IntakeContext<H>,
     partition: i32,
-) -> Result<()> {
-    let (bounds, _) = bounds::of_log(intake, partition).await?;
-    if !intake.handover.is_assigned(partition)
-        && let Some(cache) = lock(intake, partition)?
+) -> Result<bool> {
+    let (bounds, writer) = bounds::of_log(intake, partition).await?;
+    let is_elsewhere = is_owned_elsewhere(intake, partition, writer);
+    if is_elsewhere
+        && let Ok(Some(cache)) = lock(intake, partition)
         && is_redundant(&*cache, &bounds)
+        && let Err(error) = SlotFiles::remove_all(&*cache)
     {
-        SlotFiles::remove_all(&*cache).map_err(RestoreError::disk)?;
+        tracing::debug!(%error, "cannot remove a standby copy");
     }
-    Ok(())
+    Ok(is_elsewhere)
 }

@@ -26,6 +26,8 @@ use crate::task::{Mailbox, Signal};
 
 const REVIEW_EVERY: Duration = Duration::from_secs(1);
 const TIMEOUT: Duration = Duration::from_secs(2);
+/// Checkpoints at once. Each has a task.
+const MOST_SYNCING: usize = 8;
 /// A client can stop for good without an error, and only a new one cures that.
 const STALL_LIMIT: Duration = Duration::from_secs(30);
 
@@ -41,8 +43,8 @@ pub(crate) fn start<H: Host>(
     let signal = mailbox.signal().clone();
     let _span = tracing::info_span!("standby", intake = %intake.topics.intake).entered();
     intake.spawn("standby", async move |intake| {
-        let (reader, followed, resting) = Default::default();
-        Standby { intake, signal, reader, followed, resting }.run(stops, join).await;
+        let (reader, followed, resting, syncing) = Default::default();
+        Standby { intake, signal, reader, followed, resting, syncing }.run(stops, join).await;
     });
     mailbox
 }
@@ -64,6 +66,7 @@ struct Standby<H: Host> {
     followed: BTreeMap<i32, Followed>,
     /// The partitions that get no copy until some time.
     resting: BTreeMap<i32, Instant>,
+    syncing: Vec<i32>,
 }
 
 impl<H: Host> Standby<H> {
@@ -93,8 +96,14 @@ impl<H: Host> Standby<H> {
             if let Some((_, join)) = warm_up.take_if(|(it, _)| it.is_over(self.lag(), intake.now()))
             {
                 match self.lag() {
+                    _ if !self.resting.is_empty() => tracing::warn!(
+                        "no standby copy is kept of some partitions; joining the group without"
+                    ),
                     0 => tracing::info!("the standby copies are current; joining the group"),
-                    lag => tracing::info!(lag, "warming up gains no ground; joining the group"),
+                    lag => tracing::info!(
+                        lag,
+                        "the lag of the copies does not fall; joining the group"
+                    ),
                 }
                 join();
             }
@@ -103,7 +112,7 @@ impl<H: Host> Standby<H> {
         }
         for &partition in self.followed.keys() {
             if let Some(mut copy) = intake.handover.take(partition) {
-                copy.save(intake.host(), intake.wall_time()).await;
+                copy.save(intake.host()).await;
             }
         }
     }
@@ -122,12 +131,12 @@ impl<H: Host> Standby<H> {
         }
         let mut others = Vec::from_iter(0..intake.partitions() as i32);
         others.retain(|&partition| !intake.handover.is_assigned(partition));
-        self.resting.retain(|partition, until| *until > now && others.contains(partition));
+        let is_short = intake.disk_is_short();
+        self.resting.retain(|it, until| (is_short || *until > now) && others.contains(it));
         others.retain(|partition| !self.resting.contains_key(partition));
-        if intake.disk_is_short() {
-            // One at a time. The next review sees whether that was enough.
-            if let Some(&partition) = others.first() {
-                self.give_up(partition, "less than twice --min-free-disk is free").await;
+        if is_short {
+            for partition in others.into_iter().take_while(|_| intake.disk_is_short()) {
+                self.remove(partition, "less than twice --min-free-disk is free").await?;
             }
             return Ok(());
         }
@@ -146,7 +155,7 @@ impl<H: Host> Standby<H> {
                 }
                 Ok(None) => self.unfollow(partition),
                 Err(error @ RestoreError::Retriable(_)) => return Err(error),
-                Err(error) => self.give_up(partition, error).await,
+                Err(error) => self.give_up(partition, error).await?,
             }
         }
         for followed in self.followed.values_mut().filter(|it| it.position >= it.end) {
@@ -199,12 +208,16 @@ impl<H: Host> Standby<H> {
                 // The next review opens it again, if the log still reaches back to it.
                 Err(RestoreError::Retriable(_)) => {
                     self.unfollow(partition);
-                    copy.save(intake.host(), intake.wall_time()).await;
+                    copy.save(intake.host()).await;
                 }
                 Err(error) => {
-                    copy.settle().await;
+                    match error {
+                        RestoreError::Halted(_) => copy.save(intake.host()).await,
+                        _ => copy.settle().await,
+                    }
                     drop(copy);
-                    self.give_up(partition, error).await;
+                    // If Kafka cannot be asked, the next review meets the error again.
+                    let _ = self.give_up(partition, error).await;
                 }
             }
         }
@@ -213,6 +226,7 @@ impl<H: Host> Standby<H> {
 
     fn follow(&mut self, partition: i32, copy: &mut Replayer) -> Result<bool> {
         let (now, wall) = (self.intake.now(), self.intake.wall_time());
+        self.syncing.retain(|it| self.followed.contains_key(it));
         self.seek(partition, copy.position())?;
         let (Some(reader), Some(followed)) = (&mut self.reader, self.followed.get_mut(&partition))
         else {
@@ -224,24 +238,38 @@ impl<H: Host> Standby<H> {
                 (copy.position(), now, true);
         }
         followed.may_merge = followed.may_merge && copy.merge(now)?;
-        copy.checkpoint(self.intake.host(), self.intake.checkpoint_interval(), wall)?;
+        if self.syncing.len() < MOST_SYNCING {
+            copy.checkpoint(self.intake.host(), self.intake.checkpoint_interval())?;
+        }
+        self.syncing.retain(|&other| other != partition);
+        self.syncing.extend(copy.is_syncing().then_some(partition));
         Ok(more || followed.may_merge)
     }
 
-    /// Does without a copy of the partition for a while, and frees its disk if it may.
-    async fn give_up(&mut self, partition: i32, cause: impl Display) {
-        tracing::warn!(partition, "no standby copy is kept for now: {cause}");
+    async fn give_up(&mut self, partition: i32, error: RestoreError) -> Result<()> {
+        let RestoreError::Halted(_) = error else { return self.remove(partition, error).await };
+        // The cache stays, since it may now have messages that no replay can reach.
+        self.rest(partition, "the state log is damaged, or was written by a newer version");
+        Ok(())
+    }
+
+    /// Frees the disk of a copy, if the log has all of it.
+    async fn remove(&mut self, partition: i32, cause: impl Display) -> Result<()> {
         self.unfollow(partition);
-        let intake = &self.intake;
-        if let Some(mut copy) = intake.handover.take_unassigned(partition) {
+        if let Some(mut copy) = self.intake.handover.take_unassigned(partition) {
             copy.settle().await;
         }
-        match copies::remove_if_redundant(intake, partition).await {
-            Ok(()) => {
-                let until = intake.now() + intake.settings().limits.keep_unused_caches;
-                self.resting.insert(partition, until);
-            }
-            Err(error) => tracing::debug!(%error, "cannot remove a standby copy"),
+        if copies::remove_if_redundant(&self.intake, partition).await? {
+            self.rest(partition, cause);
         }
+        Ok(())
+    }
+
+    /// Does without a copy of the partition for a while.
+    fn rest(&mut self, partition: i32, cause: impl Display) {
+        tracing::warn!(partition, "no standby copy is kept for now: {cause}");
+        self.unfollow(partition);
+        let until = self.intake.now() + self.intake.settings().limits.keep_unused_caches;
+        self.resting.insert(partition, until);
     }
 }

@@ -1,13 +1,12 @@
 //! Decides when a starting instance joins its group: once its copies are current, so that the
 //! partitions that it takes hardly stop.
 //!
-//! Invariant: it holds back only while others serve the partitions, and while it gains ground.
+//! Invariant: it holds back only while others own the partitions, and while its lag falls.
 
 use std::time::{Duration, Instant};
 
-use crate::broker::Broker;
 use crate::context::IntakeContext;
-use crate::error::{ErrorKind, Result};
+use crate::error::ErrorKind;
 use crate::host::Host;
 use crate::offset_metadata::OffsetMetadata;
 use crate::progress::{Progress, ProgressMeter};
@@ -15,17 +14,20 @@ use crate::progress::{Progress, ProgressMeter};
 const TIMEOUT: Duration = Duration::from_secs(2);
 const LONGEST_STANDSTILL: Duration = Duration::from_secs(60);
 
-/// Whether the group has no member, or nobody has taken over a partition that this instance had.
-/// A cluster that will not say is not waited for.
+/// Whether nobody has taken over some partition that this instance had.
+///
+/// Whether the other owners live is not asked: librdkafka's `DescribeConsumerGroups` can abort the
+/// process when a broker fails it. If they do not, warming up is the work that a restore would do.
 pub(super) async fn is_needed_now<H: Host>(intake: &IntakeContext<H>) -> bool {
-    let ask = async || -> Result<bool> {
-        let partitions = Vec::from_iter(0..intake.partitions() as i32);
-        let committed = intake.group_offsets(&partitions, TIMEOUT).await?;
-        let mut last_commits = committed.iter().filter_map(OffsetMetadata::of);
-        Ok(last_commits.any(|it| it.instance == intake.settings().instance_id)
-            || intake.broker().group_members(&intake.topics, TIMEOUT).await? == 0)
-    };
-    ask().await.unwrap_or_else(|error| error.kind != ErrorKind::Retriable)
+    let partitions = Vec::from_iter(0..intake.partitions() as i32);
+    match intake.group_offsets(&partitions, TIMEOUT).await {
+        Ok(all) => all
+            .iter()
+            .filter_map(OffsetMetadata::of)
+            .any(|it| it.instance == intake.settings().instance_id),
+        // Joining will say what is wrong.
+        Err(error) => error.kind != ErrorKind::Retriable,
+    }
 }
 
 pub(super) struct WarmUp {

@@ -152,10 +152,6 @@ impl Broker for SimBroker {
         }
     }
 
-    async fn group_members(&self, _: &Topics, timeout: Duration) -> Result<usize> {
-        self.connection.read(timeout, |cluster| Ok(cluster.group.members())).await
-    }
-
     async fn delete_records(
         &self,
         topic: &str,

@@ -73,10 +73,6 @@ impl Group {
         proof.number == self.generation && self.seats.values().any(|it| it.member == proof.member)
     }
 
-    pub(crate) fn members(&self) -> usize {
-        self.seats.len()
-    }
-
     /// The machine that the coordinator has given the partition to.
     pub(crate) fn owner(&self, partition: i32) -> Option<usize> {
         self.seats.values().find(|seat| seat.owned.contains(&partition)).map(|seat| seat.machine)

@@ -1,8 +1,8 @@
 //! A backlog that is far larger than what may be in memory.
 
 use kdelay_engine::Tuning;
-use kdelay_sim::target::{LIMITED, PAUSABLE};
-use kdelay_sim::{Request, Setup, Sim};
+use kdelay_sim::target::{ABSENT, ALL_LIMITED, LIMITED, PAUSABLE};
+use kdelay_sim::{Request, Seen, Setup, Sim};
 
 use crate::story::*;
 
@@ -60,4 +60,27 @@ fn overdue_messages_behind_a_pause_or_a_rate_limit_stay_on_the_disk_and_keep_the
         sim.settle();
         assert_eq!(delivered(&sim), values);
     }
+}
+
+#[test]
+fn targets_that_wait_do_not_shrink_the_batches_of_one_that_drains() {
+    let commits = [0, 200].map(|waiting| {
+        let mut sim = small_memory();
+        sim.setup_mut().config.target_grace = std::time::Duration::from_secs(3_600);
+        (sim.setup_mut().config.tuning.memory_messages, sim.setup_mut().rate) = (512, 0.01);
+        sim.stop_all();
+        sim.start_all();
+        sim.run_for(2_000);
+        PAUSABLE.into_iter().for_each(|target| sim.set_paused(target, true));
+        for target in PAUSABLE.into_iter().chain(ALL_LIMITED).chain([ABSENT]) {
+            (0..waiting).for_each(|_| sim.send(0, Request { target, ..unnamed("", 5_000) }));
+        }
+        (0..5_000).for_each(|_| sim.send(0, unnamed("drains", 12_000)));
+        sim.run_until(11_000);
+        let before = sim.history().coverage.count(Seen::Commit);
+        sim.run_until(20_000);
+        assert_eq!(delivered(&sim).iter().filter(|&&it| it == "drains").count(), 5_000);
+        sim.history().coverage.count(Seen::Commit) - before
+    });
+    assert!(commits[1] < commits[0] * 3 / 2, "{commits:?}");
 }

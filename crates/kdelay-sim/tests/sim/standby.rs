@@ -1,6 +1,6 @@
 //! Standbys, warming up, and restores that are interrupted.
 
-use kdelay_sim::{Seen, Setup, Sim};
+use kdelay_sim::{Seen, Setup, Sim, Slip};
 
 use crate::story::*;
 
@@ -68,8 +68,8 @@ fn a_new_instance_joins_only_once_it_has_read_the_logs_and_says_how_far_it_is() 
 }
 
 #[test]
-fn an_instance_that_is_alone_does_not_warm_up() {
-    let mut sim = with_long_logs(1, true);
+fn a_long_rebuild_says_how_far_it_is() {
+    let mut sim = with_long_logs(1, false);
     sim.stop_all();
     sim.delete_directory(0);
     sim.set_disk_delay(0, Some(200));
@@ -129,4 +129,26 @@ fn standby_copies_go_when_the_disk_is_short_and_the_owned_cache_stays() {
     assert_eq!(sizes(&sim).iter().filter(|&&kept| kept).count(), 1);
     assert!(sim.space(0).1 > 0 && sim.space(1).1 > 0);
     sim.settle();
+}
+
+#[test]
+fn a_restart_with_little_disk_does_not_take_its_own_caches_for_standby_copies() {
+    let mut sim = with_long_logs(1, true);
+    sim.stop_all();
+    sim.set_disk_low(0, true);
+    let before = reads(&sim)[0];
+    sim.start_all();
+    sim.run_for(5_000);
+    assert_eq!(pending(&sim), 2_000);
+    assert!(reads(&sim)[0] - before < 100);
+}
+
+#[test]
+fn a_standby_that_finds_the_log_damaged_keeps_its_copy() {
+    let mut sim = with_long_logs(2, true);
+    sim.slip(Slip::ForeignRecord);
+    sim.send(0, unnamed("after it", MONTH_MS));
+    sim.run_for(5_000);
+    assert!(sim.history().warnings.iter().any(|it| it.contains("no standby copy")));
+    assert!([0, 1].iter().all(|&machine| sim.cache_bytes(machine, 0) > 100_000));
 }

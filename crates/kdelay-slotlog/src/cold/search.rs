@@ -13,6 +13,9 @@ use super::run::{Run, RunFiles};
 use crate::error::CacheError;
 use crate::frame::NameHash;
 
+/// A scan that meets this many blocks' worth of removed rows on end looks for where they stop.
+const SKIP_AFTER_BLOCKS: usize = 32;
+
 pub(crate) struct Search<'a> {
     pub(super) runs: &'a [Arc<Run>],
     pub(super) files: &'a RunFiles,
@@ -61,11 +64,23 @@ impl Search<'_> {
 
     /// Also stops once the payloads have `bytes`.
     pub(crate) fn scan(&self, scan: &Scan, mut bytes: usize) -> Result<Scanned, CacheError> {
-        let keys = sort_key(scan.target, scan.keys.start)..=sort_key(scan.target, DueKey::MAX);
-        let mut cursor = Cursor::new(self.runs, (self.files, Order::of(scan.target)), keys)?;
-        let mut entries = Vec::new();
-        while let Some((_, row)) = cursor.next(self.files)? {
-            let Some(cold) = self.is_pending(&row).then(|| row.entry()) else { continue };
+        let order = Order::of(scan.target);
+        let [first, last] = [scan.keys.start, DueKey::MAX].map(|key| sort_key(scan.target, key));
+        let mut cursor = Cursor::new(self.runs, (self.files, order), first..=last)?;
+        let block_rows = self.runs.first().map_or(0, |run| run.meta.block_rows as usize);
+        let (mut entries, mut passed) = (Vec::new(), 0);
+        while let Some((key, row)) = cursor.next(self.files)? {
+            if !self.is_pending(&row) {
+                passed += 1;
+                if passed % (SKIP_AFTER_BLOCKS * block_rows) == 0
+                    && let Some(later) = self.skip_removed(order, key, last)?
+                {
+                    cursor = Cursor::new(self.runs, (self.files, order), later..=last)?;
+                }
+                continue;
+            }
+            let cold = row.entry();
+            passed = 0;
             if entries.len() == scan.limit || bytes == 0 || cold.key() >= scan.keys.end {
                 return Ok(Scanned { entries, next: cold.key() });
             }
@@ -73,6 +88,53 @@ impl Search<'_> {
             entries.push(cold);
         }
         Ok(Scanned { entries, next: DueKey::MAX })
+    }
+
+    /// A later key with no pending row from `from` up to it, and about a block of each run at most
+    /// between it and the next pending one. It bisects by counts, so the distance hardly matters.
+    fn skip_removed(
+        &self,
+        order: Order,
+        from: u128,
+        last: u128,
+    ) -> Result<Option<u128>, CacheError> {
+        let removed = self.removed_keys(order);
+        let below = |key| self.pending_below(order, &[key], &removed).map(|sums| sums[0]);
+        let (none_yet, mut low, mut high) = (below(from)?, from, last);
+        for run in self.runs {
+            let keys = &run.first_keys[order as usize];
+            let mut keys = &keys[keys.partition_point(|&key| key <= low)..];
+            keys = &keys[..keys.partition_point(|&key| key < high)];
+            while let (earlier, [middle, later @ ..]) = keys.split_at(keys.len() / 2) {
+                (low, high, keys) = match below(*middle)? == none_yet {
+                    true => (*middle, high, later),
+                    false => (low, *middle, earlier),
+                };
+            }
+        }
+        Ok((low > from).then_some(low))
+    }
+
+    /// Of the removals that are in no run yet, sorted.
+    fn removed_keys(&self, order: Order) -> Vec<u128> {
+        let mut keys = Vec::from_iter(self.removals.rows().iter().map(|it| order.key(&it.0)));
+        keys.sort_unstable();
+        keys
+    }
+
+    /// How many pending rows lie below each of these keys, which are sorted.
+    fn pending_below(
+        &self,
+        order: Order,
+        keys: &[u128],
+        removed: &[u128],
+    ) -> Result<Vec<i64>, CacheError> {
+        let removed_below = |key| -(removed.partition_point(|it| it < key) as i64);
+        let mut sums = Vec::from_iter(keys.iter().map(removed_below));
+        for run in self.runs {
+            run.add_weights_below((self.files, order), keys, &mut sums)?;
+        }
+        Ok(sums)
     }
 
     pub(crate) fn counts(
@@ -83,15 +145,8 @@ impl Search<'_> {
         // The first sum is of the rows of other targets, which all the later ones include.
         let times = std::iter::once(UnixMillis(0)).chain(before.iter().copied());
         let keys = Vec::from_iter(times.map(|due| sort_key(target, DueKey::first_at(due))));
-        let (order, mut sums) = (Order::of(target), vec![0; keys.len()]);
-        for run in self.runs {
-            run.add_weights_below((self.files, order), &keys, &mut sums)?;
-        }
-        let mut removed = Vec::from_iter(self.removals.rows().iter().map(|it| order.key(&it.0)));
-        removed.sort_unstable();
-        for (sum, key) in sums.iter_mut().zip(&keys) {
-            *sum -= removed.partition_point(|it| it < key) as i64;
-        }
+        let order = Order::of(target);
+        let sums = self.pending_below(order, &keys, &self.removed_keys(order))?;
         Ok(sums[1..].iter().map(|sum| (sum - sums[0]).cast_unsigned()).collect())
     }
 }

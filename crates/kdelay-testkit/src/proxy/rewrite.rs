@@ -145,14 +145,6 @@ fn error(packet: &[u8], api: ApiKey, version: i16, code: i16) -> Result<Vec<u8>>
         ApiKey::CreatePartitions => {
             each!(CreatePartitionsResponse, |it| it.results.iter_mut(), |it| it.error_code = code)
         }
-        ApiKey::DescribeGroups => each!(DescribeGroupsResponse, |it| it.groups.iter_mut(), |it| {
-            (it.error_code, it.members) = (code, Vec::new());
-        }),
-        ApiKey::ConsumerGroupDescribe => {
-            each!(ConsumerGroupDescribeResponse, |it| it.groups.iter_mut(), |it| {
-                (it.error_code, it.members) = (code, Vec::new());
-            })
-        }
         ApiKey::DescribeConfigs => {
             each!(DescribeConfigsResponse, |it| it.results.iter_mut(), |it| {
                 (it.error_code, it.configs) = (code, Vec::new());

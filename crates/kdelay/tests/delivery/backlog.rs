@@ -31,6 +31,10 @@ fn cold_messages_are_moved_and_cancelled_by_id_after_a_standby_has_taken_over() 
     let trickle = Trickle::start(&scene);
     let second = builder.start();
     wait_until_shared([&first, &second], PARTITIONS);
+    let log = second.output();
+    let [warm, assigned] = ["the standby copies are current", "partitions assigned"]
+        .map(|words| log.find(words).unwrap_or_else(|| panic!("no {words:?} in {log}")));
+    assert!(warm < assigned, "{log}");
     for instance in [&first, &second] {
         instance.wait_for_metric(COPIES, PARTITIONS as u64 - instance.metric(OWNED));
     }
@@ -41,7 +45,7 @@ fn cold_messages_are_moved_and_cancelled_by_id_after_a_standby_has_taken_over() 
     second.wait_for_metric(COPIES, 0);
 
     scene.producer.send_all((0..BACKLOG - 1).map(|number| {
-        let request = Record::to(&scene.intake).partition(number as i32 % 2);
+        let request = Record::to(&scene.intake).partition((number >= MOVED).into());
         let request = request.header("delay-target", &later).header("delay-id", id(number));
         match number < MOVED {
             true => request.header("delay-op", "reschedule").header("delay-for", "1s"),
@@ -51,19 +55,4 @@ fn cold_messages_are_moved_and_cancelled_by_id_after_a_standby_has_taken_over() 
     let moved = scene.kafka.audit(&[&later], Audit::expecting(MOVED));
     second.wait_for_metric(PENDING, 1);
     moved.finish(PATIENCE).assert_clean();
-}
-
-#[test]
-fn a_new_instance_warms_up_before_it_joins_unless_it_is_alone() {
-    for protocol in ["classic", "consumer"] {
-        let scene = scenario(2);
-        let builder = scene.service().args(["--standby", "--group-protocol", protocol]);
-        let first = builder.start();
-        let second = builder.start();
-        wait_until_shared([&first, &second], 2);
-        let log = second.output();
-        let [warm, assigned] = ["the standby copies are current", "partitions assigned"]
-            .map(|words| log.find(words).unwrap_or_else(|| panic!("no {words:?} in {log}")));
-        assert!(warm < assigned && !first.output().contains("copies are current"), "{log}");
-    }
 }

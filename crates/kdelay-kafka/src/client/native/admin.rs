@@ -191,28 +191,6 @@ pub(crate) fn topic_configs(
     }
 }
 
-/// 0 if there is no such group.
-pub(crate) fn group_members(client: &Client, group: &str, deadline: Instant) -> Result<usize> {
-    let name = c_string(group)?;
-    let request = AdminRequest::new(client, RD_KAFKA_ADMIN_OP_DESCRIBECONSUMERGROUPS, deadline)?;
-    let (options, queue) = (request.options.ptr(), request.queue.raw.ptr());
-    // SAFETY: the module's invariant. A null error has code 0.
-    unsafe {
-        rd_kafka_DescribeConsumerGroups(client.ptr(), &mut name.as_ptr(), 1, options, queue);
-        let response = request.response()?;
-        let members = |group| {
-            let error = rd_kafka_ConsumerGroupDescription_error(group);
-            match rd_kafka_error_code(error).check() {
-                Ok(()) => Ok(rd_kafka_ConsumerGroupDescription_member_count(group)),
-                Err(RDKafkaErrorCode::GroupIdNotFound) => Ok(0),
-                Err(code) => Err(described(code, rd_kafka_error_string(error))),
-            }
-        };
-        let groups = children(response.ptr(), rd_kafka_DescribeConsumerGroups_result_groups);
-        groups.into_iter().map(members).sum()
-    }
-}
-
 /// Runs `action` while librdkafka's main thread waits for it.
 ///
 /// That thread fails a request with no time left by itself, and calls the queue's callback.
