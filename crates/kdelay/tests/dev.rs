@@ -52,6 +52,17 @@ fn a_month_passes_in_order_with_the_true_due_times() {
 }
 
 #[test]
+fn a_request_that_was_only_just_sent_is_not_jumped_over() {
+    let dev = Dev::start("--topic t");
+    let producer = dev.producer();
+    for _ in 0..40 {
+        producer.send(request("1d").header("delay-max-late", "1h"));
+        dev.api.post("/advance", json!({"for": "2d"}));
+    }
+    assert_eq!(delivered(&dev).len(), 40);
+}
+
+#[test]
 fn a_series_misses_nothing_and_nothing_is_too_late() {
     let dev = Dev::start("--topic t");
     let series = request("1d").header("delay-id", "daily").header("delay-every", "1d");

@@ -9,7 +9,7 @@ use std::time::{Duration, Instant};
 use axum::Json;
 use axum::http::StatusCode;
 use kdelay_engine::{CountQuery, ListQuery, Pending};
-use kdelay_node::{OffsetSpec, PartitionState, Stability};
+use kdelay_node::OffsetSpec;
 use kdelay_protocol::{UnixMillis, format_duration, parse_duration};
 use parking_lot::Mutex;
 use pollster::block_on;
@@ -97,7 +97,7 @@ fn settle(intakes: &[Scope], now: UnixMillis, deadline: Instant) -> ApiResult<bo
             KAFKA_TIMEOUT,
         )?;
         let settled = drain(deadline, "offsets of the intake are unread", || {
-            unread(intake, &partitions, &ends)
+            Ok(unread(intake, &partitions, &ends))
         })? && drain(deadline, "messages are due and undelivered", || {
             undelivered(intake, now)
         })?;
@@ -130,17 +130,19 @@ fn drain(deadline: Instant, what: &str, count: impl Fn() -> ApiResult<u64>) -> A
     Ok(false)
 }
 
+/// By the shards' own positions: the group's offsets move before a shard holds what it has read.
 /// A partition at its cap reads on only when time has passed, so it is not waited for.
-fn unread(intake: &Scope, partitions: &[i32], ends: &[u64]) -> ApiResult<u64> {
-    let (group, topic) = (&intake.topics.group, &intake.topics.intake);
-    let committed =
-        intake.cluster.committed(group, topic, partitions, Stability::Any, KAFKA_TIMEOUT)?;
-    let states = intake.local.status().partitions.into_iter().map(|it| it.state);
-    let reading =
-        committed.iter().zip(ends).zip(states).filter(|it| it.1 != PartitionState::IntakePaused);
-    Ok(reading
-        .map(|((at, end), _)| end.saturating_sub(at.as_ref().map_or(0, |it| it.offset)))
-        .sum())
+fn unread(intake: &Scope, partitions: &[i32], ends: &[u64]) -> u64 {
+    let shards =
+        Vec::from_iter(intake.local.worker_statuses().into_iter().flat_map(|it| it.shards));
+    let left =
+        |(&partition, &end): (&i32, &u64)| match shards.iter().find(|it| it.partition == partition)
+        {
+            Some(shard) if shard.intake_paused.is_some() => 0,
+            Some(shard) => end.saturating_sub(shard.intake_position.0),
+            None => end,
+        };
+    partitions.iter().zip(ends).map(left).sum()
 }
 
 /// A paused target's messages stay where they are.
