@@ -11,6 +11,9 @@ use crate::client::{Error, Generation, GroupProtocol, MemberOptions, Rebalance};
 use crate::client::{RDKafkaErrorCode, Result, Wake, log};
 
 const EMPTY_ASSIGNMENT_WAIT: Duration = Duration::from_millis(500);
+/// Under the classic protocol a partition moves in two rebalances, and librdkafka lets the member
+/// that gains it join only once a second. The old owner serves it until then, rather than nobody.
+const REVOKE_DELAY: Duration = Duration::from_secs(1);
 const LEAVE_TIMEOUT: Duration = Duration::from_secs(2);
 
 /// Under KIP-848 librdkafka says nothing when the first assignment is empty, so that is inferred.
@@ -23,6 +26,8 @@ enum FirstAssignment {
 pub(super) struct Session {
     group: Group,
     protocol: GroupProtocol,
+    /// One that has not been reported yet, and when it came.
+    delayed_revoke: Option<(Rebalance, Instant)>,
     pending_revoke: Option<Rebalance>,
     first_assignment: FirstAssignment,
     last_error: Option<Error>,
@@ -39,6 +44,7 @@ impl Session {
         Ok(Self {
             group,
             protocol: options.protocol,
+            delayed_revoke: None,
             pending_revoke: None,
             first_assignment: FirstAssignment::Joining,
             last_error: None,
@@ -61,7 +67,7 @@ impl Session {
             return Err(fatal);
         }
         self.acknowledge_revoke();
-        while let Some(event) = self.group.next_event(Duration::ZERO) {
+        while let Some(event) = self.next_event() {
             match &event {
                 Ok(change @ Rebalance::Assigned(_)) => {
                     self.group.acknowledge(change);
@@ -79,6 +85,20 @@ impl Session {
             return event.map(Some);
         }
         self.group.client().fatal_error().map_or_else(|| Ok(self.infer_empty_assignment()), Err)
+    }
+
+    fn next_event(&mut self) -> Option<Result<Rebalance>> {
+        if self.delayed_revoke.is_none() {
+            match self.group.next_event(Duration::ZERO)? {
+                Ok(revoke @ Rebalance::Revoked(_)) if self.protocol == GroupProtocol::Classic => {
+                    self.delayed_revoke = Some((revoke, Instant::now()));
+                }
+                other => return Some(other),
+            }
+        }
+        let is_lost = self.group.assignment_is_lost();
+        let due = self.delayed_revoke.take_if(|(_, at)| is_lost || at.elapsed() >= REVOKE_DELAY);
+        due.map(|(revoke, _)| Ok(revoke))
     }
 
     fn infer_empty_assignment(&mut self) -> Option<Rebalance> {
@@ -109,6 +129,7 @@ impl Session {
     pub(super) fn leave(mut self) {
         let deadline = Instant::now() + LEAVE_TIMEOUT;
         self.acknowledge_revoke();
+        self.delayed_revoke.take().inspect(|(revoke, _)| self.group.acknowledge(revoke));
         if self.protocol == GroupProtocol::Classic {
             // A static member sends no LeaveGroup when it closes, but does when it unsubscribes.
             self.group.unsubscribe();

@@ -62,6 +62,12 @@ impl Group {
         log::failure(unsafe { take_error(call(self.client().ptr(), none.ptr())) });
     }
 
+    /// Whether the revoke at hand is of partitions that others may have already.
+    pub(crate) fn assignment_is_lost(&self) -> bool {
+        // SAFETY: the client is live.
+        unsafe { rd_kafka_assignment_lost(self.client().ptr()) != 0 }
+    }
+
     /// `None` while it has no member id.
     pub(crate) fn generation(&self) -> Option<Generation> {
         // SAFETY: the client is live. The copy is ours, and its id is null or a C string.
