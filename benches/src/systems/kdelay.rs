@@ -70,6 +70,15 @@ impl Kdelay {
         self.await_pending(pending).map(|()| took)
     }
 
+    /// Frees the disk of requests, deliveries and events.
+    pub(crate) fn trim(&self) -> Result<()> {
+        let (admin, events) = (&self.pipe.admin, format!("{}.events", self.pipe.intake));
+        for partition in 0..self.pipe.partitions {
+            admin.delete_records(&events, partition, admin.watermarks(&events, partition).1);
+        }
+        self.pipe.trim()
+    }
+
     /// The sums of the state topic's first offsets and of its end offsets.
     pub(crate) fn state_extent(&self) -> (u64, u64) {
         self.pipe.extent(&self.state_topic(), self.pipe.partitions)

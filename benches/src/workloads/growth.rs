@@ -87,7 +87,7 @@ impl Growth {
         self.pending += count;
         self.kdelay.await_pending(self.pending)?;
         let cpu = (cpu_time(&self.kdelay)? - before).as_micros() as f64;
-        self.kdelay.pipe.trim()?;
+        self.kdelay.trim()?;
         self.loads.push(plan);
         let costs = [count as f64 / took.as_secs_f64(), cpu / count as f64];
         eprintln!("    {} pending; {:.0} a second", self.pending, costs[0]);
@@ -101,7 +101,7 @@ impl Growth {
         let took = load.drain_time(&self.kdelay.drain(&load.plan)?);
         self.pending += Load::left_pending(count);
         self.kdelay.await_pending(self.pending)?;
-        self.kdelay.pipe.trim()?;
+        self.kdelay.trim()?;
         Ok(count as f64 / took.as_secs_f64())
     }
 

@@ -1,15 +1,15 @@
 //! A Bloom filter of a run's names, so that nearly every lookup that would miss reads nothing.
 //!
-//! A name sets eight bits of one 32-byte block, so a probe touches one cache line. Names are
+//! A name sets eight bits of one 64-byte block, so a probe touches one cache line. Names are
 //! hashes already, and their bits are used as they are.
 
-/// About one probe in 700 is then a false hit.
-const BITS_PER_NAME: usize = 16;
-pub(super) const BLOCK_BYTES: usize = 32;
+/// About one probe in 3,500 is then a false hit. A new name probes every run of every shard.
+const BITS_PER_NAME: usize = 20;
+pub(super) const BLOCK_BYTES: usize = 64;
 
 #[derive(Clone, Copy, Default)]
-#[repr(align(32))]
-struct Block([u64; 4]);
+#[repr(align(64))]
+struct Block([u64; 8]);
 
 /// A name, prepared for probing many filters.
 pub(super) struct Probe {
@@ -20,8 +20,7 @@ pub(super) struct Probe {
 impl Probe {
     /// The low 32 bits are left out, since superseded occurrences differ from their name in those.
     pub(super) fn new(name: u128) -> Self {
-        let bit = |nth: u32| 1_u64 << ((name >> (32 + 6 * nth)) & 63);
-        let mask = Block([0, 2, 4, 6].map(|nth| bit(nth) | bit(nth + 1)));
+        let mask = Block(std::array::from_fn(|nth| 1 << ((name >> (32 + 6 * nth)) & 63)));
         Self { high_bits: (name >> 96) as u64, mask }
     }
 }
@@ -61,7 +60,7 @@ impl Filter {
     }
 
     pub(super) fn decode(bytes: &[u8]) -> Self {
-        let blocks = bytes.as_chunks::<8>().0.as_chunks::<4>().0.iter();
+        let blocks = bytes.as_chunks::<8>().0.as_chunks::<8>().0.iter();
         Self(blocks.map(|words| Block(words.map(u64::from_le_bytes))).collect())
     }
 }
@@ -82,6 +81,6 @@ mod tests {
         (0..10_000).for_each(|n| filter.insert(&name(n)));
         assert!((0..10_000).all(|n| filter.may_hold(&name(n))));
         let false_hits = (10_000..110_000).filter(|&n| filter.may_hold(&name(n))).count();
-        assert!(false_hits < 200, "{false_hits}");
+        assert!(false_hits < 50, "{false_hits}");
     }
 }
