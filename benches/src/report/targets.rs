@@ -88,7 +88,12 @@ fn targets() -> Vec<Target> {
         ("Memory with 100M named", "growth-named", "resident at 100M", 700.0),
         ("Restart with 100M, unnamed", "growth-unnamed", "restart at 100M", 2.0),
         ("Restart with 100M, named", "growth-named", "restart at 100M", 2.0),
-        ("Slowest API page with 100M", "growth-named", "page of 100, slowest at 100M", 100.0),
+        (
+            "Slowest API page with 100M",
+            "growth-named",
+            "page of 100, slowest just after the load at 100M",
+            100.0,
+        ),
         ("Worst lateness with standbys, as one joins", "standby", "a join", 1_000.0),
         ("Worst lateness with standbys, after SIGTERM", "standby", "SIGTERM", 1_000.0),
         ("Worst lateness with standbys, after kill -9", "standby", "kill -9", 7_000.0),

@@ -5,7 +5,7 @@
 use std::thread;
 use std::time::{Duration, Instant};
 
-use anyhow::Result;
+use anyhow::{Result, ensure};
 
 use super::Bench;
 use super::api::{time_lookups, time_pages};
@@ -51,6 +51,10 @@ fn measure(bench: &mut Bench, naming: Naming) -> Result<()> {
         loaded.push((pending, kdelay.service.rss_bytes() as f64));
         bench.record(&format!("resident{at}"), "MB", kdelay.service.rss_bytes() as f64 / 1e6);
         bench.record(&format!("peak{at}"), "MB", kdelay.service.peak_rss_bytes() as f64 / 1e6);
+        let loaded_at = Instant::now();
+        time_pages(bench, kdelay, &format!(" just after the load{at}"))?;
+        await_rest(kdelay)?;
+        bench.record(&format!("busy after the load{at}"), "s", loaded_at.elapsed().as_secs_f64());
         time_pages(bench, kdelay, &at)?;
         if naming == Naming::Named {
             time_lookups(bench, kdelay, &at, growth.loads[growth.loads.len() / 2].numbers.clone())?;
@@ -77,6 +81,19 @@ fn measure(bench: &mut Bench, naming: Naming) -> Result<()> {
         bench.record("cancels at 100M", "/s", growth.cancel()?);
     }
     Ok(())
+}
+
+/// After a load it still merges runs, and applies the announcements of named messages.
+fn await_rest(kdelay: &Kdelay) -> Result<()> {
+    let (span, started) = (millis(1_000), Instant::now());
+    loop {
+        let before = cpu_time(kdelay)?;
+        thread::sleep(span);
+        if cpu_time(kdelay)? - before < span / 25 {
+            return Ok(());
+        }
+        ensure!(started.elapsed() < millis(900_000), "kdelay does not come to rest");
+    }
 }
 
 impl Growth {

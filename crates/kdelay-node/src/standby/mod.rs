@@ -95,6 +95,8 @@ impl<H: Host> Standby<H> {
             let is_busy = !intake.disk_is_short() && self.follow_all().await;
             if let Some((_, join)) = warm_up.take_if(|(it, _)| it.is_over(self.lag(), intake.now()))
             {
+                // Or a takeover would wait while all that was just read is synced.
+                self.save_all().await;
                 match self.lag() {
                     _ if !self.resting.is_empty() => tracing::warn!(
                         "no standby copy is kept of some partitions; joining the group without"
@@ -110,9 +112,15 @@ impl<H: Host> Standby<H> {
             let wait = if is_busy { Duration::ZERO } else { intake.host().until(review_at) };
             self.signal.wait(intake.host(), wait).await;
         }
+        self.save_all().await;
+    }
+
+    async fn save_all(&self) {
+        let intake = &self.intake;
         for &partition in self.followed.keys() {
-            if let Some(mut copy) = intake.handover.take(partition) {
+            if let Some(mut copy) = intake.handover.take_unassigned(partition) {
                 copy.save(intake.host()).await;
+                intake.handover.put(partition, copy);
             }
         }
     }
