@@ -31,7 +31,7 @@ enum Task {
         #[arg(long, default_value = "target/dist")]
         out: PathBuf,
     },
-    /// Check the Rust code for macOS and for Linux on arm64, without building the C libraries
+    /// Check the Rust code for macOS, without building the C libraries
     CrossCheck,
     /// Run Apache Kafka on loopback until Ctrl-C, keeping nothing. Needs Java 17 and Maven
     Kafka {
