@@ -16,7 +16,7 @@ use crate::context::IntakeContext;
 use crate::error::KafkaError;
 use crate::host::Host;
 use crate::offset_metadata::OffsetMetadata;
-use crate::status::{IntakeStatus, StandbyStatus, WorkerStatus};
+use crate::status::{IntakeStatus, WorkerStatus};
 use crate::task::Mailbox;
 use crate::worker::{Input, QueryResponse};
 
@@ -70,10 +70,6 @@ impl<H: Host> IntakeHandle<H> {
 
     pub fn worker_statuses(&self) -> Vec<WorkerStatus> {
         self.context.board.workers()
-    }
-
-    pub fn standby_status(&self) -> StandbyStatus {
-        self.context.board.standby()
     }
 
     /// For each partition of the intake.

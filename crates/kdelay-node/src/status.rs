@@ -42,7 +42,7 @@ pub struct PartitionStatus {
 
 /// An instance's copies of the partitions that others own.
 #[derive(Clone, Copy, Debug, Default, PartialEq)]
-pub struct StandbyStatus {
+pub(crate) struct StandbyStatus {
     pub copies: usize,
     /// Offsets of the state topic that they have yet to read.
     pub lag: u64,

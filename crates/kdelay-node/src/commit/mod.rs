@@ -137,7 +137,7 @@ impl<H: Host> Committer<H> {
             opened?;
             host.sleep(host.until(sealed_for.comes_at)).await;
             let positions = transaction.write(&mut batch).await?;
-            if sealed_for.time.since(intake.node.wall_time().into()) > CLOCK_SLACK {
+            if sealed_for.time.since(intake.wall_time()) > CLOCK_SLACK {
                 let cause = "the clock was set back while it was written";
                 return Err(WriteFailure::new(Abort::Unattributed, cause));
             }
@@ -162,7 +162,7 @@ impl<H: Host> Committer<H> {
             }
             Ok(positions) => match client.commit(COMMIT_TIMEOUT).await {
                 Ok(()) => {
-                    let (at, took) = (intake.node.wall_time().into(), host.since(began));
+                    let (at, took) = (intake.wall_time(), host.since(began));
                     self.request_timeout = timeout_after_commit(request_timeout, took);
                     let batch = Box::new(batch);
                     (Outcome::Committed { batch, positions, at, took, opening_took }, true)

@@ -9,7 +9,6 @@ use std::sync::Arc;
 use std::time::{Duration, Instant};
 
 use kdelay_engine::{Abort, Batch, Destination};
-use kdelay_protocol::UnixMillis;
 use kdelay_slotlog::{LogOffset, pieces};
 
 use super::blame;
@@ -85,7 +84,7 @@ impl<H: Host> Transaction<'_, H> {
 
     /// The frames go last, so that none says "delivered" before the delivery is written.
     pub(super) async fn write(&mut self, batch: &mut Batch) -> Result<FramePositions> {
-        let timestamp = UnixMillis::from(self.intake.node.wall_time());
+        let timestamp = self.intake.wall_time();
         self.producer.client.set_timestamp(timestamp);
         self.send_records(batch).await?;
         for notice in &batch.notices {
