@@ -147,6 +147,12 @@ impl<H: Host> IntakeContext<H> {
         self.host().data_dir().free_bytes().is_ok_and(|free| free < self.settings().min_free_disk)
     }
 
+    /// What may be written before the intake would pause.
+    pub(crate) fn spare_disk_bytes(&self) -> u64 {
+        let free = self.host().data_dir().free_bytes().unwrap_or(u64::MAX);
+        free.saturating_sub(self.settings().min_free_disk)
+    }
+
     /// Standby copies must go, well before the intake would pause for them.
     pub(crate) fn disk_is_short(&self) -> bool {
         let free = self.host().data_dir().free_bytes();

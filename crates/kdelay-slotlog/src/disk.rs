@@ -15,6 +15,8 @@ pub trait Disk: Send + Sync {
     fn write(&self, name: &str, at: u64, bytes: &[u8]) -> io::Result<()>;
     /// Appends each range of the file to `out`. A range past the end is an error.
     fn read(&self, name: &str, ranges: &[Range<u64>], out: &mut Vec<u8>) -> io::Result<()>;
+    /// A hint that these will soon be read, so that reads of several files overlap.
+    fn prefetch(&self, _name: &str, _ranges: &[Range<u64>]) {}
     fn truncate(&self, name: &str, length: u64) -> io::Result<()>;
     fn sync(&self, name: &str) -> io::Result<()>;
     /// Renames, and makes the directory's entries durable.
@@ -87,6 +89,10 @@ impl Disk for Directory {
             }
         }
         Ok(())
+    }
+
+    fn prefetch(&self, name: &str, ranges: &[Range<u64>]) {
+        File::open(self.join(name)).iter().for_each(|file| announce(file, ranges));
     }
 
     fn truncate(&self, name: &str, length: u64) -> io::Result<()> {

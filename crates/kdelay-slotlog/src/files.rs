@@ -17,6 +17,8 @@ use crate::file_pair::{FilePair, index_file, payload_file};
 use crate::index::{Extent, IndexEntry, PAYLOAD_OVERHEAD};
 use crate::position::SlotId;
 
+const MOST_PREFETCHED: usize = 256;
+
 /// What the engine did to its log slots.
 #[derive(Clone, Debug)]
 pub enum SlotChange {
@@ -55,6 +57,8 @@ impl Default for FileLimits {
 pub struct SlotFiles {
     /// The log lacks some of its messages, so no checkpoint is given up to make room.
     pub is_last_copy: bool,
+    /// The room on the disk that merges may take, unless they cannot wait.
+    pub spare_bytes: u64,
     disk: Arc<dyn Disk>,
     slots: BTreeMap<SlotId, FilePair>,
     cold: ColdIndex,
@@ -89,7 +93,18 @@ impl SlotFiles {
         let (slots, obsolete, is_last_copy, buffered, failure) = Default::default();
         let (cold, buffer_limit) =
             (ColdIndex::new(Arc::clone(&disk), limits.block_rows), limits.buffer_bytes);
-        Self { is_last_copy, disk, slots, cold, buffer_limit, buffered, obsolete, failure }
+        let spare_bytes = u64::MAX;
+        Self {
+            is_last_copy,
+            spare_bytes,
+            disk,
+            slots,
+            cold,
+            buffer_limit,
+            buffered,
+            obsolete,
+            failure,
+        }
     }
 
     /// The cache as of its checkpoint, if it has one. Whatever was written since is cut off.
@@ -196,7 +211,7 @@ impl SlotFiles {
 
     /// Merges a little of the cold index, or as much as cannot wait. False if there is no more to do.
     pub fn merge(&mut self) -> Result<bool, CacheError> {
-        while self.failure.is_none() && self.cold.merge()? {
+        while self.failure.is_none() && self.cold.merge(self.spare_bytes)? {
             if !self.cold.is_crowded() {
                 return Ok(true);
             }
@@ -252,6 +267,10 @@ impl SlotFiles {
                 let found = scan.map(|scan| search.scan(&scan, bytes)).transpose()?;
                 let found = found.unwrap_or(Scanned { entries: Vec::new(), next: DueKey::MAX });
                 also.extend(found.entries.iter().map(ColdEntry::extent));
+                // Neighbours in time are seldom neighbours on the disk.
+                for extent in also.iter().take(MOST_PREFETCHED) {
+                    self.disk.prefetch(&payload_file(extent.slot), &[extent.in_file()]);
+                }
                 ColdAnswer::Page(found, self.read(&also)?)
             }
             ColdRead::Counts { target, before } => {

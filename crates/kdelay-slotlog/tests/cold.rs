@@ -216,3 +216,15 @@ fn a_scan_does_not_read_through_a_long_stretch_of_removed_messages() {
     assert!(read < all / 5, "{read} of {all} bytes were read");
     assert!(model.agrees_with(&files, 20).unwrap());
 }
+
+#[test]
+fn a_merge_waits_for_room_on_the_disk() {
+    let dir = tempfile::tempdir().unwrap();
+    let mut files = SlotFiles::create(disk(dir.path()), FileLimits::default()).unwrap();
+    let mut model = Model::default();
+    (0..6).for_each(|due| model.evict(&mut files, &[(due, 0, true); 10]));
+    for (spare_bytes, merges) in [(6 * 10 * 3 * 67, false), (20_000, true)] {
+        files.spare_bytes = spare_bytes;
+        assert_eq!(files.merge().unwrap(), merges);
+    }
+}

@@ -73,7 +73,7 @@ impl DiskQueue {
                     signal.notify();
                 }
             };
-            files.run(intake.host(), incoming, written).await
+            files.run(&intake, incoming, written).await
         });
         intake.spawn("sync", async move |intake| {
             while let Some((id, request)) = jobs.recv().await {
@@ -185,11 +185,11 @@ struct FileRunner {
 impl FileRunner {
     async fn run(
         mut self,
-        host: &impl Host,
+        intake: &IntakeContext<impl Host>,
         mut incoming: mpsc::UnboundedReceiver<(ShardId, DiskRequest)>,
         written: impl Fn(usize),
     ) {
-        let mut retry_at = host.now();
+        let (host, mut retry_at) = (intake.host(), intake.host().now());
         loop {
             let wait = if self.may_merge.is_empty() { RETRY_EVERY } else { Duration::ZERO };
             match host.timeout(wait, incoming.recv()).await {
@@ -213,6 +213,8 @@ impl FileRunner {
             if host.now() >= retry_at {
                 retry_at = host.now() + RETRY_EVERY;
                 self.retry_writes();
+                let share = intake.spare_disk_bytes() / self.shards.len().max(1) as u64;
+                self.shards.values_mut().for_each(|files| files.spare_bytes = share);
             }
         }
     }

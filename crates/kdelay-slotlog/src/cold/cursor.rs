@@ -59,6 +59,8 @@ impl Cursor {
         (files, order): (&RunFiles, Order),
         keys: RangeInclusive<u128>,
     ) -> Result<Self, CacheError> {
+        runs.iter()
+            .for_each(|it| it.prefetch((files, order), it.blocks_with(order, &keys).take(1)));
         let mut cursor = Self { order, keys, sources: Vec::new(), heads: Vec::new() };
         for run in runs {
             let (run, unread) = (Arc::clone(run), run.blocks_with(order, &cursor.keys));

@@ -1,67 +1,105 @@
-//! A Bloom filter of a run's names, so that nearly every lookup that would miss reads nothing.
+//! A filter of a run's names, so that nearly every lookup that would miss reads nothing.
 //!
-//! A name sets eight bits of one 64-byte block, so a probe touches one cache line. Names are
-//! hashes already, and their bits are used as they are.
+//! Names are hashes already, and a run has them in order. Their top bits choose a *bucket* of about
+//! four names, and sixteen other bits are kept as a fingerprint. A directory says where each
+//! bucket's fingerprints lie. That takes 2.3 bytes for a name, and one probe in 16,000 is a false
+//! hit; a Bloom filter of this size would make several times as many.
 
-/// About one probe in 3,500 is then a false hit. A new name probes every run of every shard.
-const BITS_PER_NAME: usize = 20;
-pub(super) const BLOCK_BYTES: usize = 64;
+use std::ops::Range;
 
-#[derive(Clone, Copy, Default)]
-#[repr(align(64))]
-struct Block([u64; 8]);
+/// A line of the directory: where its first bucket begins, and how far from there each one ends.
+const LINE_BYTES: usize = 32;
+const LINE_BUCKETS: usize = LINE_BYTES - size_of::<u32>();
+const NAMES_PER_LINE: usize = 4 * LINE_BUCKETS;
+/// A bucket that would end here or later is taken to hold every name.
+const OVERFLOWED: u8 = u8::MAX;
 
-/// A name, prepared for probing many filters.
-pub(super) struct Probe {
-    high_bits: u64,
-    mask: Block,
-}
-
-impl Probe {
-    /// The low 32 bits are left out, since superseded occurrences differ from their name in those.
-    pub(super) fn new(name: u128) -> Self {
-        let mask = Block(std::array::from_fn(|nth| 1 << ((name >> (32 + 6 * nth)) & 63)));
-        Self { high_bits: (name >> 96) as u64, mask }
-    }
-}
-
+/// In its stored form: the directory, and then the fingerprints.
 #[derive(Default)]
-pub(super) struct Filter(Vec<Block>);
+pub(super) struct Filter {
+    bytes: Vec<u8>,
+    lines: usize,
+}
+
+/// The low 32 bits are left out, since superseded occurrences differ from their name in those.
+fn fingerprint(name: u128) -> [u8; 2] {
+    ((name >> 32) as u16).to_le_bytes()
+}
+
+fn lines_for(names: u64) -> usize {
+    (names as usize).div_ceil(NAMES_PER_LINE)
+}
 
 impl Filter {
-    pub(super) fn blocks_for(names: u64) -> usize {
-        (names as usize * BITS_PER_NAME).div_ceil(8 * BLOCK_BYTES)
+    pub(super) fn bytes_for(names: u64) -> usize {
+        lines_for(names) * LINE_BYTES + 2 * names as usize
     }
 
+    /// Follow with [`Self::push`] for exactly that many.
     pub(super) fn with_room(names: u64) -> Self {
-        Self(vec![Block::default(); Self::blocks_for(names)])
+        let mut bytes = Vec::with_capacity(Self::bytes_for(names));
+        bytes.resize(lines_for(names) * LINE_BYTES, 0);
+        Self { bytes, lines: lines_for(names) }
     }
 
-    fn block_of(&self, probe: &Probe) -> usize {
-        ((probe.high_bits * self.0.len() as u64) >> 32) as usize
+    /// There are [`Self::bytes_for`] that many names.
+    pub(super) fn from_stored(names: u64, bytes: Vec<u8>) -> Self {
+        Self { bytes, lines: lines_for(names) }
     }
 
-    pub(super) fn insert(&mut self, probe: &Probe) {
-        let at = self.block_of(probe);
-        self.0[at].0.iter_mut().zip(probe.mask.0).for_each(|(word, mask)| *word |= mask);
+    pub(super) fn stored(&self) -> &[u8] {
+        &self.bytes
     }
 
+    /// Where the name's line begins, and its bucket in that line.
     #[inline]
-    pub(super) fn may_hold(&self, probe: &Probe) -> bool {
-        self.0.get(self.block_of(probe)).is_some_and(|block| {
-            block.0.iter().zip(probe.mask.0).fold(0, |unset, (word, mask)| unset | mask & !word)
-                == 0
-        })
+    fn locate(&self, name: u128) -> (usize, usize) {
+        let bucket = (((name >> 64) * (self.lines * LINE_BUCKETS) as u128) >> 64) as usize;
+        (bucket / LINE_BUCKETS * LINE_BYTES, bucket % LINE_BUCKETS)
     }
 
-    pub(super) fn encode(&self, out: &mut Vec<u8>) {
-        out.reserve(self.0.len() * BLOCK_BYTES);
-        self.0.iter().flat_map(|it| it.0).for_each(|word| out.extend(word.to_le_bytes()));
+    /// Names must come in order.
+    pub(super) fn push(&mut self, name: u128) {
+        let (line, bucket) = self.locate(name);
+        let earlier = (self.bytes.len() - self.lines * LINE_BYTES) / 2;
+        let (first, ends) = self.bytes[line..line + LINE_BYTES].split_at_mut(size_of::<u32>());
+        if ends[LINE_BUCKETS - 1] == 0 {
+            first.copy_from_slice(&(earlier as u32).to_le_bytes());
+        }
+        ends[bucket..].iter_mut().for_each(|end| *end = end.saturating_add(1));
+        self.bytes.extend(fingerprint(name));
     }
 
-    pub(super) fn decode(bytes: &[u8]) -> Self {
-        let blocks = bytes.as_chunks::<8>().0.as_chunks::<8>().0.iter();
-        Self(blocks.map(|words| Block(words.map(u64::from_le_bytes))).collect())
+    /// Where the fingerprints of the name's bucket lie. `None` if it has overflowed.
+    #[inline]
+    fn bucket(&self, name: u128) -> Option<Range<usize>> {
+        let (line, bucket) = self.locate(name);
+        let (first, ends) = self.bytes[line..line + LINE_BYTES].split_first_chunk()?;
+        let at = |nth: u8| {
+            self.lines * LINE_BYTES + 2 * (u32::from_le_bytes(*first) as usize + usize::from(nth))
+        };
+        let start = bucket.checked_sub(1).map_or(0, |before| ends[before]);
+        (ends[bucket] < OVERFLOWED).then(|| at(start)..at(ends[bucket]))
+    }
+
+    /// Those of the names that it may hold. It takes several at a time through each step, so that
+    /// their cache misses overlap.
+    pub(super) fn hits(&self, names: &[u128]) -> Vec<u128> {
+        const AT_ONCE: usize = 32;
+        let mut hits = Vec::new();
+        for names in names.chunks(AT_ONCE).filter(|_| self.lines > 0) {
+            let mut buckets = [const { None }; AT_ONCE];
+            buckets.iter_mut().zip(names).for_each(|(at, &name)| *at = self.bucket(name));
+            let starts = buckets.iter().flatten().filter_map(|at| self.bytes.get(at.start));
+            std::hint::black_box(starts.fold(0, |all, byte| all | byte));
+            for (&name, bucket) in names.iter().zip(buckets) {
+                let known = bucket.and_then(|at| self.bytes.get(at));
+                if known.is_none_or(|it| it.as_chunks().0.contains(&fingerprint(name))) {
+                    hits.push(name);
+                }
+            }
+        }
+        hits
     }
 }
 
@@ -69,18 +107,32 @@ impl Filter {
 mod tests {
     use super::*;
 
+    fn name(n: u128) -> u128 {
+        let mixed = n.wrapping_mul(0x9e37_79b9_7f4a_7c15_f39c_c060_5ced_c835);
+        (mixed ^ mixed >> 64).wrapping_mul(0xda94_2042_e4dd_58b5_da94_2042_e4dd_58b5)
+    }
+
+    fn filter_of(names: &mut [u128]) -> Filter {
+        names.sort_unstable();
+        let mut filter = Filter::with_room(names.len() as u64);
+        names.iter().for_each(|&name| filter.push(name));
+        assert_eq!(filter.stored().len(), Filter::bytes_for(names.len() as u64));
+        filter
+    }
+
     #[test]
     fn every_name_is_found_and_few_others_are() {
-        let name = |n: u128| {
-            let mixed = n.wrapping_mul(0x9e37_79b9_7f4a_7c15_f39c_c060_5ced_c835);
-            Probe::new(
-                (mixed ^ mixed >> 64).wrapping_mul(0xda94_2042_e4dd_58b5_da94_2042_e4dd_58b5),
-            )
-        };
-        let mut filter = Filter::with_room(10_000);
-        (0..10_000).for_each(|n| filter.insert(&name(n)));
-        assert!((0..10_000).all(|n| filter.may_hold(&name(n))));
-        let false_hits = (10_000..110_000).filter(|&n| filter.may_hold(&name(n))).count();
-        assert!(false_hits < 50, "{false_hits}");
+        let mut names = Vec::from_iter((0..10_000).map(name));
+        let filter = filter_of(&mut names);
+        assert_eq!(filter.hits(&names), names);
+        let false_hits = filter.hits(&Vec::from_iter((10_000..410_000).map(name))).len();
+        assert!(false_hits < 40, "{false_hits}");
+    }
+
+    #[test]
+    fn names_that_crowd_one_bucket_are_all_found() {
+        let mut names = Vec::from_iter((0..600).map(|n| name(7) >> 64 << 64 | n << 32));
+        names.extend((0..400).map(name));
+        assert_eq!(filter_of(&mut names).hits(&names), names);
     }
 }

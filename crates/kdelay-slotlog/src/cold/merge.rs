@@ -16,10 +16,16 @@ const SMALL_BLOCKS: u64 = 8;
 const BLOCKS_PER_STEP: u32 = 32;
 
 /// Which of these runs to merge next, if any. They are `all` unless some are being merged.
-pub(super) fn choose(mut runs: Vec<Arc<Run>>, all: bool) -> Option<Vec<Arc<Run>>> {
+/// The result must fit in `room` bytes.
+pub(super) fn choose(mut runs: Vec<Arc<Run>>, all: bool, room: u64) -> Option<Vec<Arc<Run>>> {
+    let fit = |runs: &[Arc<Run>]| runs.iter().map(|it| it.meta.file_bytes()).sum::<u64>() <= room;
     let sum = |of: fn(&Run) -> u64| runs.iter().map(|run| of(run)).sum::<u64>();
     // Each removal stands for two rows of no use, so they are now half of all.
-    if all && runs.len() > 1 && 4 * sum(|it| it.meta.removals) > sum(|it| it.meta.rows) {
+    if all
+        && runs.len() > 1
+        && 4 * sum(|it| it.meta.removals) > sum(|it| it.meta.rows)
+        && fit(&runs)
+    {
         return Some(runs);
     }
     let size = |run: &Arc<Run>| {
@@ -27,7 +33,7 @@ pub(super) fn choose(mut runs: Vec<Arc<Run>>, all: bool) -> Option<Vec<Arc<Run>>
     };
     runs.sort_by_key(size);
     let mut sizes = runs.chunk_by(|one, next| size(one) == size(next));
-    sizes.find(|same| same.len() >= FAN_IN as usize).map(<[_]>::to_vec)
+    sizes.find(|same| same.len() >= FAN_IN as usize && fit(same)).map(<[_]>::to_vec)
 }
 
 pub(super) enum Step {

@@ -169,10 +169,11 @@ impl ColdIndex {
     }
 
     /// Takes the smallest merge one step further. False if there is none to make.
-    pub(crate) fn merge(&mut self) -> Result<bool, CacheError> {
+    pub(crate) fn merge(&mut self, spare_bytes: u64) -> Result<bool, CacheError> {
         let merging = || self.merges.iter().flat_map(|merge| &merge.inputs);
         let idle = self.runs.iter().filter(|run| merging().all(|it| it.meta.id != run.meta.id));
-        let chosen = merge::choose(idle.cloned().collect(), self.merges.is_empty());
+        let room = if self.is_crowded() { u64::MAX } else { spare_bytes };
+        let chosen = merge::choose(idle.cloned().collect(), self.merges.is_empty(), room);
         if let Some(inputs) = chosen.filter(|_| !self.is_refused) {
             let output = (self.new_id(), self.block_rows);
             self.merges.push(Merge::new(inputs, output, &self.files)?);

@@ -6,7 +6,7 @@ use std::collections::BTreeMap;
 use std::ops::{Range, RangeInclusive};
 use std::sync::Arc;
 
-use super::filter::{self, Filter};
+use super::filter::Filter;
 use super::row::{self, NAMED_BYTES, Order, Row, UNNAMED_BYTES};
 use crate::codec::{Decode, Encode, Magic, PREAMBLE_BYTES};
 use crate::disk::Disk;
@@ -68,16 +68,16 @@ impl RunMeta {
         at(block as u64)..at(block as u64 + 1)
     }
 
-    /// A checksum, each block's first key, and the filter.
-    fn footer(&self) -> Range<u64> {
+    /// A checksum and each block's first key; then a checksum and the filter.
+    fn footer(&self) -> [Range<u64>; 2] {
         let blocks: u64 = Order::ALL.into_iter().map(|order| self.blocks_in(order)).sum();
-        let filter = (Filter::blocks_for(self.named_rows) * filter::BLOCK_BYTES) as u64;
         let start = self.end_of(Order::ALL.len());
-        start..start + 4 + 16 * blocks + filter
+        let filter = start + 4 + 16 * blocks;
+        [start..filter, filter..filter + 4 + Filter::bytes_for(self.named_rows) as u64]
     }
 
     pub(crate) fn file_bytes(&self) -> u64 {
-        self.footer().end
+        self.footer()[1].end
     }
 
     /// The run and the place are part of the sum, so that sound bytes in the wrong place are caught.
@@ -142,14 +142,21 @@ pub(super) struct Run {
 
 impl Run {
     pub(super) fn open(meta: RunMeta, files: &RunFiles) -> Result<Self, CacheError> {
-        let (footer, mut bytes) = (meta.footer(), Vec::new());
-        files.read(&meta, std::slice::from_ref(&footer), &mut bytes)?;
-        let mut rest = meta.verified(footer.start, &bytes)?;
+        let read = |part: Range<u64>| {
+            let mut bytes = Vec::new();
+            files.read(&meta, std::slice::from_ref(&part), &mut bytes)?;
+            meta.verified(part.start, &bytes)?;
+            bytes.drain(..4);
+            Ok::<_, CacheError>(bytes)
+        };
+        let [keys, filter] = meta.footer().map(read);
+        let (keys, filter) = (keys?, Filter::from_stored(meta.named_rows, filter?));
+        let mut rest = &keys[..];
         let first_keys = Order::ALL.map(|order| {
             let keys = rest.split_off(..16 * meta.blocks_in(order) as usize).unwrap_or_default();
             keys.as_chunks().0.iter().copied().map(u128::from_le_bytes).collect()
         });
-        Ok(Self { meta, first_keys, filter: Filter::decode(rest) })
+        Ok(Self { meta, first_keys, filter })
     }
 
     /// The blocks that may have any of these keys.
@@ -157,6 +164,18 @@ impl Run {
         let first_keys = &self.first_keys[order as usize];
         let start = first_keys.partition_point(|key| key < keys.start()).saturating_sub(1);
         start..start + first_keys[start..].partition_point(|key| key <= keys.end())
+    }
+
+    /// Has the disk begin to read these blocks.
+    pub(super) fn prefetch(
+        &self,
+        (files, order): (&RunFiles, Order),
+        blocks: impl Iterator<Item = usize>,
+    ) {
+        let blocks = Vec::from_iter(blocks.map(|block| self.meta.block(order, block)));
+        if !blocks.is_empty() {
+            files.disk.prefetch(&self.meta.file(), &blocks);
+        }
     }
 
     /// Reads the block for each of `wanted`, which is sorted by block.

@@ -6,7 +6,6 @@ use kdelay_protocol::UnixMillis;
 
 use super::cursor::Cursor;
 use super::entry::{ColdEntry, DueKey, Scan, Scanned};
-use super::filter::Probe;
 use super::removals::Removals;
 use super::row::{Order, Row, sort_key};
 use super::run::{Run, RunFiles};
@@ -15,6 +14,9 @@ use crate::frame::NameHash;
 
 /// A scan that meets this many blocks' worth of removed rows on end looks for where they stop.
 const SKIP_AFTER_BLOCKS: usize = 32;
+
+/// A run's own read overlaps its blocks, which is enough when it has more than this to read.
+const MOST_PREFETCHED: usize = 8;
 
 pub(crate) struct Search<'a> {
     pub(super) runs: &'a [Arc<Run>],
@@ -37,14 +39,18 @@ impl Search<'_> {
     }
 
     pub(crate) fn named(&self, names: &[NameHash]) -> Result<Vec<ColdEntry>, CacheError> {
-        let probes = Vec::from_iter(names.iter().map(|it| Probe::new(*it.family().start())));
-        let mut rows = Vec::new();
-        for run in self.runs {
-            let hits = probes.iter().zip(names).filter(|(probe, _)| run.filter.may_hold(probe));
-            let mut hits = Vec::from_iter(hits.map(|(_, name)| name.family()));
-            hits.sort_unstable_by_key(|keys| *keys.start());
-            hits.dedup();
-            run.find((self.files, Order::Name), hits.into_iter(), &mut rows)?;
+        let mut names = Vec::from_iter(names.iter().map(|name| *name.family().start()));
+        names.sort_unstable();
+        names.dedup();
+        let family = |&name: &u128| name..=name | NameHash::SUPERSEDED_BITS;
+        let (of, mut rows) = ((self.files, Order::Name), Vec::new());
+        let hits = Vec::from_iter(self.runs.iter().map(|run| (run, run.filter.hits(&names))));
+        for (run, hits) in &hits {
+            let first = hits.iter().take(MOST_PREFETCHED).map(family);
+            run.prefetch(of, first.flat_map(|keys| run.blocks_with(Order::Name, &keys)));
+        }
+        for (run, hits) in &hits {
+            run.find(of, hits.iter().map(family), &mut rows)?;
         }
         Ok(self.pending_among(rows))
     }

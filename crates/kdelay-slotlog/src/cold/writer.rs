@@ -1,6 +1,6 @@
 //! Turns sorted rows into the bytes of a run, one order after another.
 
-use super::filter::{Filter, Probe};
+use super::filter::Filter;
 use super::row::{Order, Row};
 use super::run::{BLOCK_HEADER_BYTES, MAGIC, Run, RunMeta};
 use crate::codec;
@@ -61,7 +61,7 @@ impl RunWriter {
                 meta.greatest_serial = meta.greatest_serial.max(row.serial());
             }
             Order::Target => {}
-            Order::Name => filter.insert(&Probe::new(key)),
+            Order::Name => filter.push(key),
         }
         if self.block.len() == BLOCK_HEADER_BYTES + meta.block_rows as usize * meta.row_bytes() {
             self.end_block();
@@ -85,12 +85,12 @@ impl RunWriter {
             Order::Due => run.meta.weight = weight,
             Order::Target => run.filter = Filter::with_room(run.meta.named_rows),
             Order::Name => {
-                let start = self.bytes.len();
-                self.bytes.extend([0; 4]);
-                self.bytes.extend(run.first_keys.iter().flatten().flat_map(|it| it.to_le_bytes()));
-                run.filter.encode(&mut self.bytes);
-                let sum = run.meta.checksum(self.taken + start as u64, &self.bytes[start + 4..]);
-                self.bytes[start..start + 4].copy_from_slice(&sum);
+                let keys = run.first_keys.iter().flatten().flat_map(|it| it.to_le_bytes());
+                for part in [&Vec::from_iter(keys), run.filter.stored()] {
+                    self.bytes
+                        .extend(run.meta.checksum(self.taken + self.bytes.len() as u64, part));
+                    self.bytes.extend_from_slice(part);
+                }
             }
         }
     }
