@@ -13,6 +13,7 @@ use crate::barrier::BarrierProgress;
 use crate::clock::Steady;
 use crate::id_ops::IdOps;
 use crate::lookups::NameLookups;
+use crate::polls::Polls;
 use crate::prefetch::Prefetch;
 use crate::store::{Place, Store};
 
@@ -66,18 +67,26 @@ impl Announcements {
     }
 
     /// `covered` holds no record but `notice`, at its last offset.
-    pub(crate) fn accept(&mut self, covered: &Range<IdsOffset>, notice: Option<&Arc<Notice>>) {
+    pub(crate) fn accept(
+        &mut self,
+        covered: &Range<IdsOffset>,
+        notice: Option<&Arc<Notice>>,
+        polls: &mut Polls,
+    ) {
         if self.full || !covered.contains(&self.next) {
             return;
         }
         self.next = covered.end;
-        if let Some(notice) = notice
-            && contents(notice).first().is_some_and(|it| it.version.partition != self.partition)
-        {
-            self.queued += contents(notice).len();
-            self.full = self.queued >= self.most_queued;
-            self.queue.push_back((IdsOffset(covered.end.0 - 1), Arc::clone(notice)));
+        let Some((notice, last)) = notice.and_then(|it| Some((it, contents(it).last()?))) else {
+            return;
+        };
+        let offset = IdsOffset(covered.end.0 - 1);
+        if last.version.partition == self.partition {
+            return polls.read_back(offset, last);
         }
+        self.queued += contents(notice).len();
+        self.full = self.queued >= self.most_queued;
+        self.queue.push_back((offset, Arc::clone(notice)));
     }
 
     fn unapplied(&self) -> impl Iterator<Item = (IdsOffset, &Announcement)> {
@@ -131,16 +140,17 @@ impl Announcements {
         let below = if unconcerned { self.next } else { ops.frame.barrier.ids_below() };
         ops.loaded = self.prefetch.take()?;
         let most = most_per_batch(ops.store).min(self.lookups.answered());
-        let allowed = self.unapplied().take_while(|it| it.0 < below).take(most).map(|it| it.1);
-        let mut rest = allowed.peekable();
-        while rest.next_if(|announcement| ops.apply(announcement, None).is_ok()).is_some() {
+        let mut rest = self.unapplied().take_while(|it| it.0 < below).take(most).peekable();
+        while rest.next_if(|&(offset, it)| ops.apply_announced(it, offset).is_ok()).is_some() {
             ops.frame.announcements += 1;
         }
-        let wanted = ops.payloads_needed(rest.map(|announcement| (*announcement, false)));
+        let wanted =
+            ops.payloads_needed(rest.map(|(_, announcement)| (announcement.clone(), false)));
         self.prefetch.begin_read(wanted)
     }
 
-    pub(crate) fn consume(&mut self, handled: usize) {
+    pub(crate) fn consume(&mut self, handled: usize, polls: &mut Polls) {
+        polls.applied(self.unapplied().take(handled).map(|(_, announcement)| announcement));
         self.lookups.consume(handled);
         self.applied += handled;
         self.queued -= handled;
@@ -169,10 +179,13 @@ mod tests {
         let mut announcements = Announcements::new(0, &store);
         let version = Version { appended: time(1), partition: 1, serial: Serial(0) };
         let notice = Notice::Requests(vec![Announcement { hash: NAME, op: IdOp::Cancel, version }]);
-        announcements.accept(&(IdsOffset(0)..IdsOffset(1)), Some(&Arc::new(notice)));
+        announcements.accept(
+            &(IdsOffset(0)..IdsOffset(1)),
+            Some(&Arc::new(notice)),
+            &mut Polls::default(),
+        );
         assert_eq!(announcements.look_up(&store), None);
-        let (loaded, out) = (Default::default(), &mut full_batch(&cx));
-        announcements.apply(true, &mut IdOps { store: &store, loaded, frame: &mut frame, out });
+        announcements.apply(true, &mut IdOps::new(&store, &mut frame, &mut full_batch(&cx)));
         assert_eq!(frame.outdated(), [place]);
         assert_eq!(announcements.cursor(frame.announcements), IdsOffset(1));
     }

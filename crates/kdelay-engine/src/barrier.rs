@@ -1,4 +1,4 @@
-//! The cancel barrier: holds a named message back until every request that could cancel it in time
+//! The cancel barrier: holds a named or tagged message back until every request that could cancel it in time
 //! has been applied.
 //!
 //! It goes by offsets, since timestamps may be a producer's. An *end-offset fetch* gives the end of
@@ -14,6 +14,8 @@ use kdelay_slotlog::{Flags, IdsOffset, IntakeOffset, Message, Serial};
 
 use crate::clock::{Now, Steady};
 use crate::config::{Config, millis};
+use crate::message::is_cancellable;
+use crate::polls::Polls;
 
 /// A message later than this has sat through an outage or a backlog, and so may its cancel.
 pub(crate) const OUTAGE_MS: u64 = 1_000;
@@ -37,6 +39,10 @@ const ALL_WITHOUT_LIMIT: &str = "a series or an etf1 schedule waits until every 
     intake is read to the end; one has no running owner, a backlog or a producer's open \
     transaction";
 
+const ANSWERS: &str = "a message with delay-if-pending or delay-max-wait, or one whose id may be \
+    paused, waits until every partition has said whether it has that id; one has no running owner, \
+    a backlog or a producer's open transaction";
+
 /// Which requests are known to have been applied.
 #[derive(Clone, Copy, Debug, Default)]
 pub(crate) struct BarrierProgress {
@@ -53,6 +59,10 @@ pub(crate) struct BarrierProgress {
     adopted: UnixMillis,
     /// An etf1 topic holds its whole history, and a tombstone may sit in any partition.
     holds_history: bool,
+    /// The other shards have said what they have of the names of the messages below this.
+    answered_below: Serial,
+    /// One of them may say that an id is paused.
+    pub pauses_ids: bool,
 }
 
 impl BarrierProgress {
@@ -61,9 +71,15 @@ impl BarrierProgress {
         self.ids_below
     }
 
+    /// Takes all from `newer` but for a pause that it has just learnt of.
+    pub(crate) fn catch_up(&mut self, newer: Self) {
+        *self = Self { pauses_ids: self.pauses_ids, ..newer };
+    }
+
     /// Other partitions' requests from before this time must be applied before the message leaves.
     fn others_needed(&self, message: &Message, now: Now) -> Option<UnixMillis> {
-        let (scheduled_at, due) = (message.name?.scheduled_at, message.due);
+        let scheduled_at = message.name.map(|name| name.scheduled_at).unwrap_or_default();
+        let due = is_cancellable(message).then_some(message.due)?;
         let after_outage = message.flags.has(Flags::BACKLOGGED)
             || now.past(due) > OUTAGE_MS
             || due.0 <= self.adopted.0 + OUTAGE_MS;
@@ -75,7 +91,15 @@ impl BarrierProgress {
         (scheduled_at.0 <= last_in_time).then_some(UnixMillis(last_in_time + 1))
     }
 
-    /// Why a named message that is due may not leave yet.
+    fn lacks_answers(&self, message: &Message, now: Now) -> bool {
+        let may_be_paused = || {
+            self.pauses_ids && message.name.is_some() && self.others_needed(message, now).is_some()
+        };
+        message.serial >= self.answered_below
+            && (message.flags.has(Flags::CONDITIONAL) || may_be_paused())
+    }
+
+    /// Why a cancellable message that is due may not leave yet.
     pub(crate) fn holds(&self, message: &Message, now: Now) -> Option<&'static str> {
         let [own, others] =
             self.before_resume.map(|(below, time)| time.filter(|_| message.serial < below));
@@ -86,6 +110,10 @@ impl BarrierProgress {
             Some(OWN_PARTITION)
         } else if migrating || (behind && message.flags.has(Flags::SERIES)) {
             Some(ALL_WITHOUT_LIMIT)
+        } else if self.lacks_answers(message, now) {
+            let never_gives_up =
+                message.flags.has(Flags::CONDITIONAL) || message.flags.has(Flags::SERIES);
+            (never_gives_up || message.due > self.timed_out).then_some(ANSWERS)
         } else {
             (behind && message.due > self.timed_out).then_some(ALL_PARTITIONS)
         }
@@ -115,6 +143,7 @@ impl<End: Copy + Ord> Fetch<End> {
 
 #[derive(Debug, Default)]
 pub(crate) struct CancelBarrier {
+    pub polls: Polls,
     progress: BarrierProgress,
     end_offset: Option<Fetch<IntakeOffset>>,
     /// When the latest end-offset fetch began, and how far `T.ids` had been read by then.
@@ -175,7 +204,7 @@ impl CancelBarrier {
 
         let long_due = UnixMillis(now.wall.0.saturating_sub(self.relay_wait_ms));
         *timed_out = long_due.min(*timed_out);
-        if *others >= Some(self.group_needed) {
+        if *others >= Some(self.group_needed) && self.polls.poll_timeout() == Steady::NEVER {
             self.waiting_since = None;
         } else if now.steady.since(*self.waiting_since.get_or_insert(now.steady))
             >= self.relay_wait_ms
@@ -184,8 +213,17 @@ impl CancelBarrier {
         }
     }
 
-    /// Asks for the group barrier that a message needs, unless it is too early for that.
+    /// Takes note of the polls that have ended. The intake has `partitions`.
+    pub(crate) fn note_answers(&mut self, partitions: u32, pauses_ids: bool) {
+        self.progress.answered_below = self.polls.answered_below(partitions);
+        self.progress.pauses_ids = pauses_ids;
+    }
+
+    /// Asks for the poll and the group barrier that a message needs, unless it is too early.
     pub(crate) fn prepare_for(&mut self, message: &Message, now: Now) {
+        if self.progress.lacks_answers(message, now) {
+            self.polls.want(message.serial);
+        }
         let time = self.progress.others_needed(message, now).filter(|&time| time <= now.wall);
         self.group_needed = self.group_needed.max(time.unwrap_or_default());
     }
@@ -201,7 +239,8 @@ impl CancelBarrier {
     /// that are `unconcerned` with this shard need no fetch.
     pub(crate) fn poll_timeout(&self, latest: Option<IdsOffset>, unconcerned: bool) -> Steady {
         let unfetched = latest >= Some(self.progress.ids_below);
-        let urgent = self.needs_fetch || (self.holds_any && unfetched && self.awaits_ids());
+        let urgent = self.needs_fetch
+            || (self.holds_any && unfetched && (self.awaits_ids() || self.awaits_answers()));
         let at =
             self.last_fetch.0 + if urgent { FETCH_EVERY_MS } else { FETCH_FOR_ANNOUNCEMENTS_MS };
         at.only_if(self.end_offset.is_none() && (urgent || (unfetched && !unconcerned)))
@@ -209,6 +248,10 @@ impl CancelBarrier {
 
     fn has_reached_an_end(&self) -> bool {
         self.progress.own > UnixMillis(0)
+    }
+
+    fn awaits_answers(&self) -> bool {
+        self.polls.poll_timeout() < Steady::NEVER
     }
 
     /// A group barrier has its answer, and lacks only the shard's own applying of announcements.

@@ -32,6 +32,7 @@ pub struct BatchCounts {
     pub cancelled: u64,
     pub replaced: u64,
     pub rescheduled: u64,
+    pub dropped: u64,
     pub dead_letters: BTreeMap<Reason, u64>,
     pub delivered: Vec<(Arc<str>, usize)>,
     /// For each delivery, the moment from which it counts as late.

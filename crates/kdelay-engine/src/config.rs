@@ -88,13 +88,17 @@ pub struct Tuning {
     pub pause_repeat_offsets: u64,
     /// A shard with this many announcements to apply takes no more, and reads them again later.
     pub queued_announcements: usize,
+    /// The most cancels by tag or filter that are in force, over all of the intake's partitions.
+    pub most_cancels: usize,
 }
 
 impl Tuning {
     /// For one shard. With many, each has more than its share, or its cold slots would be tiny.
     pub fn shared_by(self, partitions: u32) -> Self {
-        let memory_messages = self.memory_messages.div_ceil(partitions.clamp(1, 64) as usize);
-        Self { memory_messages, ..self }
+        let share = |all: usize| all.div_ceil(partitions.clamp(1, 64) as usize);
+        let (memory_messages, most_cancels) =
+            (share(self.memory_messages), share(self.most_cancels));
+        Self { memory_messages, most_cancels, ..self }
     }
 }
 
@@ -119,6 +123,7 @@ impl Default for Tuning {
             checkpoint_ms: 5_000,
             pause_repeat_offsets: 10_000,
             queued_announcements: 1 << 18,
+            most_cancels: 1 << 19,
         }
     }
 }

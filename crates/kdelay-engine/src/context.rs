@@ -13,6 +13,9 @@ pub(crate) struct Context {
     pub config: Config,
     pub throttle: Arc<Throttle>,
     pub now: Now,
+    /// How many the intake has, and how many of them are here.
+    pub partitions: u32,
+    pub shards: usize,
     pub targets: Targets,
     /// They gather until the worker takes them.
     pub commands: Vec<Command>,
@@ -22,6 +25,6 @@ pub(crate) struct Context {
 impl Context {
     pub(crate) fn new(config: Config, throttle: Arc<Throttle>) -> Self {
         let (now, targets, commands, maintenance) = Default::default();
-        Self { config, throttle, now, targets, commands, maintenance }
+        Self { config, throttle, now, partitions: 1, shards: 0, targets, commands, maintenance }
     }
 }

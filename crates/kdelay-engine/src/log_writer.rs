@@ -67,8 +67,12 @@ impl LogWriter {
 
     /// As of the last commit, so it holds whether or not the next one happens.
     fn trim_offset(&self, store: &Store) -> LogOffset {
-        let offset = store.segments.trim_offset().max(store.header.trim_offset);
-        if store.pending() == 0 { offset.max(self.rewrite_below) } else { offset }
+        let offset = store.needs_log_from().max(store.header.trim_offset);
+        if store.pending() == 0 && store.cancels.is_empty() {
+            offset.max(self.rewrite_below)
+        } else {
+            offset
+        }
     }
 
     /// When a frame is due even if no message changes.

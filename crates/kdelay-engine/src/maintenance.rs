@@ -10,7 +10,7 @@
 use bytes::Bytes;
 use hashbrown::HashSet;
 use kdelay_protocol::UnixMillis;
-use kdelay_slotlog::{ColdEntry, ColdRead, LogOffset, SlotId};
+use kdelay_slotlog::{ColdEntry, ColdRead, EntryFilter, LogOffset, SlotId};
 
 use crate::clock::{Now, Steady};
 use crate::context::Context;
@@ -61,6 +61,7 @@ pub(crate) enum PortionRead {
 pub(crate) struct Maintenance {
     job: Option<Job>,
     portion: Portion,
+    has_left_some: bool,
     rest_until: Steady,
     /// The size of the latest frame's requests. It must move more than that to keep up.
     request_bytes: usize,
@@ -71,6 +72,15 @@ pub(crate) struct Maintenance {
 }
 
 impl Maintenance {
+    /// Leaves out of its portion what must stay where it is for the sweep. The job then ends, or
+    /// it would come to the same messages again.
+    pub(crate) fn leave(&mut self, is_cancelled: impl Fn(Place, &[u8]) -> bool) {
+        if let Portion::Loaded(portion) = &mut self.portion {
+            let left = portion.extract_if(.., |(place, payload)| is_cancelled(*place, payload));
+            self.has_left_some |= left.count() > 0;
+        }
+    }
+
     /// Moves the portion that has been read, unless it is a snapshot's. Only between batches.
     pub(crate) fn relocate(&mut self, store: &mut Store, now: Now) {
         if self.snapshot_portion().is_none()
@@ -114,8 +124,8 @@ impl Maintenance {
             self.portion = Portion::Finding;
             let (Job { slot, next: from, .. }, bytes) = (job, self.portion_bytes(store));
             let (first_segment, segments) = (store.segments.oldest(), job.old_segments(store));
-            let read = ColdRead::Slot { slot, from, first_segment, segments, bytes };
-            return Some(PortionRead::Entries(read));
+            let only = EntryFilter { first_segment, segments, ..EntryFilter::ANY };
+            return Some(PortionRead::Entries(ColdRead::Slot { slot, from, only, bytes }));
         }
         if places.is_empty() {
             // Wait for the frame that raises the trim offset before looking again.
@@ -184,7 +194,10 @@ impl Maintenance {
     }
 
     fn portion_done(&mut self, now: Now) {
-        (self.portion, self.rest_until) = (Portion::None, now.steady + REST_MS);
+        let gives_up = std::mem::take(&mut self.has_left_some);
+        self.job.take_if(|_| gives_up);
+        let rest_ms = if gives_up { LOOK_EVERY_MS } else { REST_MS };
+        (self.portion, self.rest_until) = (Portion::None, now.steady + rest_ms);
     }
 
     fn choose(&self, store: &mut Store, rewrite_below: LogOffset, cx: &mut Context) -> Option<Job> {

@@ -4,13 +4,32 @@ use std::hash::Hasher;
 
 use bytes::Bytes;
 use kdelay_protocol::{Dialect, Record, Source, UnixMillis};
-use kdelay_slotlog::{DueKey, Flags, Message, Meta, NameHash, Payload, Serial};
+use kdelay_slotlog::{DueKey, Flags, Message, Meta, NameHash, Payload, Serial, Version};
 use siphasher::sip128::{Hasher128, SipHasher24};
 
 use crate::barrier::OUTAGE_MS;
 use crate::clock::Now;
 use crate::config::Config;
 use crate::store::Place;
+
+/// The target of what is stored like a message and never delivered. No topic can have this name.
+pub(crate) const INTERNAL_TARGET: &str = "";
+
+/// Whether a request could cancel it in time, so that it waits at the cancel barrier.
+pub(crate) fn is_cancellable(message: &Message) -> bool {
+    message.name.is_some() || message.flags.has(Flags::TAGGED)
+}
+
+/// Whether it is a request that has lost to another, and is kept until that is certain.
+pub(crate) fn has_lost(message: &Message) -> bool {
+    message.flags.has(Flags::INTERNAL) && message.flags.has(Flags::SUPERSEDED)
+}
+
+/// That of the request that scheduled a named message.
+pub(crate) fn version_of(partition: i32, message: &Message) -> Version {
+    let appended = message.name.expect("it was found by name").scheduled_at;
+    Version { appended, partition, serial: message.serial }
+}
 
 /// A message in its target queue. These sort in the order of delivery.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
@@ -49,12 +68,11 @@ pub(crate) fn source_of<'a>(config: &'a Config, partition: i32, meta: &Meta<'_>)
 
 /// A message that joins its queue at `due`, or now if that is past. It was requested at `sent`.
 pub(crate) fn queued_at(base: Message, due: UnixMillis, sent: UnixMillis, now: Now) -> Message {
-    let flags = Flags::default()
-        .with(Flags::SERIES, base.flags.has(Flags::SERIES))
-        .with(Flags::SUPERSEDED, base.flags.has(Flags::SUPERSEDED))
+    let flags = (base.flags.without(Flags::OVERDUE).without(Flags::BACKLOGGED))
         .with(Flags::OVERDUE, due < now.wall)
-        .with(Flags::BACKLOGGED, base.name.is_some() && now.past(due.max(sent)) > OUTAGE_MS);
-    Message { due: due.max(now.wall), flags, ..base }
+        .with(Flags::BACKLOGGED, is_cancellable(&base) && now.past(due.max(sent)) > OUTAGE_MS);
+    let due = if flags.has(Flags::PAUSED) { UnixMillis::MAX_DUE } else { due.max(now.wall) };
+    Message { due, flags, ..base }
 }
 
 pub(crate) fn encode(meta: &Meta<'_>, request: Record<'_>) -> Bytes {

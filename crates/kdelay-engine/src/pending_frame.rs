@@ -3,23 +3,30 @@
 //! Invariant: the store is not touched. A message that is inserted and removed in one pending frame
 //! never reaches the log.
 
+use std::collections::BTreeMap;
 use std::sync::Arc;
 
 use bytes::Bytes;
 use hashbrown::{HashMap, HashSet};
-use kdelay_protocol::EventKind;
+use kdelay_protocol::{EventKind, Record, UnixMillis};
 use kdelay_slotlog::{
-    Announcement, DecodeError, Frame, FrameHeader, Inserted, IntakeOffset, Message, NameHash,
-    Notice, Pauses, Removed,
+    Announcement, Cancel, CancelChanges, DecodeError, Flags, Frame, FrameHeader, IdOp, IdsOffset,
+    Inserted, IntakeOffset, LogOffset, Message, Meta, NameHash, Notice, Pauses, Payload, Removed,
+    Selector, Serial,
 };
 
 use crate::barrier::BarrierProgress;
 use crate::batch::Batch;
-use crate::message::QueueItem;
-use crate::store::{Place, Store, SupersededIndex};
+use crate::batch_builder::{BatchBuilder, Subject};
+use crate::config::Config;
+use crate::message::{QueueItem, encode};
+use crate::store::{CancelledBy, Cancels, Place, Store, SupersededIndex};
 
-/// Keeps a notice well within the size of one record.
+/// Keeps a notice well within the size of one record. A summary takes several times the room.
 const ANNOUNCEMENTS_PER_NOTICE: usize = 8_192;
+const SUMMARIES_PER_NOTICE: usize = 2_048;
+/// A cancel's number is its frame's sequence, and then this many bits for its place in the frame.
+const CANCEL_NUMBER_BITS: u32 = 24;
 
 /// Where a named message is, as the frame sees it.
 #[derive(Clone, Copy, Debug)]
@@ -50,7 +57,23 @@ pub(crate) struct PendingFrame {
     /// Stored messages that it inserts again at the same position in their target queues.
     pub requeued: HashSet<Place>,
     pub taken: Vec<Taken>,
+    /// For the other shards, and for this one too.
     pub announced: Vec<Announcement>,
+    pub announced_to_all: Vec<Announcement>,
+    /// The serial of the next request, once its own have been applied.
+    pub next_serial: Serial,
+    /// Just past the latest poll that it acknowledges.
+    pub polled: Option<IdsOffset>,
+    /// The last message that needs answers soon, and the first that was announced again.
+    pub wants_poll: Option<Serial>,
+    pub announced_again: Option<Serial>,
+    /// Those that it adds, and the number below which it ends them.
+    pub cancels: Cancels,
+    pub cancels_done_below: u64,
+    /// How many messages it removes for each cancel by filter.
+    pub cancelled: BTreeMap<IdsOffset, u64>,
+    /// It removes what the sweep had found.
+    pub sweeps: bool,
     pub outcomes: Vec<(NameHash, EventKind)>,
     /// It carries the portion of a snapshot that was waiting.
     pub snapshots: bool,
@@ -127,6 +150,76 @@ impl PendingFrame {
         self.push(message, target, payload, false);
     }
 
+    /// Inserts a message again, perhaps for another time. No cancel in force may match it as it was.
+    pub(crate) fn insert_changed(
+        &mut self,
+        store: &Store,
+        (message, target): (Message, &Arc<str>),
+        (mut meta, request): (Meta<'_>, Record<'_>),
+    ) -> usize {
+        if store.cancels.has_filters() || self.cancels.has_filters() {
+            meta.options_mut().cancels_below = self.next_cancel_number(store);
+        }
+        let payload = encode(&meta, request);
+        let bytes = payload.len();
+        self.insert(message, target, payload);
+        bytes
+    }
+
+    fn next_cancel_number(&self, store: &Store) -> u64 {
+        ((store.header.sequence + 1) << CANCEL_NUMBER_BITS) + self.cancels.len() as u64
+    }
+
+    pub(crate) fn add_cancel(
+        &mut self,
+        store: &Store,
+        selector: Selector,
+        (below, before): (Serial, UnixMillis),
+    ) {
+        // Nothing that it could match is here.
+        if store.pending() > 0 || !self.inserted.is_empty() {
+            let number = self.next_cancel_number(store);
+            self.cancels.add(Cancel { number, selector, below, before }, LogOffset(0));
+        }
+    }
+
+    /// The cancel in force that matches a message, if one does.
+    #[inline]
+    pub(crate) fn cancel_of(
+        &self,
+        (store, config): (&Store, &Config),
+        (message, target): (&Message, &str),
+        payload: &Payload<'_>,
+    ) -> Option<CancelledBy> {
+        let of = |cancels: &Cancels| {
+            cancels.of_message(config, (self.partition, message, target), payload)
+        };
+        of(&store.cancels).or_else(|| of(&self.cancels))
+    }
+
+    /// Reports a message that it removes for such a cancel.
+    pub(crate) fn report_cancelled(
+        &mut self,
+        by: CancelledBy,
+        (message, target): (&Message, &str),
+        meta: &Meta<'_>,
+        out: &mut BatchBuilder<'_>,
+    ) {
+        if message.flags.has(Flags::INTERNAL) {
+            return;
+        }
+        if let CancelledBy::Filter(notice) = by {
+            *self.cancelled.entry(notice).or_default() += 1;
+        }
+        self.outcomes.extend(message.name.map(|name| (name.hash, EventKind::Cancelled)));
+        out.batch.counts.cancelled += 1;
+        out.report(
+            EventKind::Cancelled,
+            &Subject::of(out.config, self.partition, meta, target),
+            None,
+        );
+    }
+
     pub(crate) fn copy(&mut self, store: &Store, place: Place, payload: Bytes) {
         self.outdated.push(place);
         self.push(store.entry(place).message, store.target_of(place), payload, true);
@@ -161,6 +254,15 @@ impl PendingFrame {
         !self.outdated.is_empty() || !self.inserted.is_empty()
     }
 
+    /// Whether it has something to commit besides messages and offsets.
+    pub(crate) fn has_news(&self, store: &Store) -> bool {
+        !self.announced.is_empty()
+            || !self.announced_to_all.is_empty()
+            || !self.cancels.is_empty()
+            || self.cancels_done_below > 0
+            || self.barrier.pauses_ids != store.pauses_ids
+    }
+
     /// Moves the changes and the announcements into the batch. The store holds `pending`.
     pub(crate) fn seal(
         &mut self,
@@ -175,11 +277,19 @@ impl PendingFrame {
             targets: self.targets.iter().map(|target| target.to_string()).collect(),
             removed: std::mem::take(&mut self.removed),
             inserted: std::mem::take(&mut self.inserted).into_iter().flatten().collect(),
+            cancels: CancelChanges {
+                added: self.cancels.iter().map(|(cancel, _)| cancel.clone()).collect(),
+                done_below: self.cancels_done_below,
+            },
+            pauses_ids: self.barrier.pauses_ids,
             ..Frame::default()
         };
         to.pending.push(pending + frame.inserted.len() as u64 - self.outdated.len() as u64);
         to.frames.push((self.partition, frame));
-        let chunks = self.announced.chunks(ANNOUNCEMENTS_PER_NOTICE);
+        let has_summaries = self.announced.iter().any(|it| matches!(it.op, IdOp::Merge(_)));
+        let most = if has_summaries { SUMMARIES_PER_NOTICE } else { ANNOUNCEMENTS_PER_NOTICE };
+        // These go first, since an acknowledgement vouches for all that lies before it.
+        let chunks = self.announced_to_all.chunks(most).chain(self.announced.chunks(most));
         to.notices.extend(chunks.map(|chunk| Notice::Requests(chunk.to_vec())));
     }
 }

@@ -7,29 +7,73 @@ use std::sync::Arc;
 
 use bytes::Bytes;
 use kdelay_protocol::{Dialect, EventKind};
-use kdelay_slotlog::{ColdAnswer, ColdRead, DueKey, NameHash, Payload, Scan, Scanned};
+use kdelay_slotlog::{
+    ColdAnswer, ColdRead, DueKey, Filter, Flags, NameHash, Payload, Scan, Scanned,
+};
 
 use crate::clock::Steady;
 use crate::command::Command;
 use crate::context::Context;
-use crate::message::name_hash;
-use crate::query::{CountQuery, Counts, Cursor, ListQuery, Pending, Query, Reply};
+use crate::filter::Candidate;
+use crate::message::{INTERNAL_TARGET, name_hash};
+use crate::pending::Pending;
+use crate::query::{CountQuery, Counts, Cursor, ListQuery, Matched, Query, Reply};
 use crate::scan::{Counting, FirstInMemory, first_in_memory};
 use crate::store::{Place, Store};
 
 /// Nobody waits longer for an outcome.
 const WATCH_MS: u64 = 60_000;
 
-/// It takes several rounds if the messages are large.
+/// A listing that has not filled its page by then says how far it has come.
+const LISTING_MS: u64 = 1_000;
+
+#[derive(Clone, Copy, PartialEq, Eq)]
+enum Purpose {
+    List,
+    Find,
+    Count,
+}
+
+/// It takes several rounds if the messages are large, or few of them match.
 struct Listing {
     query: ListQuery,
+    purpose: Purpose,
     from: DueKey,
     found: Vec<Pending>,
+    tally: Matched,
+    ends_at: Steady,
+}
+
+impl Listing {
+    fn new(query: ListQuery, purpose: Purpose, from: DueKey, now: Steady) -> Self {
+        let (found, tally) = Default::default();
+        Self { query, purpose, from, found, tally, ends_at: now + LISTING_MS }
+    }
+
+    /// The rounds grow while they find too little.
+    fn round(&self, store: &Store) -> usize {
+        let wanted = self.query.limit - self.found.len();
+        let doubled = (self.tally.examined as usize).max(wanted);
+        doubled.min(store.tuning.step_budget.max(if self.purpose == Purpose::Count {
+            0
+        } else {
+            wanted
+        }))
+    }
+
+    /// `next` is the last message that it looked at, if it has not come to the end.
+    fn into_reply(self, next: Option<Cursor>) -> Reply {
+        match (self.purpose, next) {
+            (Purpose::Count, _) => Reply::Matched(Matched { next, ..self.tally }),
+            (_, Some(next)) => Reply::FirstMessages(self.found, next),
+            (_, None) => Reply::Messages(self.found),
+        }
+    }
 }
 
 /// A query whose turn has yet to come.
 enum Waiting {
-    List(Listing),
+    List(Box<Listing>),
     Count(CountQuery),
 }
 
@@ -45,8 +89,8 @@ struct Page {
 
 /// A query that waits for the disk.
 enum Reading {
-    Names(Query, Vec<NameHash>),
-    Page(Page),
+    Names(Box<Query>, Vec<NameHash>),
+    Page(Box<Page>),
     Count(Counting),
 }
 
@@ -79,13 +123,20 @@ impl Queries {
     ) -> Option<ColdRead> {
         let hash = |target: Option<&str>, id: &[u8]| name_hash(&cx.config, target, id);
         let names = match query {
-            Query::List(query) => {
-                let after = query.after.map(|after| after.next_in(self.partition));
-                let from = after.max(Some(DueKey::first_at(query.from)))?;
-                let listing = Listing { query, from, found: Vec::new() };
-                self.waiting.push_back((token, Waiting::List(listing)));
-                return None;
+            Query::List(query) => return self.begin_listing(token, query, Purpose::List, cx),
+            Query::Match(query) => {
+                let after = query.after.get(&self.partition).copied();
+                if after == Some(None) {
+                    self.reply(token, Reply::Matched(Matched::default()), cx);
+                    return None;
+                }
+                let list = ListQuery {
+                    after: after.flatten(),
+                    ..ListQuery::new(query.filter, usize::MAX, 0)
+                };
+                return self.begin_listing(token, list, Purpose::Count, cx);
             }
+            Query::CancelProgress(_) => unreachable!("the sweep answers that"),
             Query::Count(query) => {
                 self.waiting.push_back((token, Waiting::Count(query)));
                 return None;
@@ -101,8 +152,27 @@ impl Queries {
         if !store.has_cold_names() {
             return self.by_name(token, query, &names, store, cx);
         }
-        self.reading.push_back((token, Reading::Names(query, names.clone())));
+        self.reading.push_back((token, Reading::Names(query.into(), names.clone())));
         Some(ColdRead::Names(names))
+    }
+
+    fn begin_listing(
+        &mut self,
+        token: u64,
+        query: ListQuery,
+        purpose: Purpose,
+        cx: &mut Context,
+    ) -> Option<ColdRead> {
+        let after = query.after.map(|after| after.next_in(self.partition));
+        let from = after.max(Some(DueKey::first_at(query.from)))?;
+        let is_elsewhere = query.filter.source.is_some_and(|it| it.0 != self.partition);
+        let listing = Listing::new(query, purpose, from, cx.now.steady);
+        if is_elsewhere {
+            self.reply(token, listing.into_reply(None), cx);
+        } else {
+            self.waiting.push_back((token, Waiting::List(listing.into())));
+        }
+        None
     }
 
     /// Those that are being looked up.
@@ -125,7 +195,12 @@ impl Queries {
         let Query::Find { target, preview_bytes, .. } = query else {
             // A superseded occurrence that fires says nothing about the series with its name.
             let hash = names[0];
-            let held = store.named(hash).map(|_| hash).or_else(|| store.superseded(hash).next());
+            let is_message = |&it: &NameHash| {
+                store
+                    .named(it)
+                    .is_some_and(|at| !store.entry(at).message.flags.has(Flags::INTERNAL))
+            };
+            let held = [hash].into_iter().chain(store.superseded(hash)).find(is_message);
             self.watches.retain(|&(_, _, until)| until > cx.now.steady);
             self.watches.extend(held.map(|hash| (hash, token, cx.now.steady + WATCH_MS)));
             self.reply(token, Reply::Watching(held.is_some()), cx);
@@ -133,10 +208,9 @@ impl Queries {
         };
         let hashes = names.iter().flat_map(|&name| store.superseded(name).chain([name]));
         let places: Vec<Place> = hashes.filter_map(|hash| store.named(hash)).collect();
-        let (from, until) = (DueKey::MAX.due, DueKey::MAX.due);
         let query =
-            ListQuery { target, from, until, after: None, limit: usize::MAX, preview_bytes };
-        let listing = Listing { query, from: DueKey::MAX, found: Vec::new() };
+            ListQuery::new(Filter { target, ..Filter::default() }, usize::MAX, preview_bytes);
+        let listing = Listing::new(query, Purpose::Find, DueKey::MAX, cx.now.steady);
         self.read_page(token, listing, (FirstInMemory { places, until: None }, None), store, cx)
     }
 
@@ -148,11 +222,12 @@ impl Queries {
     pub(crate) fn scan(&mut self, store: &Store, cx: &mut Context) -> Option<ColdRead> {
         match self.waiting.pop_front()? {
             (token, Waiting::List(listing)) => {
-                let Listing { query, from, found } = &listing;
+                let listing = *listing;
+                let Listing { query, from, .. } = &listing;
                 let Ok(target) = target_number(store, query.target.as_deref()) else {
                     return self.read_page(token, listing, Default::default(), store, cx);
                 };
-                let (end, limit) = (DueKey::first_at(query.until), query.limit - found.len());
+                let (end, limit) = (DueKey::first_at(query.until), listing.round(store));
                 let scan = Scan { target, keys: *from..end, limit };
                 let in_memory = first_in_memory(store, &scan, page_bytes(store));
                 let cold = store.first_cold(target).map(|first| first.max(*from)..end);
@@ -183,7 +258,7 @@ impl Queries {
         cx: &mut Context,
     ) -> Option<ColdRead> {
         if places.is_empty() && scan.is_none() {
-            self.reply(token, Reply::Messages(listing.found), cx);
+            self.reply(token, listing.into_reply(None), cx);
             return None;
         }
         let describe = |&place: &Place| {
@@ -191,7 +266,8 @@ impl Queries {
         };
         let in_memory = places.iter().map(describe).collect();
         let targets = scan.as_ref().map(|_| store.targets.names()).unwrap_or_default();
-        self.reading.push_back((token, Reading::Page(Page { listing, in_memory, until, targets })));
+        self.reading
+            .push_back((token, Reading::Page(Page { listing, in_memory, until, targets }.into())));
         let also = places.into_iter().map(|place| store.extent(place)).collect();
         Some(ColdRead::Page { scan, bytes: page_bytes(store), also })
     }
@@ -207,10 +283,10 @@ impl Queries {
         match (reading, answer) {
             (Reading::Names(query, names), ColdAnswer::Names(found)) => {
                 found.into_iter().for_each(|cold| _ = store.load(cold));
-                return self.by_name(token, query, &names, store, cx);
+                return self.by_name(token, *query, &names, store, cx);
             }
             (Reading::Page(page), ColdAnswer::Page(cold, payloads)) => {
-                self.page_read(token, page, (cold, payloads), cx);
+                self.page_read(token, *page, (cold, payloads), store, cx);
             }
             (Reading::Count(counting), ColdAnswer::Counts(before)) => {
                 self.reply(token, Reply::Counts(counting.finish(&before)), cx);
@@ -220,9 +296,16 @@ impl Queries {
         None
     }
 
-    fn page_read(&mut self, token: u64, page: Page, read: (Scanned, Vec<Bytes>), cx: &mut Context) {
+    fn page_read(
+        &mut self,
+        token: u64,
+        page: Page,
+        read: (Scanned, Vec<Bytes>),
+        store: &Store,
+        cx: &mut Context,
+    ) {
         let (Page { mut listing, in_memory, until, targets }, (cold, payloads)) = (page, read);
-        let Listing { query, found, .. } = &mut listing;
+        let Listing { query, found, purpose, tally, .. } = &mut listing;
         let until = until.map_or(cold.next, |it| it.min(cold.next));
         let cold = cold.entries.iter().map(|cold| {
             let target = targets[cold.entry.message.target as usize].clone();
@@ -231,23 +314,33 @@ impl Queries {
         let mut messages = Vec::from_iter(in_memory.into_iter().chain(cold).zip(payloads));
         messages.sort_by_key(|((key, _), _)| *key);
 
-        let mut unreadable = None;
+        let (mut unreadable, mut last, partition) = (None, None, self.partition);
         for ((key, target), payload) in messages.iter().take_while(|((key, _), _)| *key < until) {
+            (tally.examined, last) = (tally.examined + 1, Some(Cursor::new(*key, partition)));
             let is_wanted = query.target.as_deref().is_none_or(|wanted| wanted == &**target);
-            let message = (Cursor::new(*key, self.partition), &**target);
-            match Payload::decode(payload) {
-                _ if !is_wanted || found.len() == query.limit => {}
-                Ok(it) => found.push(Pending::new(&cx.config, message, &it, query.preview_bytes)),
-                Err(cause) => unreadable = Some(cause),
+            if !is_wanted || &**target == INTERNAL_TARGET || found.len() == query.limit {
+                continue;
+            }
+            let Ok(payload) = &Payload::decode(payload).map_err(|it| unreadable = Some(it)) else {
+                continue;
+            };
+            let message = Candidate { partition, key: *key, target, payload };
+            if message.meets(&query.filter) && store.cancels.find(&cx.config, &message).is_none() {
+                tally.matched += 1;
+                let whole = *purpose == Purpose::Find || query.filter.source.is_some();
+                let shown = || Pending::new(&cx.config, &message, query.preview_bytes, whole);
+                found.extend((*purpose != Purpose::Count).then(shown));
             }
         }
         cx.commands.extend(unreadable.map(|cause| {
             Command::Warn(format!("an answer leaves out a message that cannot be read: {cause}"))
         }));
-        if found.len() < query.limit && until < DueKey::first_at(query.until) {
-            self.waiting.push_back((token, Waiting::List(Listing { from: until, ..listing })));
+        let has_more = found.len() < query.limit && until < DueKey::first_at(query.until);
+        if has_more && (cx.now.steady < listing.ends_at || last.is_none()) {
+            self.waiting
+                .push_back((token, Waiting::List(Listing { from: until, ..listing }.into())));
         } else {
-            self.reply(token, Reply::Messages(listing.found), cx);
+            self.reply(token, listing.into_reply(last.filter(|_| has_more)), cx);
         }
     }
 

@@ -1,15 +1,15 @@
 //! Queries about pending messages, and their replies.
 
 use std::cmp::Ordering;
+use std::collections::BTreeMap;
 use std::fmt;
 use std::str::FromStr;
 
-use kdelay_protocol::{Cadence, EventKind, UnixMillis};
-use kdelay_slotlog::{DueKey, Payload, Serial};
+use kdelay_protocol::{EventKind, UnixMillis};
+use kdelay_slotlog::{DueKey, Filter, IdsOffset, Serial};
 use serde::{Deserialize, Deserializer, Serialize, Serializer, de};
 
-use crate::config::Config;
-use crate::message::source_of;
+use crate::pending::Pending;
 
 /// A position in the order of all pending messages.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
@@ -22,6 +22,10 @@ pub struct Cursor {
 impl Cursor {
     pub(crate) fn new(key: DueKey, partition: i32) -> Self {
         Self { queued_at: key.due, partition, serial: key.serial.0 }
+    }
+
+    pub fn partition(self) -> i32 {
+        self.partition
     }
 
     /// Where the messages of a partition begin that come after it.
@@ -78,6 +82,34 @@ pub struct ListQuery {
     pub limit: usize,
     /// How much of each key and value to return.
     pub preview_bytes: usize,
+    /// Further conditions. The first release passes over them.
+    #[serde(default)]
+    pub filter: Filter,
+}
+
+impl ListQuery {
+    /// From the first message that meets the filter.
+    pub fn new(filter: Filter, limit: usize, preview_bytes: usize) -> Self {
+        let (from, until) =
+            (filter.from.unwrap_or_default(), filter.until.unwrap_or(DueKey::MAX.due));
+        Self {
+            target: filter.target.clone(),
+            from,
+            until,
+            after: None,
+            limit,
+            preview_bytes,
+            filter,
+        }
+    }
+}
+
+/// Counts the messages that meet a filter, for a second or so. Ask again to go on.
+#[derive(Clone, Debug, Default, Serialize, Deserialize)]
+pub struct MatchQuery {
+    pub filter: Filter,
+    /// By partition, the `next` of its last reply. One that is left out begins at its start.
+    pub after: BTreeMap<i32, Option<Cursor>>,
 }
 
 #[derive(Clone, Debug, Serialize, Deserialize)]
@@ -92,6 +124,9 @@ pub struct CountQuery {
 pub enum Query {
     List(ListQuery),
     Count(CountQuery),
+    Match(MatchQuery),
+    /// Of the cancel by filter at this offset of `T.ids`.
+    CancelProgress(IdsOffset),
     /// By id, for one target or for any.
     Find {
         target: Option<String>,
@@ -105,9 +140,13 @@ pub enum Query {
     },
 }
 
-#[derive(Clone, Debug, PartialEq, Eq)]
+#[derive(Clone, Debug, PartialEq)]
 pub enum Reply {
     Messages(Vec<Pending>),
+    /// The time ran out, with nothing looked at after this cursor.
+    FirstMessages(Vec<Pending>, Cursor),
+    Matched(Matched),
+    CancelProgress(CancelProgress),
     Counts(Counts),
     /// Whether the shard holds the message.
     Watching(bool),
@@ -133,50 +172,24 @@ impl Counts {
     }
 }
 
-#[derive(Clone, Debug, PartialEq, Eq)]
-pub struct Pending {
-    pub cursor: Cursor,
-    pub partition: i32,
-    pub id: Option<String>,
-    pub target: String,
-    pub due: UnixMillis,
-    pub source: String,
-    /// How it recurs, in words.
-    pub series: Option<String>,
-    pub has_max_late: bool,
-    pub key: Option<Vec<u8>>,
-    pub value: Option<Vec<u8>>,
-    pub value_bytes: usize,
+/// One shard's part of a [`MatchQuery`].
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Matched {
+    pub matched: u64,
+    pub examined: u64,
+    /// Where to go on, unless it has come to the end.
+    pub next: Option<Cursor>,
 }
 
-impl Pending {
-    pub(crate) fn new(
-        config: &Config,
-        (cursor, target): (Cursor, &str),
-        payload: &Payload<'_>,
-        preview_bytes: usize,
-    ) -> Self {
-        let (meta, request) = (&payload.meta, payload.request());
-        let preview = |bytes: &[u8]| bytes[..bytes.len().min(preview_bytes)].to_vec();
-        let series = meta.recurrence.as_ref().map(|it| match &it.series.cadence {
-            Cadence::Cron { expression, zone } => format!("cron {expression} in {zone}"),
-            Cadence::Every { interval_ms, .. } if interval_ms % 1_000 == 0 => {
-                format!("every {}s", interval_ms / 1_000)
-            }
-            Cadence::Every { interval_ms, .. } => format!("every {interval_ms}ms"),
-        });
-        Self {
-            cursor,
-            partition: cursor.partition,
-            id: meta.id.map(|id| String::from_utf8_lossy(id).into_owned()),
-            target: target.to_owned(),
-            due: meta.due,
-            source: source_of(config, cursor.partition, meta).to_string(),
-            series,
-            has_max_late: meta.max_late_ms.is_some(),
-            key: meta.dialect.delivery_key(request).map(preview),
-            value: request.value.map(preview),
-            value_bytes: request.value.map_or(0, <[u8]>::len),
-        }
-    }
+/// How far one shard is with a cancel by filter.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Serialize, Deserialize)]
+pub struct CancelProgress {
+    /// Nothing that it matches will be delivered.
+    pub is_in_force: bool,
+    /// All that it matches has been removed.
+    pub is_done: bool,
+    /// How many the present owner has removed.
+    pub cancelled: u64,
+    /// How far the sweep for it is, from 0 to 1.
+    pub ratio: f64,
 }

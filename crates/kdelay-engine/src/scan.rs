@@ -65,15 +65,17 @@ impl Counting {
         target: Option<u32>,
     ) -> (Self, Option<ColdRead>) {
         let (width, mut counts) = (query.bucket_ms.max(1), vec![0; query.buckets + 2]);
+        let except = store.targets.internal().filter(|_| target.is_none()).map(|it| it.0);
         for (due, place) in store.chunks().flat_map(|chunk| chunk.pending(0)) {
             let bucket = due.0.checked_sub(query.from.0).map_or(0, |ahead| ahead / width + 1);
-            let matches = target.is_none_or(|it| it == store.entry(place).message.target);
+            let is = |number: u32| number == store.entry(place).message.target;
+            let matches = target.is_none_or(is) && !except.is_some_and(is);
             counts[bucket.min(query.buckets as u64 + 1) as usize] += u64::from(matches);
         }
         let start = |nth: u64| UnixMillis(query.from.0.saturating_add(width.saturating_mul(nth)));
         let before = (0..=query.buckets as u64).map(start).collect();
-        let cold = store.cold_pending(target);
-        (Self { counts, cold }, (cold > 0).then_some(ColdRead::Counts { target, before }))
+        let cold = store.cold_messages(target);
+        (Self { counts, cold }, (cold > 0).then_some(ColdRead::Counts { target, except, before }))
     }
 
     /// `cold_before` answers its read, if it had one.

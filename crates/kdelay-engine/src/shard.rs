@@ -20,13 +20,15 @@ use crate::id_ops::IdOps;
 use crate::ingest::{DiskState, Ingest};
 use crate::log_writer::LogWriter;
 use crate::maintenance::{Maintenance, PortionRead};
+use crate::message::INTERNAL_TARGET;
 use crate::pauses::PausedTargets;
 use crate::pending_frame::PendingFrame;
 use crate::queries::Queries;
-use crate::query::Query;
+use crate::query::{Query, Reply};
 use crate::replay::{Replay, Restored};
 use crate::status::{ShardStatus, TargetStatus};
 use crate::store::{Logged, NamesInUse, Place, Store};
+use crate::sweep::{Sweep, is_cancelled};
 use crate::targets::Targets;
 
 /// How often a shard is stepped while its disk stops maintenance.
@@ -38,6 +40,7 @@ enum ReadToken {
     Requests(Vec<Place>),
     Announcements(Vec<Place>),
     Maintenance(Vec<Place>),
+    Sweep(Vec<Place>),
 }
 
 /// Says which part a read of the cold index is for.
@@ -47,8 +50,13 @@ enum ColdReader {
     Requests,
     Announcements,
     Maintenance,
+    Sweep,
     Queries,
 }
+
+type PortionReader = (ColdReader, fn(Vec<Place>) -> ReadToken);
+const FOR_MAINTENANCE: PortionReader = (ColdReader::Maintenance, ReadToken::Maintenance);
+const FOR_SWEEP: PortionReader = (ColdReader::Sweep, ReadToken::Sweep);
 
 /// An input for one part goes straight to that part, whose state is private. What involves several
 /// parts is a method here.
@@ -63,6 +71,7 @@ pub(crate) struct Shard {
     pub queries: Queries,
     pub pauses: PausedTargets,
     maintenance: Maintenance,
+    sweep: Sweep,
     /// While a batch is being built or is in flight.
     frame: Option<PendingFrame>,
     /// The worker answers reads in order.
@@ -85,6 +94,7 @@ impl Shard {
             pauses: PausedTargets::new(&store, bounds.ids_end, cx.now),
             log: LogWriter::new(id, bounds, rewrite_below),
             maintenance: Maintenance::default(),
+            sweep: Sweep::default(),
             frame: None,
             reads: VecDeque::new(),
             cold_reads: VecDeque::new(),
@@ -118,16 +128,21 @@ impl Shard {
         let Self { store, ingest, announcements, barrier, dispatcher, .. } = self;
         let awaited = barrier.awaited_offset(ingest.read_until(0), announcements.cursor(0));
         let awaited = awaited.filter(|_| dispatcher.held().is_some());
-        if between_batches && ingest.resume_if_room(store.pending(), awaited, now) {
+        if between_batches && ingest.resume_if_room(store.messages(), awaited, now) {
             announcements.rewind(store.header.ids_cursor);
             barrier.rewind(store.serial_at(store.header.intake_position));
         }
         ingest.step(store);
+        barrier.note_answers(cx.partitions, store.pauses_ids);
         barrier.step(ingest.read_until(0), announcements.cursor(0), now);
 
         if ingest.limits.disk != DiskState::Failing {
             self.maintain(between_batches, cx);
         }
+        let may_load =
+            !self.store.is_over_budget() || self.ingest.limits.disk == DiskState::Failing;
+        let portion = self.sweep.step(&self.store, may_load, cx);
+        self.read_portion(portion, FOR_SWEEP, &mut cx.commands);
         let names = self.ingest.look_up(&self.store).map(ColdRead::Names);
         self.read_cold(ColdReader::Requests, names, &mut cx.commands);
         let names = self.announcements.look_up(&self.store).map(ColdRead::Names);
@@ -146,11 +161,13 @@ impl Shard {
     }
 
     fn maintain(&mut self, between_batches: bool, cx: &mut Context) {
-        let Self { store, ingest, announcements, queries, maintenance, log, .. } = self;
+        let Self { store, ingest, announcements, queries, maintenance, sweep, log, id, .. } = self;
         if between_batches {
+            maintenance.leave(|at, it| is_cancelled((store, &cx.config), id.partition, (at, it)));
             maintenance.relocate(store, cx.now);
         }
-        if between_batches && !maintenance.holds_places() && store.is_over_budget() {
+        let holds_places = maintenance.holds_places() || sweep.holds_places();
+        if between_batches && !holds_places && store.is_over_budget() {
             let requests = ingest.names_in_use().chain(announcements.names_in_use());
             let in_use = NamesInUse::from_iter(requests.chain(queries.names()));
             while store.is_over_budget() {
@@ -161,17 +178,18 @@ impl Shard {
         }
         let portion = maintenance.step(store, log.rewrite_below(), cx);
         log.send_changes(store, &mut cx.commands);
-        self.read_portion(portion, &mut cx.commands);
+        self.read_portion(portion, FOR_MAINTENANCE, &mut cx.commands);
     }
 
-    fn read_portion(&mut self, portion: Option<PortionRead>, commands: &mut Vec<Command>) {
+    fn read_portion(
+        &mut self,
+        portion: Option<PortionRead>,
+        by: PortionReader,
+        commands: &mut Vec<Command>,
+    ) {
         match portion {
-            Some(PortionRead::Entries(read)) => {
-                self.read_cold(ColdReader::Maintenance, Some(read), commands);
-            }
-            Some(PortionRead::Payloads(at)) => {
-                self.read(Some(ReadToken::Maintenance(at)), commands)
-            }
+            Some(PortionRead::Entries(read)) => self.read_cold(by.0, Some(read), commands),
+            Some(PortionRead::Payloads(at)) => self.read(Some(by.1(at)), commands),
             None => {}
         }
     }
@@ -196,17 +214,30 @@ impl Shard {
         };
         let seals = [
             deliveries.seal,
-            ingest.poll_timeout(),
-            announcements.poll_timeout(barrier.progress(), unconcerned),
+            ingest.poll_timeout().only_if(self.takes_requests()),
+            announcements
+                .poll_timeout(barrier.progress(), unconcerned)
+                .only_if(self.takes_requests()),
+            barrier.polls.poll_timeout(),
+            self.sweep.frame_at(),
             maintenance.snapshot_at(),
             log.frame_at(store, self.pauses.current(), self.ids_cursor(0)),
         ];
         Deadlines {
-            step: deliveries.step.min(maintain_at).min(log.checkpoint_at()),
+            step: deliveries
+                .step
+                .min(maintain_at)
+                .min(log.checkpoint_at())
+                .min(self.sweep.poll_timeout(store)),
             seal: seals.into_iter().fold(Steady::NEVER, Steady::min),
             blocked: deliveries.blocked,
             end_offset_fetch: barrier.poll_timeout(announcements.latest(), unconcerned),
         }
+    }
+
+    /// Not while it has as many cancels as it may hold: the sweep has to end some first.
+    fn takes_requests(&self) -> bool {
+        self.store.cancels.len() < self.store.tuning.most_cancels
     }
 
     /// The cursor to log once `handled` announcements have been applied. It stays put while intake
@@ -219,19 +250,24 @@ impl Shard {
     /// Applies requests and announcements. A probe takes none, so that failing costs little.
     pub(crate) fn begin_frame(&mut self, out: &mut BatchBuilder<'_>, commands: &mut Vec<Command>) {
         let mut frame = PendingFrame::new(self.id.partition, *self.barrier.progress());
-        if out.probe.is_none() {
+        frame.barrier.pauses_ids = self.store.pauses_ids;
+        if out.probe.is_none() && self.takes_requests() {
             let Self { store, ingest, announcements, barrier, .. } = self;
-            let mut ops = IdOps { store, loaded: Default::default(), frame: &mut frame, out };
+            let mut ops = IdOps::new(store, &mut frame, out);
             let for_requests = ingest.apply(&mut ops);
             let read_until = ingest.read_until(ops.frame.requests);
-            ops.frame.barrier = barrier.progress_at(read_until, announcements.cursor(0));
+            ops.frame.next_serial = store.serial_at(ingest.position(ops.frame.requests));
+            ops.frame.barrier.catch_up(barrier.progress_at(read_until, announcements.cursor(0)));
             let for_announcements =
                 announcements.apply(ingest.is_paused_without_names(store), &mut ops);
             let cursor = announcements.cursor(frame.announcements);
-            (frame.read_until, frame.barrier) =
-                (read_until, barrier.progress_at(read_until, cursor));
+            frame.read_until = read_until;
+            frame.barrier.catch_up(barrier.progress_at(read_until, cursor));
             self.read(for_requests.map(ReadToken::Requests), commands);
             self.read(for_announcements.map(ReadToken::Announcements), commands);
+        }
+        if out.probe.is_none() {
+            self.dispatcher.expire(&self.store, &mut frame, out);
         }
         self.frame = Some(frame);
     }
@@ -248,24 +284,29 @@ impl Shard {
         let Some(mut frame) = self.frame.take() else { return };
         self.halt_if_unreadable(frame.unreadable.take());
         let (now, ordinary) = (out.now, out.probe.is_none());
-        let (store, pauses) = (&self.store, self.pauses.current());
-        if ordinary {
-            self.maintenance.copy_snapshot(store, &mut frame, now);
-        }
+        let (store, pauses, partition) = (&self.store, self.pauses.current(), self.id.partition);
         let position = self.ingest.position(frame.requests);
+        if ordinary {
+            self.sweep.add_to(store, &mut frame, out);
+            self.maintenance.leave(|at, it| is_cancelled((store, out.config), partition, (at, it)));
+            self.maintenance.copy_snapshot(store, &mut frame, now);
+            self.barrier.polls.add_to(&mut frame, store.serial_at(position), now);
+        }
         let announced = self.ingest.announced().max(frame.read_until);
         let has_news = position != store.header.intake_position
             || announced > self.ingest.announced()
+            || frame.has_news(store)
             || self.log.frame_at(store, pauses, self.ids_cursor(0)) <= now.steady;
         if !(frame.changes_messages() || ordinary && has_news) {
             self.ingest.consume(frame.requests, frame.read_until);
-            return self.announcements.consume(frame.announcements);
+            return self.announcements.consume(frame.announcements, &mut self.barrier.polls);
         }
 
         if announced > position {
             out.batch.announced.insert(self.id.partition, announced);
         }
-        frame.targets().iter().for_each(|target| targets.note_pending(target, now));
+        let real = frame.targets().iter().filter(|&target| &**target != INTERNAL_TARGET);
+        real.for_each(|target| targets.note_pending(target, now));
         let header = self.log.next_header(store, position, self.ids_cursor(frame.announcements));
         frame.seal(header, pauses.clone(), store.pending(), &mut out.batch);
         // One shard does it for all.
@@ -280,7 +321,8 @@ impl Shard {
         self.store.apply(frame, logged, pending.outdated(), cx.now.wall, |_, _| {});
         self.log.committed(&mut self.store, cx);
         let request_bytes = self.ingest.consume(pending.requests, pending.read_until);
-        self.announcements.consume(pending.announcements);
+        self.announcements.consume(pending.announcements, &mut self.barrier.polls);
+        self.sweep.committed(&pending, cx.now);
         self.maintenance.committed(&pending, request_bytes, cx.now);
         self.dispatcher.committed(&self.store);
         self.queries.committed(&pending.outcomes, &mut cx.commands);
@@ -289,12 +331,18 @@ impl Shard {
     /// `rejected` are targets that had one record in the batch and refused it.
     pub(crate) fn aborted(&mut self, rejected: &[(&Arc<str>, &String)], now: Now) {
         if let Some(frame) = self.frame.take() {
+            self.barrier.polls.aborted(&frame);
             self.dispatcher.aborted(frame.taken, rejected);
             self.ingest.aborted(now);
         }
     }
 
     pub(crate) fn query(&mut self, token: u64, query: Query, cx: &mut Context) {
+        if let Query::CancelProgress(notice) = query {
+            let progress = self.sweep.progress(&self.store, notice, self.announcements.cursor(0));
+            let (partition, reply) = (self.id.partition, Reply::CancelProgress(progress));
+            return cx.commands.push(Command::Reply { token, partition, reply });
+        }
         let read = self.queries.begin(token, query, &self.store, cx);
         self.read_cold(ColdReader::Queries, read, &mut cx.commands);
     }
@@ -326,9 +374,13 @@ impl Shard {
                 }
             }
             (_, ColdAnswer::Scans(found)) => self.dispatcher.scanned(found, store),
+            (ColdReader::Sweep, ColdAnswer::Slot(entries, next)) => {
+                let portion = self.sweep.found((entries, next), store, cx.now);
+                self.read_portion(portion, FOR_SWEEP, &mut cx.commands);
+            }
             (_, ColdAnswer::Slot(entries, next)) => {
                 let portion = self.maintenance.found((entries, next), store);
-                self.read_portion(portion, &mut cx.commands);
+                self.read_portion(portion, FOR_MAINTENANCE, &mut cx.commands);
             }
             _ => unreachable!("only queries read pages and counts"),
         }
@@ -342,13 +394,14 @@ impl Shard {
             ReadToken::Deliveries(read) => read.places().map(extent).collect(),
             ReadToken::Requests(places)
             | ReadToken::Announcements(places)
+            | ReadToken::Sweep(places)
             | ReadToken::Maintenance(places) => places.iter().copied().map(extent).collect(),
         };
         commands.push(Command::Disk(self.id, DiskOp::Read(extents)));
         self.reads.push_back(token);
     }
 
-    pub(crate) fn payloads_read(&mut self, payloads: Vec<Bytes>) {
+    pub(crate) fn payloads_read(&mut self, payloads: Vec<Bytes>, cx: &Context) {
         let mut unreadable = None;
         match self.reads.pop_front().expect("a read is outstanding") {
             ReadToken::Deliveries(read) => self.dispatcher.loaded(read, payloads),
@@ -357,6 +410,9 @@ impl Shard {
                 unreadable = self.announcements.prefetch.loaded(at, payloads).err();
             }
             ReadToken::Maintenance(at) => self.maintenance.loaded(at, payloads),
+            ReadToken::Sweep(at) => {
+                self.sweep.loaded((at, payloads), (self.id.partition, &self.store), cx)
+            }
         }
         self.halt_if_unreadable(unreadable);
     }
@@ -365,10 +421,12 @@ impl Shard {
         let held = self.dispatcher.held();
         ShardStatus {
             partition: self.id.partition,
-            pending: self.store.pending(),
+            pending: self.store.messages(),
+            remembered: self.store.pending() - self.store.messages(),
+            cancels: self.store.cancels.len(),
             pending_bytes: self.store.live_bytes(),
             in_memory: self.store.in_memory(),
-            cold: self.store.cold_pending(None),
+            cold: self.store.cold_messages(None),
             intake_position: self.store.header.intake_position,
             intake_paused: self.ingest.is_paused().then(|| self.ingest.limits.cause()),
             held_ms: held.map_or(0, |(overdue_ms, _)| overdue_ms),

@@ -11,6 +11,10 @@ pub struct ShardStatus {
     /// The messages that take memory, and the pending ones that are in cold slots.
     pub in_memory: usize,
     pub cold: u64,
+    /// Remembered ids, and the requests that lost to another in the last moments.
+    pub remembered: u64,
+    /// The cancels by tag or filter whose messages are still being removed.
+    pub cancels: usize,
     /// The next request that has yet to be committed.
     pub intake_position: IntakeOffset,
     /// Why no new message is taken in, if none is.

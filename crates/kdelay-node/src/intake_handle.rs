@@ -2,13 +2,17 @@
 //!
 //! Invariant: every call returns within a few seconds, and says which partitions it speaks for.
 
-use std::collections::BTreeSet;
+use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
 use std::time::Duration;
 
 use crossbeam_channel::Receiver;
-use kdelay_engine::{CountQuery, Counts, ListQuery, Pending, Query, Reply};
+use kdelay_engine::{
+    CancelProgress, CountQuery, Counts, Cursor, ListQuery, MatchQuery, Matched, Pending, Query,
+    Reply,
+};
 use kdelay_protocol::EventKind;
+use kdelay_slotlog::IdsOffset;
 use serde::{Deserialize, Serialize};
 use tokio::sync::mpsc;
 
@@ -41,6 +45,14 @@ pub struct Answer<T> {
     /// Those that answered, in order.
     pub partitions: Vec<i32>,
     pub value: T,
+}
+
+/// The first messages of a listing.
+#[derive(Clone, Debug, Default)]
+pub struct Page {
+    pub messages: Vec<Pending>,
+    /// The time ran out before the page was full, and the listing goes on after this.
+    pub stopped_at: Option<Cursor>,
 }
 
 /// Who last committed for a partition. It may have died since.
@@ -87,7 +99,7 @@ impl<H: Host> IntakeHandle<H> {
         let post = |worker: &Mailbox<Input>| {
             // It holds one response for each partition at most.
             let (respond, responses) = mpsc::unbounded_channel();
-            worker.post(Input::Query(query.clone(), respond));
+            worker.post(Input::Query(query.clone().into(), respond));
             responses
         };
         let mut answer = Answer { partitions: Vec::new(), value: Vec::new() };
@@ -111,21 +123,58 @@ impl<H: Host> IntakeHandle<H> {
         Ok(answer)
     }
 
-    async fn messages(&self, query: &Query, limit: usize) -> Result<Answer<Vec<Pending>>> {
+    async fn messages(&self, query: &Query, limit: usize) -> Result<Answer<Page>> {
         let Answer { partitions, value: replies } = self.query(query).await?;
-        let mut value = Vec::new();
+        let (mut messages, mut stops) = (Vec::new(), Vec::new());
         for reply in replies {
-            if let QueryResponse::Reply(_, Reply::Messages(messages)) = reply {
-                value.extend(messages);
+            match reply {
+                QueryResponse::Reply(_, Reply::Messages(all)) => messages.extend(all),
+                QueryResponse::Reply(_, Reply::FirstMessages(first, stop)) => {
+                    messages.extend(first);
+                    stops.push(stop);
+                }
+                _ => {}
             }
         }
-        value.sort_by_key(|message| message.cursor);
-        value.truncate(limit);
-        Ok(Answer { partitions, value })
+        let stopped_at = stops.into_iter().min();
+        messages.retain(|message| stopped_at.is_none_or(|stop| message.cursor <= stop));
+        messages.sort_by_key(|message| message.cursor);
+        messages.truncate(limit);
+        let stopped_at = stopped_at.filter(|_| messages.len() < limit);
+        Ok(Answer { partitions, value: Page { messages, stopped_at } })
+    }
+
+    /// Each local shard's reply, by partition.
+    async fn by_partition<T>(
+        &self,
+        query: Query,
+        pick: impl Fn(Reply) -> Option<T>,
+    ) -> Result<Answer<BTreeMap<i32, T>>> {
+        let Answer { partitions, value: replies } = self.query(&query).await?;
+        let parts = replies.into_iter().filter_map(|response| match response {
+            QueryResponse::Reply(partition, reply) => Some((partition, pick(reply)?)),
+            _ => None,
+        });
+        Ok(Answer { partitions, value: parts.collect() })
+    }
+
+    /// Goes on counting the messages that meet a filter.
+    pub async fn matching(&self, query: MatchQuery) -> Result<Answer<BTreeMap<i32, Matched>>> {
+        let pick = |reply| if let Reply::Matched(it) = reply { Some(it) } else { None };
+        self.by_partition(Query::Match(query), pick).await
+    }
+
+    /// Of the cancel by filter that was written at this offset of `T.ids`.
+    pub async fn cancel_progress(
+        &self,
+        notice: u64,
+    ) -> Result<Answer<BTreeMap<i32, CancelProgress>>> {
+        let pick = |reply| if let Reply::CancelProgress(it) = reply { Some(it) } else { None };
+        self.by_partition(Query::CancelProgress(IdsOffset(notice)), pick).await
     }
 
     /// The first pending messages after the query's cursor, in order.
-    pub async fn list(&self, query: ListQuery) -> Result<Answer<Vec<Pending>>> {
+    pub async fn list(&self, query: ListQuery) -> Result<Answer<Page>> {
         let limit = query.limit.min(MOST_LISTED);
         self.messages(&Query::List(ListQuery { limit, ..query }), limit).await
     }
@@ -138,17 +187,18 @@ impl<H: Host> IntakeHandle<H> {
         preview_bytes: usize,
     ) -> Result<Answer<Vec<Pending>>> {
         let (target, id) = (target.map(str::to_owned), id.to_vec());
-        self.messages(&Query::Find { target, id, preview_bytes }, MOST_LISTED).await
+        let found = self.messages(&Query::Find { target, id, preview_bytes }, MOST_LISTED).await?;
+        Ok(Answer { partitions: found.partitions, value: found.value.messages })
     }
 
     pub async fn count(&self, query: CountQuery) -> Result<Answer<Counts>> {
         let buckets = query.buckets.min(MOST_BUCKETS);
-        let answer = self.query(&Query::Count(CountQuery { buckets, ..query })).await?;
-        let parts = answer.value.into_iter().filter_map(|response| match response {
-            QueryResponse::Reply(_, Reply::Counts(part)) => Some(part),
-            _ => None,
-        });
-        Ok(Answer { partitions: answer.partitions, value: Counts::sum(buckets, parts) })
+        let pick = |reply| if let Reply::Counts(it) = reply { Some(it) } else { None };
+        let parts = self.by_partition(Query::Count(CountQuery { buckets, ..query }), pick).await?;
+        Ok(Answer {
+            partitions: parts.partitions,
+            value: Counts::sum(buckets, parts.value.into_values()),
+        })
     }
 
     /// One watch for each local partition that holds the message now.

@@ -34,7 +34,7 @@ mod worker;
 pub use broker::*;
 pub use error::{ErrorKind, KafkaError, Result};
 pub use host::Host;
-pub use intake_handle::{Answer, IntakeHandle, Owner, QueryError, Watch};
+pub use intake_handle::{Answer, IntakeHandle, Owner, Page, QueryError, Watch};
 pub use kdelay_engine::TargetStatus;
 pub use node::Node;
 pub use progress::Progress;

@@ -26,6 +26,11 @@ const GAUGES: &[(&str, &str)] = &[
     ("kdelay_pending_messages", "Messages that this instance holds."),
     ("kdelay_pending_bytes", "About what those messages take in the state log."),
     ("kdelay_cold_messages", "Those of the messages that are wholly on the disk."),
+    ("kdelay_remembered_ids", "Ids that count as pending although their messages have ended."),
+    (
+        "kdelay_cancels_in_progress",
+        "Cancels by tag or filter, in each partition, with messages left to remove.",
+    ),
     ("kdelay_intake_partitions", "Partitions that the intake has."),
     ("kdelay_owned_partitions", "Partitions that the group has given this instance."),
     ("kdelay_restoring_partitions", "Owned partitions that are being restored."),
@@ -59,6 +64,7 @@ const COUNTERS: &[(&str, &str)] = &[
     ("kdelay_cancelled_total", "Messages cancelled."),
     ("kdelay_replaced_total", "Messages replaced by a later one with the same id."),
     ("kdelay_rescheduled_total", "Messages moved to another time."),
+    ("kdelay_dropped_total", "Requests dropped because their id was pending or remembered."),
     ("kdelay_dead_letters_total", "Dead letters committed."),
     ("kdelay_requests_lost_total", "Intake offsets that were removed before they were read."),
     ("kdelay_transactions_total", "Transactions, by how they ended."),
@@ -102,8 +108,8 @@ impl TargetMeters {
 
 pub(crate) struct Meters {
     intake: SharedString,
-    /// Scheduled, cancelled, replaced, rescheduled.
-    changes: [Counter; 4],
+    /// Scheduled, cancelled, replaced, rescheduled, dropped.
+    changes: [Counter; 5],
     dead_letters: BTreeMap<Reason, Counter>,
     pub requests_lost: Counter,
     pub aborted: Counter,
@@ -131,6 +137,7 @@ impl Meters {
             "kdelay_cancelled_total",
             "kdelay_replaced_total",
             "kdelay_rescheduled_total",
+            "kdelay_dropped_total",
         ];
         let meters = Self {
             intake: SharedString::from_shared(intake.into()),
@@ -166,7 +173,13 @@ impl Meters {
     pub(crate) fn count_commit(&self, counts: &BatchCounts, at: UnixMillis, took: Duration) {
         self.committed.increment(1);
         self.transaction.record(took);
-        let changes = [counts.scheduled, counts.cancelled, counts.replaced, counts.rescheduled];
+        let changes = [
+            counts.scheduled,
+            counts.cancelled,
+            counts.replaced,
+            counts.rescheduled,
+            counts.dropped,
+        ];
         self.changes.iter().zip(changes).for_each(|(counter, count)| counter.increment(count));
         for (reason, count) in &counts.dead_letters {
             self.dead_letters[reason].increment(*count);
@@ -217,6 +230,11 @@ impl Meters {
         set("kdelay_stalled", workers.iter().any(|it| it.stall.is_some()).into());
         set("kdelay_throttled", workers.iter().any(|it| it.throttled).into());
         let shards = workers.iter().flat_map(|it| &it.shards);
+        set("kdelay_remembered_ids", shards.clone().map(|it| it.remembered).sum::<u64>() as f64);
+        set(
+            "kdelay_cancels_in_progress",
+            shards.clone().map(|it| it.cancels).sum::<usize>() as f64,
+        );
         set("kdelay_cold_messages", shards.clone().map(|it| it.cold).sum::<u64>() as f64);
         let held_ms = shards.map(|it| it.held_ms).max();
         set("kdelay_named_hold_seconds", held_ms.unwrap_or(0) as f64 / 1e3);

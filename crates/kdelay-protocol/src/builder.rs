@@ -1,14 +1,14 @@
 //! Builds a request's headers, for Rust producers.
 //!
-//! Invariant: options that the service would refuse together do not compile together. Values,
-//! such as a topic name or a cron expression, are checked by the service.
+//! Invariant: a kind of request offers only its own options. Values, such as a topic name or a
+//! cron expression, and options that need an id, are checked by the service.
 
 use std::marker::PhantomData;
 use std::time::{Duration, SystemTime};
 
 use crate::duration::format_duration;
 use crate::read::Op;
-use crate::{Misfire, UnixMillis, Zone, header};
+use crate::{IfPending, Misfire, UnixMillis, Zone, header};
 
 /// A time, relative or absolute.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -18,6 +18,8 @@ pub enum When {
     After(Duration),
     /// At this instant.
     At(UnixMillis),
+    /// This many calendar months after the request's timestamp, in its zone or the intake's.
+    AfterMonths(u32),
 }
 
 impl From<Duration> for When {
@@ -81,6 +83,10 @@ pub enum Rescheduling {}
 #[derive(Clone, Copy, Debug)]
 pub enum Cancelling {}
 
+/// Marks a [`RequestBuilder`] for a pause or a resume.
+#[derive(Clone, Copy, Debug)]
+pub enum Pausing {}
+
 impl<Kind> RequestBuilder<Kind> {
     /// Each header's name and value.
     pub fn headers(self) -> Vec<(&'static str, Vec<u8>)> {
@@ -101,6 +107,7 @@ impl<Kind> RequestBuilder<Kind> {
         self.headers.retain(|&(name, _)| name != header::FOR && name != header::UNTIL);
         match when {
             When::After(delay) => self.set(header::FOR, format_duration(delay)),
+            When::AfterMonths(months) => self.set(header::FOR, format!("{months}mo")),
             When::At(instant) => self.set(header::UNTIL, format_instant(instant)),
         }
     }
@@ -123,6 +130,16 @@ impl RequestBuilder<OneShot> {
     pub fn id(self, id: impl AsRef<[u8]>) -> Self {
         self.set(header::ID, id)
     }
+
+    /// Replacements of this id postpone it no longer than `limit` from the first of them.
+    pub fn max_wait(self, limit: Duration) -> Self {
+        self.set(header::MAX_WAIT, format_duration(limit))
+    }
+
+    /// The calendar for [`When::AfterMonths`].
+    pub fn zone(self, zone: &Zone) -> Self {
+        self.set(header::ZONE, zone.name())
+    }
 }
 
 impl RequestBuilder<Recurring> {
@@ -138,6 +155,20 @@ impl RequestBuilder<Recurring> {
     /// An interval under 100 ms is refused.
     pub fn every(target: &str, id: impl AsRef<[u8]>, interval: Duration) -> Self {
         Self::to(target).set(header::ID, id).set(header::EVERY, format_duration(interval))
+    }
+
+    /// Delivers to `target` every so many months, on the start's day and at its local time in
+    /// `zone`. A month without that day has it on its last.
+    pub fn every_months(target: &str, id: impl AsRef<[u8]>, months: u32, zone: &Zone) -> Self {
+        Self::to(target)
+            .set(header::ID, id)
+            .set(header::EVERY, format!("{months}mo"))
+            .set(header::ZONE, zone.name())
+    }
+
+    /// Fires nothing after `instant`.
+    pub fn end(self, instant: impl Into<UnixMillis>) -> Self {
+        self.set(header::END, format_instant(instant.into()))
     }
 
     /// Fires nothing before `when`.
@@ -176,6 +207,23 @@ impl RequestBuilder<Cancelling> {
     pub fn cancel(target: &str, id: impl AsRef<[u8]>) -> Self {
         Self::to(target).set(header::ID, id).set(header::OP, Op::Cancel.as_str())
     }
+
+    /// Drops every earlier message and series with `tag`. The target `*` stands for all.
+    pub fn cancel_tag(target: &str, tag: impl AsRef<[u8]>) -> Self {
+        Self::to(target).set(header::TAG, tag).set(header::OP, Op::Cancel.as_str())
+    }
+}
+
+impl RequestBuilder<Pausing> {
+    /// Holds a pending message or series until it is resumed.
+    pub fn pause(target: &str, id: impl AsRef<[u8]>) -> Self {
+        Self::to(target).set(header::ID, id).set(header::OP, Op::Pause.as_str())
+    }
+
+    /// Lets a paused message or series go on.
+    pub fn resume(target: &str, id: impl AsRef<[u8]>) -> Self {
+        Self::to(target).set(header::ID, id).set(header::OP, Op::Resume.as_str())
+    }
 }
 
 macro_rules! schedule_options {
@@ -189,6 +237,22 @@ macro_rules! schedule_options {
             /// Adds an offset within `window` to the due time, to flatten a burst.
             pub fn spread(self, window: Duration) -> Self {
                 self.set(header::SPREAD, format_duration(window))
+            }
+
+            /// Adds a label to cancel or list it by. It may have [eight](crate::MAX_TAGS).
+            pub fn tag(mut self, tag: impl AsRef<[u8]>) -> Self {
+                self.headers.push((header::TAG, tag.as_ref().to_vec()));
+                self
+            }
+
+            /// Says what to do if its id is pending.
+            pub fn if_pending(self, choice: IfPending) -> Self {
+                self.set(header::IF_PENDING, choice.as_str())
+            }
+
+            /// Has its id count as pending for `span` after it is delivered or finished.
+            pub fn remember(self, span: Duration) -> Self {
+                self.set(header::REMEMBER, format_duration(span))
             }
 
             /// Dead-letters the message if it would be later than `limit`.

@@ -1,7 +1,7 @@
 //! Picks a request's control headers out of all its headers, in one pass.
 //!
 //! Invariant: a null or blank header is an absent one, and of the others only the last of each
-//! name is ever looked at.
+//! name is looked at here.
 
 use std::fmt::Display;
 use std::ops::RangeInclusive;
@@ -34,6 +34,11 @@ controls! {
     Every = EVERY,
     Times = TIMES,
     Misfire = MISFIRE,
+    End = END,
+    Tag = TAG,
+    IfPending = IF_PENDING,
+    MaxWait = MAX_WAIT,
+    Remember = REMEMBER,
     Zone = ZONE,
     Level = LEVEL,
     XDelay = X_DELAY,

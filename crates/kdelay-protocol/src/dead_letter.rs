@@ -59,14 +59,16 @@ pub enum ResendError {
     #[error("it was refused as invalid; fix what its detail names and send a new request")]
     Invalid,
     /// It holds no message.
-    #[error("it is a cancel or a reschedule and holds no message; send a new one if still needed")]
+    #[error(
+        "it is a cancel or a reschedule, or the like, and holds no message; send a new one if still needed"
+    )]
     NotASchedule,
 }
 
 impl Dialect {
     /// The request that delivers `dead_letter` once, unnamed, at its original due time.
     ///
-    /// It keeps the target, the partition and the user's own headers. A message whose retries ran
+    /// It keeps the target, the partition, the tags and the user's own headers. A message whose retries ran
     /// out had no due time, and takes the time at which they did.
     pub fn resend(self, dead_letter: Record<'_>) -> Result<Resend, ResendError> {
         let text = |name| str::from_utf8(dead_letter.last_header(name)?).ok();
@@ -100,7 +102,8 @@ impl Dialect {
             ),
         };
         let kept = |name| {
-            (self.passes_on(name) || header::is_any(name, &[header::TARGET, header::PARTITION]))
+            (self.passes_on(name)
+                || header::is_any(name, &[header::TARGET, header::PARTITION, header::TAG]))
                 && !header::is(name, time_header)
         };
         let headers = (dead_letter.headers.iter())

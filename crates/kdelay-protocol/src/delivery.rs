@@ -54,6 +54,9 @@ impl Dialect {
         if stamp.id.is_some() {
             emit(header::DELAYED_ID.as_bytes(), stamp.id);
         }
+        if self == Self::Kdelay {
+            request.tags().for_each(|tag| emit(header::DELAYED_TAG.as_bytes(), Some(tag)));
+        }
         if let Some(attempt) = stamp.attempt {
             emit_number(&mut emit, header::DELAYED_ATTEMPT, attempt.into());
             emit(header::DELAYED_TARGET.as_bytes(), Some(stamp.target.as_bytes()));

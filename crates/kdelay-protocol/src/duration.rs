@@ -25,6 +25,30 @@ const UNREADABLE: &str = "is not a duration; write it like 250ms, 15m, 1h30m, 30
 /// numbers without a unit are errors, but for `0.0` and for seconds with exactly nine decimals,
 /// which Jackson writes.
 pub fn parse_duration(text: &str) -> Result<Duration, ParseError> {
+    match parse_period(text)? {
+        Period { months: 0, rest } => Ok(rest),
+        _ => Err(ParseError::new(
+            tidy(text),
+            "counts months or years, which have no fixed length; use days, as in 30d",
+        )),
+    }
+}
+
+/// A duration that may count months, whose length depends on the calendar.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub(crate) struct Period {
+    pub months: u64,
+    pub rest: Duration,
+}
+
+impl From<Duration> for Period {
+    fn from(rest: Duration) -> Self {
+        Self { months: 0, rest }
+    }
+}
+
+/// Like [`parse_duration`], and also reads `1mo`, `P1M` and `1y`.
+pub(crate) fn parse_period(text: &str) -> Result<Period, ParseError> {
     let text = tidy(text);
     let length = match text.len() {
         ..=MAX_TIME_BYTES if may_group_thousands(text) => Err(AMBIGUOUS_COMMA),
@@ -32,7 +56,7 @@ pub fn parse_duration(text: &str) -> Result<Duration, ParseError> {
         _ => Err(UNREADABLE),
     };
     match length {
-        Ok(length) => Ok(Duration::from_millis(ceil_millis(length))),
+        Ok(it) => Ok(Period { rest: Duration::from_millis(ceil_millis(it.rest)), ..it }),
         Err(problem) => Err(ParseError::new(text, problem)),
     }
 }
@@ -74,19 +98,17 @@ fn span(text: &str) -> Option<Span> {
     }
 }
 
-fn length_of(span: Span) -> Result<Duration, &'static str> {
+fn length_of(span: Span) -> Result<Period, &'static str> {
     if span.is_negative() {
         return Err(NEGATIVE);
     }
-    if span.get_years() != 0 || span.get_months() != 0 {
-        return Err("counts months or years, which have no fixed length; use days, as in 30d");
-    }
-    let length = span.to_duration(SpanRelativeTo::days_are_24_hours());
-    length.map(|length| length.unsigned_abs()).map_err(|_| UNREADABLE)
+    let months = 12 * span.get_years() as u64 + span.get_months() as u64;
+    let rest = span.years(0).months(0).to_duration(SpanRelativeTo::days_are_24_hours());
+    rest.map(|rest| Period { months, rest: rest.unsigned_abs() }).map_err(|_| UNREADABLE)
 }
 
 /// Rewrites the forms that jiff does not know into one that it does, or names the fault.
-fn respelled(text: &str) -> Result<Duration, &'static str> {
+fn respelled(text: &str) -> Result<Period, &'static str> {
     if text.is_empty() {
         return Err("is empty; give a duration such as 15m");
     }
@@ -95,7 +117,7 @@ fn respelled(text: &str) -> Result<Duration, &'static str> {
     }
     // Jackson's zero has one decimal.
     if let Some(length) = jackson_seconds(text).or((text == "0.0").then_some(Duration::ZERO)) {
-        return Ok(length);
+        return Ok(length.into());
     }
     if text.parse::<f64>().is_ok_and(f64::is_finite) {
         return Err("has no unit; add one of ms, s, m, h or d");
@@ -107,7 +129,9 @@ fn respelled(text: &str) -> Result<Duration, &'static str> {
     let units = text.split(|c: char| !c.is_alphabetic());
     let mut before_hours = units.take_while(|unit| !unit.starts_with(['H', 'h']));
     if !text.starts_with('P') && before_hours.any(|unit| unit == "M") {
-        return Err("has the unit M, which could be minutes or months; write m for minutes");
+        return Err(
+            "has the unit M, which could be minutes or months; write m for minutes or mo for months",
+        );
     }
     if text.split(|c: char| !c.is_ascii_digit()).any(|number| number.len() > 12) {
         return Err("has a number with too many digits; give a shorter duration");
@@ -135,7 +159,7 @@ fn respelled(text: &str) -> Result<Duration, &'static str> {
             && number.trim().parse::<f64>().is_ok()
             && let Some(span) = span(&format!("{number}h"))
         {
-            return Ok(length_of(span)?.saturating_mul(hours));
+            return Ok(length_of(span)?.rest.saturating_mul(hours).into());
         }
     }
     length_of(span(&text).ok_or(UNREADABLE)?)

@@ -35,15 +35,7 @@ pub(crate) fn request<'a>(
         rules.check_delay(SCHEDULER_EPOCH, due.since(source.timestamp))?;
     }
     rules.check_allowed(target).map_err(|refusal| refusal.due_at(due))?;
-    Ok(Request::Schedule(Schedule {
-        target,
-        id: Some(id),
-        due,
-        partition: None,
-        max_late: None,
-        attempt: None,
-        series: None,
-    }))
+    Ok(Request::Schedule(Schedule { target, id: Some(id), due, ..Schedule::default() }))
 }
 
 fn id(record: Record<'_>) -> Result<&[u8], Refusal> {

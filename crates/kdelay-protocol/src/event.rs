@@ -44,8 +44,14 @@ pub enum EventKind {
     Delivered,
     /// It is on the dead-letter topic.
     DeadLettered,
-    /// A cancel or reschedule found nothing in its own partition.
+    /// A cancel, reschedule, pause or resume found nothing in its own partition.
     Unmatched,
+    /// Its id was pending or remembered, so `delay-if-pending` had the request dropped.
+    Dropped,
+    /// It is held until it is resumed.
+    Paused,
+    /// It is no longer held.
+    Resumed,
 }
 
 impl EventKind {
@@ -59,6 +65,9 @@ impl EventKind {
             Self::Delivered => "delivered",
             Self::DeadLettered => "dead-lettered",
             Self::Unmatched => "unmatched",
+            Self::Dropped => "dropped",
+            Self::Paused => "paused",
+            Self::Resumed => "resumed",
         }
     }
 }

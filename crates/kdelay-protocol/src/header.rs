@@ -8,7 +8,7 @@ pub const FOR: &str = "delay-for";
 pub const UNTIL: &str = "delay-until";
 /// The caller's name for the message.
 pub const ID: &str = "delay-id";
-/// `schedule`, `cancel` or `reschedule`.
+/// `schedule`, `cancel`, `reschedule`, `pause` or `resume`.
 pub const OP: &str = "delay-op";
 /// The partition to deliver to.
 pub const PARTITION: &str = "delay-partition";
@@ -26,6 +26,16 @@ pub const EVERY: &str = "delay-every";
 pub const TIMES: &str = "delay-times";
 /// What a series does with missed occurrences.
 pub const MISFIRE: &str = "delay-misfire";
+/// The instant after which a series has no occurrence.
+pub const END: &str = "delay-end";
+/// A label to cancel or list by. It may be repeated.
+pub const TAG: &str = "delay-tag";
+/// What to do when the id is pending: see [`IfPending`](crate::IfPending).
+pub const IF_PENDING: &str = "delay-if-pending";
+/// How long replacements may postpone a message, counted from the first request.
+pub const MAX_WAIT: &str = "delay-max-wait";
+/// How long the id still counts as pending once it is delivered.
+pub const REMEMBER: &str = "delay-remember";
 /// An IANA time zone.
 pub const ZONE: &str = "delay-zone";
 /// RocketMQ's delay level, 1 to 18.
@@ -39,6 +49,8 @@ pub const DELAYED_DUE: &str = "delayed-due";
 pub const DELAYED_SOURCE: &str = "delayed-source";
 /// The id of a named message.
 pub const DELAYED_ID: &str = "delayed-id";
+/// One for each of the message's tags.
+pub const DELAYED_TAG: &str = "delayed-tag";
 /// How many steps of a retry ladder have been taken.
 pub const DELAYED_ATTEMPT: &str = "delayed-attempt";
 /// The target for which those steps were taken.
@@ -68,6 +80,9 @@ pub(crate) fn is(name: &[u8], known: &str) -> bool {
 pub(crate) fn is_any(name: &[u8], known: &[&str]) -> bool {
     known.iter().any(|known| is(name, known))
 }
+
+/// `delay-target` for a cancel by tag that applies to every target.
+pub const EVERY_TARGET: &str = "*";
 
 /// Whether the header instructs kdelay, or would if it were spelt right.
 pub(crate) fn is_control(name: &[u8]) -> bool {

@@ -29,6 +29,7 @@ pub mod header;
 mod instant;
 mod keyword;
 mod millis;
+mod months;
 mod read;
 mod record;
 mod refusal;
@@ -39,13 +40,13 @@ mod text;
 mod timing;
 mod zone;
 
-pub use builder::{Cancelling, OneShot, Recurring, RequestBuilder, Rescheduling, When};
+pub use builder::{Cancelling, OneShot, Pausing, Recurring, RequestBuilder, Rescheduling, When};
 pub use duration::{format_duration, parse_duration};
 pub use instant::parse_instant;
 pub use millis::UnixMillis;
 pub use record::Source;
 pub use refusal::Reason;
-pub use request::MAX_ID_BYTES;
+pub use request::{IfPending, MAX_ID_BYTES, MAX_TAG_BYTES, MAX_TAGS};
 pub use series::Misfire;
 pub use text::ParseError;
 pub use zone::Zone;
@@ -62,4 +63,5 @@ pub use self::{
     rules::{COMPANION_SUFFIXES, Dialect, MAX_TOPIC_BYTES, Rules, checked_topic},
     series::{Cadence, Series},
     text::tidy,
+    timing::stated_start,
 };

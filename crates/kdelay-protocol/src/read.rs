@@ -1,15 +1,15 @@
 //! Reads a request in kdelay's own dialect, or hands it to `etf1`.
 //!
-//! Invariant: every control header is used or refused. Only a cancel overlooks any, so that it
-//! may carry a copy of its schedule's headers.
+//! Invariant: every control header is used or refused. Only a cancel, a pause or a resume overlooks
+//! any, so that it may carry a copy of its schedule's headers.
 
 use crate::controls::{Control, Controls};
 use crate::keyword::keyword_enum;
 use crate::request::checked_id;
 use crate::rules::checked_topic;
 use crate::timing::{FirstDue, Timing};
-use crate::{Dialect, Record, Refusal, Request, Rules, Schedule, Source};
-use crate::{etf1, header, parse_duration};
+use crate::{Dialect, IfPending, ParseError, Record, Refusal, Request, Rules, Schedule, Source};
+use crate::{MAX_TAG_BYTES, MAX_TAGS, etf1, header, parse_duration};
 
 keyword_enum! {
     #[derive(Clone, Copy, PartialEq, Eq)]
@@ -17,6 +17,8 @@ keyword_enum! {
         Schedule = "schedule",
         Cancel = "cancel",
         Reschedule = "reschedule",
+        Pause = "pause",
+        Resume = "resume",
     }
 }
 
@@ -38,7 +40,7 @@ impl Rules {
             return request.map_err(|refusal| etf1::describe(self, record, refusal));
         }
         let controls = Controls::of(record.headers);
-        request(self, &controls, source).map_err(|refusal| {
+        request(self, record, &controls, source).map_err(|refusal| {
             refusal.naming(target(self, &controls).ok(), id(&controls).ok().flatten())
         })
     }
@@ -46,17 +48,22 @@ impl Rules {
 
 fn request<'a>(
     rules: &'a Rules,
+    record: Record<'a>,
     controls: &Controls<'a>,
     source: Source<'_>,
 ) -> Result<Request<'a>, Refusal> {
     controls.check_all_known()?;
     let op = Op::of(controls)?;
+    if op == Op::Cancel && !controls.has(Control::Id) && controls.has(Control::Tag) {
+        return cancel_tag(rules, record, controls);
+    }
     let target = target(rules, controls)?;
     let id = id(controls)?;
     let needed_id = || {
         id.ok_or_else(|| {
+            let or = if op == Op::Cancel { ", or one delay-tag" } else { "" };
             let op = op.as_str();
-            Refusal::invalid(format_args!("a {op} has no delay-id; add the id of the message"))
+            Refusal::invalid(format_args!("a {op} has no delay-id; add the id of the message{or}"))
         })
     };
     let timing = Timing { rules, controls, source, target, id };
@@ -67,29 +74,93 @@ fn request<'a>(
             rules.check_allowed(target)?;
             Ok(Request::Cancel { target: Some(target), id, due: None })
         }
-        Op::Reschedule => {
-            use Control::{Backoff, Cron, Every, MaxLate, Misfire, Partition, Times};
+        Op::Pause | Op::Resume => {
             let id = needed_id()?;
-            controls.forbid(
-                &[Partition, MaxLate, Backoff, Cron, Every, Times, Misfire],
-                "cannot be changed by a reschedule, which only moves the due time; remove it, or \
-                 send a new schedule with the same id",
-            )?;
+            rules.check_allowed(target)?;
+            Ok(Request::Pause { target, id, paused: op == Op::Pause })
+        }
+        Op::Reschedule => {
+            use Control::*;
+            let id = needed_id()?;
+            let why = "cannot be changed by a reschedule, which only moves the due time; remove \
+                       it, or send a new schedule with the same id";
+            controls.forbid(&[Partition, MaxLate, Backoff, Cron, Every, Times, Misfire], why)?;
+            controls.forbid(&[End, Tag, IfPending, MaxWait, Remember], why)?;
             let due = timing.first_due()?.due;
             rules.check_allowed(target).map_err(|refusal| refusal.due_at(due))?;
             Ok(Request::Reschedule { target, id, due })
         }
         Op::Schedule => {
             let FirstDue { due, attempt, series } = timing.first_due()?;
-            let with_due = |refusal: Refusal| refusal.due_at(due);
-            let partition = controls.integer(Control::Partition, 0..=i32::MAX).map_err(with_due)?;
-            let max_late = controls.parse(Control::MaxLate, parse_duration).map_err(with_due)?;
-            // Last, so that a forbidden request is otherwise valid and can be sent again.
-            rules.check_allowed(target).map_err(with_due)?;
-            let schedule = Schedule { target, id, due, partition, max_late, attempt, series };
-            Ok(Request::Schedule(schedule))
+            let schedule = Schedule { target, id, due, attempt, series, ..Schedule::default() };
+            let schedule = with_options(schedule, rules, record, controls);
+            schedule.map(Request::Schedule).map_err(|refusal| refusal.due_at(due))
         }
     }
+}
+
+fn with_options<'a>(
+    mut schedule: Schedule<'a>,
+    rules: &Rules,
+    record: Record<'a>,
+    controls: &Controls<'a>,
+) -> Result<Schedule<'a>, Refusal> {
+    schedule.partition = controls.integer(Control::Partition, 0..=i32::MAX)?;
+    schedule.max_late = controls.parse(Control::MaxLate, parse_duration)?;
+    schedule.is_tagged = controls.has(Control::Tag) && count_tags(record)? > 0;
+    if schedule.id.is_none() {
+        let why = "applies only to a named message; remove it, or add delay-id";
+        controls.forbid(&[Control::IfPending, Control::MaxWait, Control::Remember], why)?;
+    }
+    schedule.if_pending = controls.parse(Control::IfPending, str::parse)?.unwrap_or_default();
+    if schedule.if_pending != IfPending::Replace || schedule.series.is_some() {
+        let why = "limits how long replacements postpone a one-shot, so it does nothing in a \
+                   series, or with delay-if-pending=keep or keep-due; remove it";
+        controls.forbid(&[Control::MaxWait], why)?;
+    }
+    schedule.max_wait = controls.parse(Control::MaxWait, parse_duration)?;
+    schedule.remember = controls.parse(Control::Remember, parse_duration)?;
+    rules.check_delay(header::REMEMBER, schedule.remember.unwrap_or_default())?;
+    // Last, so that a forbidden request is otherwise valid and can be sent again.
+    rules.check_allowed(schedule.target)?;
+    Ok(schedule)
+}
+
+fn count_tags(record: Record<'_>) -> Result<usize, Refusal> {
+    if let Some(long) = record.tags().find(|tag| tag.len() > MAX_TAG_BYTES) {
+        let problem = format_args!("is over {MAX_TAG_BYTES} bytes; shorten it");
+        return Err(Refusal::bad_value(header::TAG, ParseError::new(long, problem)));
+    }
+    match record.tags().count() {
+        count @ ..=MAX_TAGS => Ok(count),
+        count => Err(Refusal::invalid(format_args!(
+            "delay-tag is given {count} times, and a message may have {MAX_TAGS} tags; use fewer"
+        ))),
+    }
+}
+
+fn cancel_tag<'a>(
+    rules: &'a Rules,
+    record: Record<'a>,
+    controls: &Controls<'a>,
+) -> Result<Request<'a>, Refusal> {
+    let (1, Some(tag)) = (count_tags(record)?, record.tags().next()) else {
+        return Err(Refusal::invalid(
+            "a cancel has several delay-tag headers, which could mean all of them or any; send \
+             one cancel for each tag",
+        ));
+    };
+    if controls.bytes(Control::Target) == Some(header::EVERY_TARGET.as_bytes()) {
+        return Ok(Request::CancelTag { target: None, tag });
+    }
+    if !controls.has(Control::Target) && rules.default_target.is_none() {
+        return Err(Refusal::invalid(
+            "delay-target is missing and this intake has no default; add it, naming a topic, or * \
+             to cancel the tag for every target",
+        ));
+    }
+    let target = target(rules, controls)?;
+    rules.check_allowed(target).map(|()| Request::CancelTag { target: Some(target), tag })
 }
 
 fn target<'a>(rules: &'a Rules, controls: &Controls<'a>) -> Result<&'a str, Refusal> {

@@ -2,6 +2,7 @@
 
 use std::fmt;
 
+use crate::text::tidy_bytes;
 use crate::{UnixMillis, header};
 
 /// A header's name and its value, which may be null. Neither need be UTF-8.
@@ -22,6 +23,12 @@ impl<'a> Record<'a> {
     /// The value of the last header called `name` in any case, unless that is null.
     pub fn last_header(&self, name: &str) -> Option<&'a [u8]> {
         self.headers.iter().rfind(|(found, _)| header::is(found, name))?.1
+    }
+
+    /// The values of its `delay-tag` headers, as the service reads them.
+    pub fn tags(&self) -> impl Iterator<Item = &'a [u8]> + Clone + use<'a> {
+        let tags = self.headers.iter().filter(|(name, _)| header::is(name, header::TAG));
+        tags.filter_map(|&(_, value)| value.map(tidy_bytes)).filter(|tag| !tag.is_empty())
     }
 
     pub(crate) fn first_header(&self, name: &str) -> Option<&'a [u8]> {

@@ -2,10 +2,30 @@
 
 use std::time::Duration;
 
+use crate::keyword::keyword_enum;
 use crate::{ParseError, Series, UnixMillis};
 
 /// The longest id.
 pub const MAX_ID_BYTES: usize = 512;
+/// The longest tag.
+pub const MAX_TAG_BYTES: usize = 512;
+/// The most tags that a message may have.
+pub const MAX_TAGS: usize = 8;
+
+keyword_enum! {
+    /// What a schedule does when its id is pending.
+    #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Hash)]
+    #[non_exhaustive]
+    pub enum IfPending {
+        /// It takes the place of the pending message.
+        #[default]
+        Replace = "replace",
+        /// It is dropped.
+        Keep = "keep",
+        /// Its key, value, headers and tags are taken, and the time stays.
+        KeepDue = "keep-due",
+    }
+}
 
 /// A valid request. Its target is a legal topic name that the intake allows.
 #[derive(Clone, Debug, PartialEq, Eq)]
@@ -21,6 +41,22 @@ pub enum Request<'a> {
         /// Only for an etf1 tombstone that kept a readable `scheduler-epoch`.
         due: Option<UnixMillis>,
     },
+    /// Drop every earlier message that has a tag.
+    CancelTag {
+        /// `None` for every target.
+        target: Option<&'a str>,
+        /// The tag.
+        tag: &'a [u8],
+    },
+    /// Hold a pending message, or let it go on.
+    Pause {
+        /// The message's target.
+        target: &'a str,
+        /// The message's id.
+        id: &'a [u8],
+        /// False to resume.
+        paused: bool,
+    },
     /// Give a pending message a new time and keep its payload.
     Reschedule {
         /// The message's target.
@@ -33,7 +69,7 @@ pub enum Request<'a> {
 }
 
 /// A message to hold.
-#[derive(Clone, Debug, PartialEq, Eq)]
+#[derive(Clone, Debug, Default, PartialEq, Eq)]
 pub struct Schedule<'a> {
     /// The topic to deliver to.
     pub target: &'a str,
@@ -49,6 +85,14 @@ pub struct Schedule<'a> {
     pub attempt: Option<u32>,
     /// How the message recurs.
     pub series: Option<Series>,
+    /// Whether the record has [tags](crate::Record::tags).
+    pub is_tagged: bool,
+    /// What to do when its id is pending.
+    pub if_pending: IfPending,
+    /// The longest that a run of replacements may take, from its first request.
+    pub max_wait: Option<Duration>,
+    /// How long its id counts as pending once it has ended.
+    pub remember: Option<Duration>,
 }
 
 pub(crate) fn checked_id(id: &[u8]) -> Result<&[u8], ParseError> {

@@ -17,6 +17,8 @@ pub struct Series {
     pub misfire: Misfire,
     /// The spread offset, added to each occurrence. It depends on the target and id alone.
     pub shift_ms: u64,
+    /// No occurrence is later than this.
+    pub end: Option<UnixMillis>,
 }
 
 /// The times of a series, before its shift.
@@ -36,6 +38,27 @@ pub enum Cadence {
         /// The earliest occurrence: the series' start, or 1970.
         anchor: UnixMillis,
     },
+    /// On the same day of the month, at the same local time.
+    Months {
+        /// The months between occurrences. Never zero.
+        months: u64,
+        /// The instant that gives the day and the time.
+        anchor: UnixMillis,
+        /// The months from there to the earliest occurrence.
+        first: u64,
+        /// An IANA name.
+        zone: String,
+    },
+}
+
+impl Cadence {
+    /// The instant that occurrences are counted from, unless a cron expression gives them.
+    pub fn anchor_mut(&mut self) -> Option<&mut UnixMillis> {
+        match self {
+            Self::Cron { .. } => None,
+            Self::Every { anchor, .. } | Self::Months { anchor, .. } => Some(anchor),
+        }
+    }
 }
 
 keyword_enum! {
@@ -56,13 +79,16 @@ impl Series {
     /// Says what is wrong with a cron expression or a zone that no request could give, such as one
     /// that another release accepted.
     pub fn check(&self) -> Result<(), ParseError> {
-        let Cadence::Cron { expression, zone } = &self.cadence else { return Ok(()) };
-        Expression::parse(expression)?;
+        let zone = match &self.cadence {
+            Cadence::Cron { expression, zone } => Expression::parse(expression).map(|_| zone)?,
+            Cadence::Months { zone, .. } => zone,
+            Cadence::Every { .. } => return Ok(()),
+        };
         zone.parse::<Zone>().map(drop)
     }
 
     /// The first occurrence strictly later than `after`, shift included. `None` when the
-    /// calendar has run out, or the fields are not ones that a request could have given.
+    /// series or the calendar has ended, or the fields are not ones that a request could have given.
     pub fn next_after(&self, after: UnixMillis) -> Option<UnixMillis> {
         let unshifted = after.0.checked_sub(self.shift_ms);
         let next = match &self.cadence {
@@ -77,7 +103,17 @@ impl Series {
                 };
                 anchor.0.checked_add(passed.checked_mul(*interval_ms)?)?
             }
+            Cadence::Months { months, anchor, first, zone } => {
+                let (zone, after) = (zone.parse::<Zone>().ok()?, unshifted.map(UnixMillis));
+                // From a month too early, since a clock change may push one over the month's end.
+                let passed = zone.months_between(*anchor, after.unwrap_or_default());
+                let from = passed.saturating_sub(first.saturating_add(1)).checked_div(*months)?;
+                let nth =
+                    |n: u64| zone.add_months(*anchor, first.checked_add(n.checked_mul(*months)?)?);
+                (from..from + 4).map_while(nth).find(|&it| Some(it) > after)?.0
+            }
         };
-        Some(UnixMillis(next.checked_add(self.shift_ms)?)).filter(|&due| due <= UnixMillis::MAX_DUE)
+        let last = self.end.unwrap_or(UnixMillis::MAX_DUE).min(UnixMillis::MAX_DUE);
+        Some(UnixMillis(next.checked_add(self.shift_ms)?)).filter(|&due| due <= last)
     }
 }

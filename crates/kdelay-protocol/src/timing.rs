@@ -9,9 +9,10 @@ use siphasher::sip::SipHasher13;
 
 use crate::controls::{Control, Controls};
 use crate::cron::{Expression, normalised};
+use crate::duration::{Period, parse_period};
 use crate::millis::ceil_millis;
 use crate::{Cadence, ParseError, Reason, Refusal, Rules, Series, Source, UnixMillis, Zone};
-use crate::{header, parse_duration, parse_instant};
+use crate::{Record, header, parse_duration, parse_instant};
 
 /// RocketMQ's default `messageDelayLevel`.
 const LEVEL_SECONDS: [u64; 18] =
@@ -36,10 +37,16 @@ pub(crate) struct FirstDue {
 
 impl Timing<'_> {
     pub(crate) fn first_due(&self) -> Result<FirstDue, Refusal> {
-        use Control::{Backoff, Cron, Every, For, Level, Misfire, Times, Until, XDelay};
+        use Control::{Backoff, Cron, End, Every, For, Level, Misfire, Times, Until, XDelay};
         let controls = self.controls;
-        if !controls.has(Cron) && !controls.has(Until) {
-            let why = "applies only to delay-cron and delay-until; remove it, or use one of those";
+        let counts_months = |it| self.period(it).is_ok_and(|it| it.is_some_and(|it| it.months > 0));
+        if controls.has(Control::Zone)
+            && ![Cron, Until, End].into_iter().any(|it| controls.has(it))
+            && ![For, Every].into_iter().any(counts_months)
+        {
+            [For, Every].into_iter().try_for_each(|it| self.period(it).map(drop))?;
+            let why = "applies only to delay-cron and delay-until, to delay-end, and to months and \
+                       years; remove it, or use one of those";
             controls.forbid(&[Control::Zone], why)?;
         }
         if controls.has(Cron) || controls.has(Every) {
@@ -48,7 +55,7 @@ impl Timing<'_> {
             return self.series();
         }
         let why = "applies only to a series; remove it, or add delay-cron or delay-every";
-        controls.forbid(&[Times, Misfire], why)?;
+        controls.forbid(&[Times, Misfire, End], why)?;
         let way = self.at_most_one(&[For, Until, Backoff, XDelay, Level])?;
 
         let (time, attempt) = match controls.parse(Backoff, Ok)? {
@@ -79,15 +86,19 @@ impl Timing<'_> {
 
     fn stated_time(&self) -> Result<Option<UnixMillis>, Refusal> {
         let controls = self.controls;
-        let delay = if let Some(delay) = controls.parse(Control::For, parse_duration)? {
-            delay
+        let delay = if let Some(Period { months, rest }) = self.period(Control::For)? {
+            if months > 0 {
+                let zone = self.needed_zone("delay-for counts months or years, but")?;
+                let then = zone.add_months(self.source.timestamp, months);
+                return Ok(Some(then.unwrap_or(UnixMillis(u64::MAX)).saturating_add(rest)));
+            }
+            rest
         } else if let Some(delay) = controls.parse(Control::XDelay, parse_millis)? {
             delay
         } else if let Some(level) = controls.parse(Control::Level, parse_level)? {
             level
         } else {
-            let zone = self.zone()?;
-            return controls.parse(Control::Until, |text| parse_instant(text, zone.as_ref()));
+            return self.instant(Control::Until);
         };
         Ok(Some(self.after(delay)))
     }
@@ -104,6 +115,25 @@ impl Timing<'_> {
     fn zone(&self) -> Result<Option<Zone>, Refusal> {
         let named = self.controls.parse(Control::Zone, str::parse)?;
         Ok(named.or_else(|| self.rules.default_zone.clone()))
+    }
+
+    /// `what` begins the refusal.
+    fn needed_zone(&self, what: &str) -> Result<Zone, Refusal> {
+        self.zone()?.ok_or_else(|| {
+            Refusal::invalid(format_args!(
+                "{what} has no zone and this intake has no default; add delay-zone, such as \
+                 Europe/Berlin or UTC"
+            ))
+        })
+    }
+
+    fn instant(&self, control: Control) -> Result<Option<UnixMillis>, Refusal> {
+        let zone = self.zone()?;
+        self.controls.parse(control, |text| parse_instant(text, zone.as_ref()))
+    }
+
+    fn period(&self, control: Control) -> Result<Option<Period>, Refusal> {
+        self.controls.parse(control, parse_period)
     }
 
     /// The time and the number of the ladder's next step.
@@ -138,6 +168,7 @@ impl Timing<'_> {
             times: self.controls.integer(Control::Times, 1..=u64::MAX)?,
             misfire: self.controls.parse(Control::Misfire, str::parse)?.unwrap_or_default(),
             shift_ms: ceil_millis(self.spread_offset(now)?),
+            end: self.instant(Control::End)?,
         };
         // The start itself may be an occurrence. A past start only sets the phase, so that
         // registering the series again does not replay it.
@@ -152,7 +183,10 @@ impl Timing<'_> {
             None => now.0,
         };
         let due = series.next_after(UnixMillis(after)).ok_or_else(|| {
-            Refusal::invalid("the series starts too late to have an occurrence; start it earlier")
+            Refusal::invalid(match series.end {
+                Some(_) => "the series has no occurrence left before its delay-end; end it later",
+                None => "the series starts too late to have an occurrence; start it earlier",
+            })
         })?;
         self.rules.check_delay("the series' first occurrence", due.since(now))?;
         Ok(FirstDue { due, attempt: None, series: Some(series) })
@@ -164,15 +198,13 @@ impl Timing<'_> {
             Expression::parse(&stored).map(|_| stored)
         };
         if let Some(expression) = self.controls.parse(Control::Cron, checked)? {
-            let zone = self.zone()?.ok_or_else(|| {
-                Refusal::invalid(
-                    "delay-cron has no zone and this intake has no default; add delay-zone, such \
-                     as Europe/Berlin or UTC",
-                )
-            })?;
+            let zone = self.needed_zone(header::CRON)?;
             return Ok(Cadence::Cron { expression: expression.into(), zone: zone.name().into() });
         }
-        let interval = self.controls.parse(Control::Every, parse_duration)?.unwrap_or_default();
+        let Period { months, rest: interval } = self.period(Control::Every)?.unwrap_or_default();
+        if months > 0 {
+            return self.monthly(months, interval, start);
+        }
         if interval < SHORTEST_INTERVAL {
             return Err(Refusal::invalid(format_args!(
                 "delay-every is under {SHORTEST_INTERVAL:?}, which is too short to keep up with; \
@@ -181,6 +213,30 @@ impl Timing<'_> {
         }
         self.rules.check_delay(header::EVERY, interval)?;
         Ok(Cadence::Every { interval_ms: ceil_millis(interval), anchor: start.unwrap_or_default() })
+    }
+
+    fn monthly(
+        &self,
+        months: u64,
+        rest: Duration,
+        start: Option<UnixMillis>,
+    ) -> Result<Cadence, Refusal> {
+        if !rest.is_zero() {
+            return Err(Refusal::invalid(
+                "delay-every mixes months with days or less, which would drift through the month; \
+                 give whole months or years, such as 1mo, or days, such as 45d",
+            ));
+        }
+        let (zone, now) =
+            (self.needed_zone("delay-every counts months or years, but")?, self.source.timestamp);
+        let next = zone.add_months(now, months).unwrap_or(UnixMillis(u64::MAX));
+        self.rules.check_delay(header::EVERY, next.since(now))?;
+        // Sent on 31 January to start in a month, it goes on with 31 March and not the 28th.
+        let (anchor, first) = match self.period(Control::For)? {
+            Some(Period { months, rest: Duration::ZERO }) => (now, months),
+            _ => (start.unwrap_or_else(|| zone.first_new_year()), 0),
+        };
+        Ok(Cadence::Months { months, anchor, first, zone: zone.name().into() })
     }
 
     /// An offset within `delay-spread`, to be added to `time`. A named message always gets the
@@ -204,6 +260,20 @@ impl Timing<'_> {
         }
         Ok(Duration::from_millis(hasher.finish().checked_rem(ceil_millis(spread)).unwrap_or(0)))
     }
+}
+
+/// A series' start as its request gives it, in one spelling: the same for two registrations exactly
+/// if their `delay-for` or `delay-until` is. Empty if it has neither.
+pub fn stated_start(request: Record<'_>) -> String {
+    let controls = Controls::of(request.headers);
+    if let Ok(Some(Period { months, rest })) = controls.parse(Control::For, parse_period) {
+        return format!("{months}mo{}ms", rest.as_millis());
+    }
+    let zone = controls.parse(Control::Zone, str::parse).ok().flatten();
+    let until = controls.parse(Control::Until, |text| {
+        Ok(parse_instant(text, zone.as_ref()).map_or_else(|_| text.into(), |it| it.to_string()))
+    });
+    until.ok().flatten().unwrap_or_default()
 }
 
 /// As in RabbitMQ, a negative delay is none: it is what subtracting from a past deadline gives.

@@ -18,7 +18,7 @@ pub struct Output {
     pub record: RawRecord,
 }
 
-#[derive(Clone, Debug, Default, PartialEq, Eq)]
+#[derive(Clone, Debug, Default, PartialEq)]
 pub struct History {
     pub outputs: Vec<Output>,
     pub events: Vec<Event>,

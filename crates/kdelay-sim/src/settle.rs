@@ -179,8 +179,7 @@ impl Sim {
         }
         check!("query", self.open_queries == 0, "{} shards never replied", self.open_queries);
         // This one reads payloads, so it may find rot and leave a shard out.
-        let list =
-            ListQuery { target: None, from, until, after: None, limit: 1_000, preview_bytes: 8 };
+        let list = ListQuery { from, until, ..ListQuery::new(Default::default(), 1_000, 8) };
         self.query(&Query::List(list), false);
         self.run_for(200);
     }

@@ -20,14 +20,18 @@ async fn ask(
 ) -> Result<(Vec<i32>, Reply), QueryError> {
     let messages = |it: Answer<_>| (it.partitions, Reply::Messages(it.value));
     match query {
-        Query::List(list) => intake.list(list).await.map(messages),
+        Query::List(list) => {
+            intake.list(list).await.map(|it| (it.partitions, Reply::Messages(it.value.messages)))
+        }
         Query::Count(count) => {
             intake.count(count).await.map(|it| (it.partitions, Reply::Counts(it.value)))
         }
         Query::Find { target, id, preview_bytes } => {
             intake.find(target.as_deref(), &id, preview_bytes).await.map(messages)
         }
-        Query::Watch { .. } => panic!("a watch has a call of its own"),
+        Query::Watch { .. } | Query::Match(_) | Query::CancelProgress(_) => {
+            panic!("a watch has a call of its own")
+        }
     }
 }
 

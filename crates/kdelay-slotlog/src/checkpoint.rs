@@ -8,6 +8,7 @@ use std::sync::Arc;
 
 use kdelay_protocol::UnixMillis;
 
+use crate::cancel::LoggedCancel;
 use crate::codec::{Decode, DecodeError, Encode, Envelope, EnvelopeWriter, Magic};
 use crate::cold::{DueKey, RunMeta};
 use crate::disk::Disk;
@@ -22,7 +23,9 @@ const FILES: u8 = 1;
 const COLD: u8 = 2;
 const RUNS: u8 = 3;
 const REBUILD: u8 = 4;
-const KNOWN_TAGS: u8 = 5;
+const CANCELS: u8 = 5;
+const PAUSES_IDS: u8 = 6;
+const KNOWN_TAGS: u8 = 7;
 
 /// The due times that a log slot takes: `start` up to but not including `end`, in Unix milliseconds.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Hash, Encode, Decode)]
@@ -97,6 +100,8 @@ pub struct ShardImage {
     pub slots: Vec<(SlotId, Window)>,
     pub cold: ColdImage,
     pub rebuild: Option<UnfinishedRebuild>,
+    pub cancels: Vec<LoggedCancel>,
+    pub pauses_ids: bool,
 }
 
 impl ShardImage {
@@ -121,8 +126,18 @@ pub(crate) struct Contents {
 
 /// The later sections are written only when needed, since the first release rebuilds at the sight.
 pub(crate) fn encode(image: &ShardImage, contents: &Contents) -> Vec<u8> {
-    let ShardImage { cluster, header, pauses, log_end, segments, targets, slots, cold, rebuild } =
-        image;
+    let ShardImage {
+        cluster,
+        header,
+        pauses,
+        log_end,
+        segments,
+        targets,
+        slots,
+        cold,
+        rebuild,
+        ..
+    } = image;
     let mut out = EnvelopeWriter::new(MAGIC, 4096);
     out.section(IMAGE, (cluster, header, pauses, log_end, segments, targets, slots));
     out.section(FILES, &contents.slots);
@@ -135,15 +150,31 @@ pub(crate) fn encode(image: &ShardImage, contents: &Contents) -> Vec<u8> {
     if rebuild.is_some() {
         out.section(REBUILD, rebuild);
     }
+    if !image.cancels.is_empty() {
+        out.section(CANCELS, &image.cancels);
+    }
+    if image.pauses_ids {
+        out.section(PAUSES_IDS, true);
+    }
     out.finish()
 }
 
 pub(crate) fn decode(bytes: &[u8]) -> Result<(ShardImage, Contents), DecodeError> {
     let envelope = Envelope::open(MAGIC, KNOWN_TAGS, bytes)?;
     let (cluster, header, pauses, log_end, segments, targets, slots) = envelope.required(IMAGE)?;
-    let (cold, rebuild) = (envelope.or_default(COLD)?, envelope.or_default(REBUILD)?);
-    let image =
-        ShardImage { cluster, header, pauses, log_end, segments, targets, slots, cold, rebuild };
+    let image = ShardImage {
+        cluster,
+        header,
+        pauses,
+        log_end,
+        segments,
+        targets,
+        slots,
+        cold: envelope.or_default(COLD)?,
+        rebuild: envelope.or_default(REBUILD)?,
+        cancels: envelope.or_default(CANCELS)?,
+        pauses_ids: envelope.or_default(PAUSES_IDS)?,
+    };
     Ok((image, Contents { slots: envelope.required(FILES)?, runs: envelope.or_default(RUNS)? }))
 }
 

@@ -255,11 +255,8 @@ impl SlotFiles {
                 let found = scans.iter().map(|scan| search.scan(scan, usize::MAX));
                 ColdAnswer::Scans(found.collect::<Result<_, _>>()?)
             }
-            ColdRead::Slot { slot, from, first_segment, segments, bytes } => {
-                let is_wanted = |it: &ColdEntry| {
-                    let rank = it.entry.segment.wrapping_sub(first_segment) as usize;
-                    it.ordinal >= from && rank < segments
-                };
+            ColdRead::Slot { slot, from, only, bytes } => {
+                let is_wanted = |it: &ColdEntry| it.ordinal >= from && only.admits(&it.entry);
                 let (entries, next) = self.portion_of(slot, is_wanted, bytes)?;
                 ColdAnswer::Slot(entries, next)
             }
@@ -273,8 +270,14 @@ impl SlotFiles {
                 }
                 ColdAnswer::Page(found, self.read(&also)?)
             }
-            ColdRead::Counts { target, before } => {
-                ColdAnswer::Counts(search.counts(target, &before)?)
+            ColdRead::Counts { target, except, before } => {
+                let mut counts = search.counts(target, &before)?;
+                let left_out = except.map(|it| search.counts(Some(it), &before)).transpose()?;
+                counts
+                    .iter_mut()
+                    .zip(left_out.unwrap_or_default())
+                    .for_each(|(all, it)| *all -= it);
+                ColdAnswer::Counts(counts)
             }
         })
     }

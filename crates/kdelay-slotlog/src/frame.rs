@@ -8,6 +8,7 @@ use std::ops::RangeInclusive;
 use bytes::Bytes;
 use kdelay_protocol::UnixMillis;
 
+use crate::cancel::CancelChanges;
 use crate::codec::{self, Decode, DecodeError, Encode, Envelope, EnvelopeWriter, Magic};
 use crate::position::{IdsOffset, IntakeOffset, LogOffset, Serial};
 
@@ -19,7 +20,9 @@ const TARGETS: u8 = 3;
 const REMOVED: u8 = 4;
 const INSERTED: u8 = 5;
 const PAYLOADS: u8 = 6;
-const KNOWN_TAGS: u8 = 7;
+const CANCELS: u8 = 7;
+const PAUSES_IDS: u8 = 8;
+const KNOWN_TAGS: u8 = 9;
 
 /// Where a shard stands once its frame has committed.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Encode, Decode)]
@@ -92,6 +95,20 @@ impl Flags {
     /// It is what was still due of a series when another series took its name.
     pub const SUPERSEDED: Self = Self(8);
 
+    /// It has tags, so a cancel can reach it even without a name.
+    pub const TAGGED: Self = Self(16);
+    /// What becomes of it depends on the other messages that have its name, in any partition.
+    pub const CONDITIONAL: Self = Self(32);
+    /// Its id is paused, so it queues at the end of time.
+    pub const PAUSED: Self = Self(64);
+    /// It is never delivered: a remembered id or, if also superseded, a request that has lost.
+    pub const INTERNAL: Self = Self(128);
+
+    #[must_use]
+    pub fn without(self, other: Self) -> Self {
+        Self(self.0 & !other.0)
+    }
+
     pub fn with(self, other: Self, present: bool) -> Self {
         if present { Self(self.0 | other.0) } else { self }
     }
@@ -139,6 +156,9 @@ pub struct Frame {
     pub targets: Vec<String>,
     pub removed: Vec<Removed>,
     pub inserted: Vec<Inserted>,
+    pub cancels: CancelChanges,
+    /// Some id of the intake has been paused, in this shard or another.
+    pub pauses_ids: bool,
 }
 
 impl Frame {
@@ -156,6 +176,12 @@ impl Frame {
         out.section(WRITER, &self.writer);
         if self.pauses != Pauses::default() {
             out.section(PAUSES, &self.pauses);
+        }
+        if self.cancels != CancelChanges::default() {
+            out.section(CANCELS, &self.cancels);
+        }
+        if self.pauses_ids {
+            out.section(PAUSES_IDS, true);
         }
         if !self.removed.is_empty() {
             out.raw_section(REMOVED, |out| self.put_removed(out));
@@ -192,6 +218,8 @@ impl Frame {
             writer: envelope.required(WRITER)?,
             pauses: envelope.or_default(PAUSES)?,
             targets: envelope.or_default(TARGETS)?,
+            cancels: envelope.or_default(CANCELS)?,
+            pauses_ids: envelope.or_default(PAUSES_IDS)?,
             ..Self::default()
         };
 

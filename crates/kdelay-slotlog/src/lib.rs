@@ -3,9 +3,11 @@
 //! `docs/storage.md` describes the formats. Whatever a release wrote, later releases must read, so
 //! a change to a stored type needs a new section or a new version.
 
+mod cancel;
 mod checkpoint;
 mod codec;
 mod cold;
+mod condition;
 mod data_dir;
 mod disk;
 mod error;
@@ -19,12 +21,14 @@ mod payload;
 mod piece;
 mod position;
 
+pub use cancel::{Cancel, CancelChanges, Filter, LoggedCancel, Selector};
 pub use checkpoint::{
     CheckpointJob, ColdImage, ColdSlotImage, ColdTargetImage, LogSegment, ShardImage,
     UnfinishedRebuild, Window,
 };
 pub use codec::DecodeError;
-pub use cold::{ColdAnswer, ColdEntry, ColdRead, DueKey, Scan, Scanned};
+pub use cold::{ColdAnswer, ColdEntry, ColdRead, DueKey, EntryFilter, Scan, Scanned};
+pub use condition::{Condition, Move, SeriesPlace, Summary};
 pub use data_dir::{DataDir, LocalDataDir};
 pub use disk::{Directory, Disk};
 pub use error::CacheError;
@@ -32,6 +36,6 @@ pub use files::{FileLimits, SlotChange, SlotFiles};
 pub use frame::{Flags, Frame, FrameHeader, Inserted, Message, Name, NameHash, Pauses, Removed};
 pub use index::{Extent, IndexEntry, PAYLOAD_OVERHEAD};
 pub use notice::{Announcement, IdOp, Notice, Version};
-pub use payload::{Meta, Payload, Recurrence};
+pub use payload::{Meta, Options, Payload, Recurrence};
 pub use piece::{Assembler, MAX_PIECE_BYTES, pieces};
 pub use position::{IdsOffset, IntakeOffset, LogOffset, Serial, SlotId};

@@ -2,7 +2,9 @@
 
 use kdelay_protocol::UnixMillis;
 
+use crate::cancel::Filter;
 use crate::codec::{Decode, DecodeError, Encode, Envelope, EnvelopeWriter, Magic};
+use crate::condition::Summary;
 use crate::frame::NameHash;
 use crate::position::{IdsOffset, Serial};
 
@@ -22,14 +24,17 @@ pub struct Version {
 }
 
 impl Version {
+    /// In place of a partition, for what every shard must apply.
+    pub const NO_PARTITION: i32 = -1;
+
     /// Within a partition offsets decide, since timestamps may be a producer's.
     pub fn is_after(self, other: Self) -> bool {
         if self.partition == other.partition { self.serial > other.serial } else { self > other }
     }
 }
 
-/// What a named request does to an older message of the same name.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Encode, Decode)]
+/// What an announcement does, mostly to an older message of the same name.
+#[derive(Clone, Debug, PartialEq, Eq, Encode, Decode)]
 pub enum IdOp {
     Schedule,
     ScheduleSeries,
@@ -37,10 +42,24 @@ pub enum IdOp {
     /// A cancel that also matches a message with this due time, however the timestamps compare.
     CancelDue(#[bincode(with_serde)] UnixMillis),
     Reschedule(#[bincode(with_serde)] UnixMillis),
+    /// Pauses or resumes the name. When a paused message is replaced from another partition, its
+    /// shard repeats the pause, with the version of the request that made it.
+    Pause(bool, Option<Box<Version>>),
+    /// The hash is a tag's.
+    CancelTag,
+    CancelFilter(Box<Filter>),
+    /// What the shard knows of the name's conditional requests.
+    Merge(Box<Summary>),
+    /// Has a request that has lost try again, since a cancel may have removed the winner.
+    Retry,
+    /// Asks every other shard to say when it has come this far.
+    Poll,
+    /// The shard has applied and answered all below this offset.
+    Polled(IdsOffset),
 }
 
-/// A named request, as the other partitions are told of it.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Encode, Decode)]
+/// A named request, as the other partitions are told of it, or a shard's answer to one.
+#[derive(Clone, Debug, PartialEq, Eq, Encode, Decode)]
 pub struct Announcement {
     pub hash: NameHash,
     pub op: IdOp,
@@ -58,6 +77,13 @@ pub enum Notice {
 }
 
 impl Notice {
+    /// An operator cancels the messages that match, and were requested up to `at`.
+    pub fn cancel(filter: Filter, at: UnixMillis) -> Self {
+        let version = Version { appended: at, partition: Version::NO_PARTITION, serial: Serial(0) };
+        let op = IdOp::CancelFilter(filter.into());
+        Self::Requests(vec![Announcement { hash: NameHash([0; 16]), op, version }])
+    }
+
     pub fn encode(&self) -> Vec<u8> {
         let mut out = EnvelopeWriter::new(MAGIC, 256);
         match self {

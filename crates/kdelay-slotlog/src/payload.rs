@@ -6,11 +6,15 @@
 use kdelay_protocol::{Cadence, Dialect, Header, Misfire, Record, Series, UnixMillis, header};
 
 use crate::codec::{self, BorrowDecode, Decode, DecodeError, Encode};
+use crate::condition::Condition;
 use crate::notice::Version;
 use crate::position::IntakeOffset;
 
 /// Header names that are stored as one byte: their place here, plus one. Append only.
-const COMMON_NAMES: [&str; 4] = [header::TARGET, header::FOR, header::UNTIL, header::ID];
+const COMMON_NAMES: [&str; 5] =
+    [header::TARGET, header::FOR, header::UNTIL, header::ID, header::TAG];
+/// In place of a header name, it introduces what the first release has no field for.
+const OPTIONS: u8 = u8::MAX;
 
 /// A series and how far it has come.
 #[derive(Clone, Debug, PartialEq, Eq)]
@@ -20,6 +24,17 @@ pub struct Recurrence {
     pub occurrence: u64,
     /// When the series itself put that occurrence; a reschedule does not change it.
     pub planned: UnixMillis,
+}
+
+/// What few messages have.
+#[derive(Clone, Debug, Default, PartialEq, Eq, Encode, Decode)]
+pub struct Options {
+    pub remember_ms: Option<u64>,
+    /// The latest pause (true) or resume of its id.
+    pub pause: Option<(bool, Version)>,
+    pub condition: Option<Condition>,
+    /// Cancels with lower numbers did not match it before its time changed.
+    pub cancels_below: u64,
 }
 
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
@@ -36,6 +51,25 @@ pub struct Meta<'a> {
     /// The latest reschedule that was applied.
     pub moved: Option<Version>,
     pub recurrence: Option<Box<Recurrence>>,
+    pub options: Option<Box<Options>>,
+}
+
+impl Meta<'_> {
+    pub fn options_mut(&mut self) -> &mut Options {
+        self.options.get_or_insert_default()
+    }
+
+    pub fn condition(&self) -> Option<&Condition> {
+        self.options.as_ref()?.condition.as_ref()
+    }
+
+    pub fn pause(&self) -> Option<(bool, Version)> {
+        self.options.as_ref()?.pause
+    }
+
+    pub fn is_paused(&self) -> bool {
+        self.pause().is_some_and(|(paused, _)| paused)
+    }
 }
 
 #[derive(Clone, Debug, PartialEq, Eq)]
@@ -76,6 +110,7 @@ struct StoredRecurrence {
 enum StoredCadence {
     Cron { expression: String, zone: String },
     Every { interval_ms: u64, anchor: u64 },
+    Months { months: u64, anchor: u64, first: u64, zone: String },
 }
 
 #[derive(Encode, Decode)]
@@ -102,6 +137,10 @@ impl<'a> Payload<'a> {
             value: request.value,
         };
         codec::put(out, stored);
+        let end = meta.recurrence.as_ref().and_then(|it| it.series.end).map(|end| end.0);
+        if end.is_some() || meta.options.is_some() {
+            codec::put(out, (OPTIONS, end, &meta.options));
+        }
         for &(name, value) in request.headers {
             match COMMON_NAMES.iter().position(|common| common.as_bytes() == name) {
                 Some(place) => codec::put(out, (place as u8 + 1, value)),
@@ -112,6 +151,10 @@ impl<'a> Payload<'a> {
 
     pub fn decode(mut bytes: &'a [u8]) -> Result<Self, DecodeError> {
         let stored: Stored<'a> = codec::take(&mut bytes)?;
+        let (end, options): (Option<u64>, _) = match bytes.first() {
+            Some(&OPTIONS) => codec::take::<(u8, _, _)>(&mut bytes).map(|it| (it.1, it.2))?,
+            _ => (None, None),
+        };
         let mut headers = Vec::new();
         while let Some(&code) = bytes.split_off_first() {
             let name = match usize::from(code).checked_sub(1) {
@@ -130,7 +173,8 @@ impl<'a> Payload<'a> {
             max_late_ms: stored.max_late_ms,
             attempt: stored.attempt,
             moved: stored.moved,
-            recurrence: stored.recurrence.map(|stored| Box::new((*stored).into())),
+            recurrence: stored.recurrence.map(|stored| Box::new(stored.ending(end))),
+            options,
         };
         Ok(Self { meta, key: stored.key, value: stored.value, headers })
     }
@@ -149,6 +193,9 @@ impl From<&Recurrence> for StoredRecurrence {
                 Cadence::Every { interval_ms, anchor } => {
                     StoredCadence::Every { interval_ms, anchor: anchor.0 }
                 }
+                Cadence::Months { months, anchor, first, zone } => {
+                    StoredCadence::Months { months, anchor: anchor.0, first, zone }
+                }
             },
             times: series.times,
             misfire: match series.misfire {
@@ -163,23 +210,27 @@ impl From<&Recurrence> for StoredRecurrence {
     }
 }
 
-impl From<StoredRecurrence> for Recurrence {
-    fn from(stored: StoredRecurrence) -> Self {
+impl StoredRecurrence {
+    fn ending(self, end: Option<u64>) -> Recurrence {
         let series = Series {
-            cadence: match stored.cadence {
+            cadence: match self.cadence {
                 StoredCadence::Cron { expression, zone } => Cadence::Cron { expression, zone },
                 StoredCadence::Every { interval_ms, anchor } => {
                     Cadence::Every { interval_ms, anchor: UnixMillis(anchor) }
                 }
+                StoredCadence::Months { months, anchor, first, zone } => {
+                    Cadence::Months { months, anchor: UnixMillis(anchor), first, zone }
+                }
             },
-            times: stored.times,
-            misfire: match stored.misfire {
+            times: self.times,
+            misfire: match self.misfire {
                 StoredMisfire::Once => Misfire::Once,
                 StoredMisfire::All => Misfire::All,
                 StoredMisfire::Skip => Misfire::Skip,
             },
-            shift_ms: stored.shift_ms,
+            shift_ms: self.shift_ms,
+            end: end.map(UnixMillis),
         };
-        Self { series, occurrence: stored.occurrence, planned: UnixMillis(stored.planned) }
+        Recurrence { series, occurrence: self.occurrence, planned: UnixMillis(self.planned) }
     }
 }

@@ -96,7 +96,11 @@ impl Model {
                 all.clone().filter(|it| target.is_none_or(|only| only == it.entry.message.target));
             let before = [0, from, from + 40, 500].map(UnixMillis);
             let counts = before.map(|at| own.clone().filter(|it| it.key().due < at).count() as u64);
-            let found = files.read_cold(ColdRead::Counts { target, before: before.into() })?;
+            let found = files.read_cold(ColdRead::Counts {
+                target,
+                except: None,
+                before: before.into(),
+            })?;
             agrees &= matches!(found, ColdAnswer::Counts(found) if found == counts);
 
             for (first, end, limit) in [(from, from + 40, 9), (0, 500, usize::MAX)] {

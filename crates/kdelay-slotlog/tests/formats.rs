@@ -52,6 +52,8 @@ fn frame() -> impl Strategy<Value = Frame> {
             targets: vec!["orders".into(), "loans".into()],
             removed,
             inserted,
+            cancels: CancelChanges { added: Vec::new(), done_below: n[0] % 2 * n[1] },
+            pauses_ids: n[2] % 2 == 0,
         })
 }
 
@@ -136,7 +138,7 @@ proptest! {
 
 fn full_meta() -> Meta<'static> {
     let cadence = Cadence::Cron { expression: "0 2 * * *".into(), zone: "UTC".into() };
-    let series = Series { cadence, times: Some(9), misfire: Misfire::Skip, shift_ms: 8 };
+    let series = Series { cadence, times: Some(9), misfire: Misfire::Skip, shift_ms: 8, end: None };
     Meta {
         offset: IntakeOffset(1),
         timestamp: UnixMillis(20),
@@ -148,6 +150,7 @@ fn full_meta() -> Meta<'static> {
         attempt: Some(4),
         moved: Some(Version { appended: UnixMillis(21), partition: 5, serial: Serial(6) }),
         recurrence: Some(Box::new(Recurrence { series, occurrence: 7, planned: UnixMillis(22) })),
+        options: None,
     }
 }
 
@@ -228,4 +231,74 @@ fn an_unknown_operation_or_header_code_shows_a_later_release() {
     Payload::encode(&full_meta(), Record::default(), &mut payload);
     payload.extend([200, 0]);
     assert_eq!(Payload::decode(&payload), Err(DecodeError::Newer));
+}
+
+/// The expected bytes are worked out from `docs/storage.md`. They must never change.
+#[test]
+fn options_cancels_and_summaries_have_the_documented_bytes() {
+    let version = |n: u64| Version { appended: UnixMillis(n), partition: 1, serial: Serial(n + 1) };
+    let own = Summary {
+        first: version(10),
+        last: version(12),
+        winner: version(14),
+        overwrites: true,
+        replaces: false,
+        planned: UnixMillis(16),
+        moved: Some(Move { by: version(17), due: UnixMillis(19), max_wait_ms: Some(20) }),
+        series: Some(SeriesPlace { timing: 21, anchor: UnixMillis(22), occurrence: 23 }),
+        seen: UnixMillis(24),
+        remembered_until: Some(UnixMillis(25)),
+        is_tagged: true,
+    };
+    let summary = [
+        10, 2, 11, 12, 2, 13, 14, 2, 15, 1, 0, 16, 1, 17, 2, 18, 19, 1, 20, 1, 21, 22, 23, 24, 1,
+        25, 1,
+    ];
+    let (floor, announced_at, target) = (Some(version(26)), UnixMillis(28), "t".into());
+    let condition = Some(Condition { own, merged: None, floor, announced_at, target });
+    let options = Options {
+        remember_ms: Some(7),
+        pause: Some((true, version(8))),
+        condition,
+        cancels_below: 29,
+    };
+    let cadence =
+        Cadence::Months { months: 1, anchor: UnixMillis(2), first: 3, zone: "UTC".into() };
+    let series = Series {
+        cadence,
+        times: None,
+        misfire: Misfire::Once,
+        shift_ms: 0,
+        end: Some(UnixMillis(6)),
+    };
+    let recurrence = Some(Box::new(Recurrence { series, occurrence: 4, planned: UnixMillis(5) }));
+    let meta = Meta { recurrence, options: Some(options.into()), ..Meta::default() };
+    let (headers, mut encoded): ([Header<'_>; 1], _) = ([(b"delay-tag", Some(b"a"))], Vec::new());
+    Payload::encode(&meta, Record { headers: &headers, ..Record::default() }, &mut encoded);
+    let expected: &[&[u8]] = &[
+        &[0; 9],
+        b"\x01\x02\x01\x02\x03\x03UTC\0\0\0\x04\x05\0\0",
+        &[255],
+        &[1, 6, 1, 1, 7, 1, 1, 8, 2, 9, 1],
+        &summary,
+        b"\0\x01\x1a\x02\x1b\x1c\x01t\x1d",
+        b"\x05\x01\x01a",
+    ];
+    assert_eq!(encoded, expected.concat());
+    assert_eq!(Payload::decode(&encoded).unwrap().meta, meta);
+
+    let filter = Filter {
+        tags: vec![b"a".into()],
+        series: true,
+        until: Some(UnixMillis(3)),
+        ..Filter::default()
+    };
+    let selector = Selector::Filter(filter.into(), IdsOffset(4));
+    let added = vec![Cancel { number: 2, selector, below: Serial(5), before: UnixMillis(6) }];
+    let frame = Frame { cancels: CancelChanges { added, done_below: 7 }, ..Frame::default() };
+    let section =
+        b"\x07\x15\0\0\0\x01\x02\x01\0\x01\x01a\0\0\0\x01\0\x01\x03\0\0\0\x04\x05\x06\x07";
+    let encoded = frame.encode();
+    assert!(encoded[..encoded.len() - 4].ends_with(section), "{encoded:?}");
+    assert_eq!(Frame::decode(&encoded.into()), Ok(frame));
 }

@@ -5,14 +5,15 @@
 
 use std::sync::Arc;
 
-use kdelay_protocol::{EventKind, Reason, Source, Stamp};
+use kdelay_protocol::{EventKind, Reason, Record, Source, Stamp};
 use kdelay_slotlog::{DueKey, Flags, Message, Meta, Payload};
 
 use super::queue::TargetQueue;
 use super::route::{Route, Router, Wait};
 use crate::batch::Destination;
 use crate::batch_builder::{BatchBuilder, Subject};
-use crate::message::{QueueItem, encode, queued_at};
+use crate::conditional::remembered;
+use crate::message::{INTERNAL_TARGET, QueueItem, encode, is_cancellable, queued_at};
 use crate::pending_frame::{PendingFrame, Taken};
 use crate::series;
 use crate::store::{Place, Store};
@@ -26,6 +27,7 @@ const MOST_ROUND_TRIPS: usize = 8;
 pub(super) struct DeliveryBuilder<'a, 'b> {
     router: Router<'a>,
     destination: Destination,
+    store: &'a Store,
     frame: &'a mut PendingFrame,
     out: &'a mut BatchBuilder<'b>,
     permits: usize,
@@ -39,8 +41,8 @@ impl<'a, 'b> DeliveryBuilder<'a, 'b> {
     /// It may write about `share` bytes, and at most `permits` deliveries.
     pub(super) fn new(
         router: Router<'a>,
-        share: usize,
-        permits: usize,
+        (share, permits): (usize, usize),
+        store: &'a Store,
         frame: &'a mut PendingFrame,
         out: &'a mut BatchBuilder<'b>,
     ) -> Self {
@@ -54,6 +56,7 @@ impl<'a, 'b> DeliveryBuilder<'a, 'b> {
         Self {
             router,
             destination,
+            store,
             frame,
             out,
             permits,
@@ -68,13 +71,9 @@ impl<'a, 'b> DeliveryBuilder<'a, 'b> {
     }
 
     /// Takes what is due, and before `horizon`. Returns how many deliveries it made.
-    pub(super) fn drain(
-        mut self,
-        queue: &mut TargetQueue,
-        store: &Store,
-        horizon: DueKey,
-    ) -> usize {
+    pub(super) fn drain(mut self, queue: &mut TargetQueue, horizon: DueKey) -> usize {
         let (mut items, now, topic) = (Vec::new(), self.out.now, self.router.topic);
+        let store = self.store;
         while self.has_room()
             && let Some((item, bytes)) = queue.ready()
             && item.due <= now.wall
@@ -84,19 +83,16 @@ impl<'a, 'b> DeliveryBuilder<'a, 'b> {
                 queue.pop();
                 continue;
             };
-            if let Some(name) = message.name {
-                if self.frame.has_changed(name.hash) {
-                    // It leaves with the next batch, and nothing may pass it.
-                    if self.frame.requeued.contains(&item.place) {
-                        break;
-                    }
-                    items.push(item);
-                    queue.pop();
-                    continue;
-                }
-                if self.frame.barrier.holds(&message, now).is_some() {
+            if message.name.is_some_and(|name| self.frame.has_changed(name.hash)) {
+                // It leaves with the next batch, and nothing may pass it.
+                if self.frame.requeued.contains(&item.place) {
                     break;
                 }
+                items.push(queue.pop());
+                continue;
+            }
+            if is_cancellable(&message) && self.frame.barrier.holds(&message, now).is_some() {
+                break;
             }
             let payload = match Payload::decode(bytes) {
                 Ok(payload) => payload,
@@ -105,6 +101,14 @@ impl<'a, 'b> DeliveryBuilder<'a, 'b> {
                     break;
                 }
             };
+            let about = (&message, &**topic);
+            if let Some(by) = self.frame.cancel_of((store, self.out.config), about, &payload) {
+                self.frame.remove(item.place, &message);
+                self.frame.report_cancelled(by, about, &payload.meta, self.out);
+                self.out.delivery_room = self.out.delivery_room.saturating_sub(RECORD_BYTES);
+                items.push(queue.pop());
+                continue;
+            }
             match self.router.route(item, &payload, self.out) {
                 Ok(route) => {
                     self.end(route, (item, message), payload, bytes.len());
@@ -146,6 +150,9 @@ impl<'a, 'b> DeliveryBuilder<'a, 'b> {
             self.out.delivery_room = self.out.delivery_room.saturating_sub(bytes + RECORD_BYTES);
             let Some(name) = message.name else { return };
             let Some(next) = self.next_occurrence(&message, &payload, outcome.is_some()) else {
+                if outcome == Some(EventKind::Delivered) || payload.meta.recurrence.is_some() {
+                    self.remember(&message, &payload);
+                }
                 return self.frame.outcomes.extend(outcome.map(|outcome| (name.hash, outcome)));
             };
             payload.meta = next;
@@ -155,10 +162,20 @@ impl<'a, 'b> DeliveryBuilder<'a, 'b> {
             let Some(Ok(next)) = follows.then(|| self.router.route(item, &payload, self.out))
             else {
                 let message = queued_at(message, payload.meta.due, self.out.now.wall, self.out.now);
-                let bytes = encode(&payload.meta, payload.request());
-                return self.frame.insert(message, self.router.topic, bytes);
+                let contents = (payload.meta.clone(), payload.request());
+                self.frame.insert_changed(self.store, (message, self.router.topic), contents);
+                return;
             };
             route = next;
+        }
+    }
+
+    fn remember(&mut self, message: &Message, payload: &Payload<'_>) {
+        let place = (self.frame.partition, &**self.router.topic);
+        if !message.flags.has(Flags::SUPERSEDED)
+            && let Some((message, meta)) = remembered(place, message, payload, self.out.now)
+        {
+            self.frame.insert(message, &INTERNAL_TARGET.into(), encode(&meta, Record::default()));
         }
     }
 

@@ -4,6 +4,7 @@
 
 mod backlog;
 mod delivery;
+mod expiry;
 mod loader;
 mod queue;
 mod read_ahead;
@@ -19,6 +20,7 @@ use kdelay_protocol::UnixMillis;
 use kdelay_slotlog::{DueKey, Scan, Scanned};
 
 use self::delivery::DeliveryBuilder;
+use self::expiry::Expiry;
 use self::loader::Loader;
 use self::queue::TargetQueue;
 use self::read_ahead::ReadAhead;
@@ -30,10 +32,10 @@ use crate::batch_builder::BatchBuilder;
 use crate::clock::{Deadlines, Now, Steady};
 use crate::config::millis;
 use crate::context::Context;
-use crate::message::QueueItem;
+use crate::message::{INTERNAL_TARGET, QueueItem, is_cancellable};
 use crate::pauses::PausedTargets;
 use crate::pending_frame::{PendingFrame, Taken};
-use crate::store::{Place, Store};
+use crate::store::{NO_DUE, Place, Store};
 
 /// How often queued messages have their time limits and their targets' metadata looked at.
 const POLL_MS: u64 = 50;
@@ -45,6 +47,7 @@ const HELD_FOR_PAUSES: &str = "a new owner reads the ids topic to learn which ta
 pub(crate) struct Dispatcher {
     timers: Timers,
     loader: Loader,
+    expiry: Expiry,
     /// A queue is dropped once it is empty.
     queues: BTreeMap<Arc<str>, TargetQueue>,
     /// Messages that the broker refused when they were sent alone, and what it said.
@@ -70,7 +73,8 @@ fn queueable(store: &Store, topic: &str) -> u64 {
 impl Dispatcher {
     pub(crate) fn new(now: Now) -> Self {
         let (loader, queues, rejected, offered_at, review_at, held) = Default::default();
-        Self { timers: Timers::new(now), loader, queues, rejected, offered_at, review_at, held }
+        let (timers, expiry) = (Timers::new(now), Expiry::new(now.wall));
+        Self { timers, expiry, loader, queues, rejected, offered_at, review_at, held }
     }
 
     pub(crate) fn queues(&self) -> usize {
@@ -139,13 +143,20 @@ impl Dispatcher {
                 any_empty = true;
                 continue;
             }
+            if &**topic == INTERNAL_TARGET {
+                let due = queue.head().filter(|head| head.due <= now.wall);
+                due.and_then(|head| barrier.check(&store.entry(head.place).message, now));
+                read_ahead.add(topic, queue, NO_DUE, true);
+                continue;
+            }
             let (target, is_faulty) = cx.targets.keep_fresh(topic, now);
             queue.requeue(store, target.revision(), target.grace_over_until(grace_ms));
             any_empty |= queue.is_empty();
             let head = queue.head().filter(|_| !pauses.contains(topic));
             if let Some(head) = head.filter(|head| head.due <= now.wall) {
                 let message = store.entry(head.place).message;
-                let cancel = message.name.and_then(|_| barrier.check(&message, now));
+                let cancel =
+                    is_cancellable(&message).then(|| barrier.check(&message, now)).flatten();
                 let reason = cancel.max(pauses.is_behind(now).then_some(HELD_FOR_PAUSES));
                 self.held = self.held.max(reason.map(|reason| (now.past(head.due), reason)));
             }
@@ -191,8 +202,8 @@ impl Dispatcher {
                 next.seal = next.seal.min(due_at.only_if(!was_offered));
             }
             // The cancel barrier has to fetch for it as soon as it is due.
-            let is_named = || store.get(head.place).is_some_and(|it| it.message.name.is_some());
-            if head.due > now.wall && due_at < next.step && is_named() {
+            let may_wait = || store.get(head.place).is_some_and(|it| is_cancellable(&it.message));
+            if head.due > now.wall && due_at < next.step && may_wait() {
                 next.step = due_at;
             }
         }
@@ -213,6 +224,19 @@ impl Dispatcher {
     pub(crate) fn ready_targets(&self, now: Now) -> impl Iterator<Item = (&Arc<str>, UnixMillis)> {
         let heads = self.queues.iter().filter_map(|(topic, it)| Some((topic, it.ready()?.0.due)));
         heads.filter(move |&(_, due)| due <= now.wall)
+    }
+
+    /// Ends the internal messages that are due, once the frame has applied its requests.
+    pub(crate) fn expire(
+        &mut self,
+        store: &Store,
+        frame: &mut PendingFrame,
+        out: &mut BatchBuilder<'_>,
+    ) {
+        self.expiry.note_cancels(frame, out.now.wall);
+        if let Some(queue) = self.queues.get_mut(INTERNAL_TARGET) {
+            self.expiry.drain((queue, store), frame, out);
+        }
     }
 
     /// Gives each queue up to `share` bytes of the batch.
@@ -241,9 +265,9 @@ impl Dispatcher {
             let permits = quota.min(cx.throttle.permits(topic, now.wall));
             if permits > 0 {
                 let router = Router { topic, target, metadata, rejected };
-                let builder = DeliveryBuilder::new(router, share, permits, frame, out);
+                let builder = DeliveryBuilder::new(router, (share, permits), store, frame, out);
                 let until = queued_until(store, topic, horizon);
-                cx.throttle.spend(topic, builder.drain(queue, store, until));
+                cx.throttle.spend(topic, builder.drain(queue, until));
             }
         }
     }
@@ -271,7 +295,7 @@ impl Dispatcher {
     pub(crate) fn longest_stalled(&self, store: &Store) -> Option<(Steady, &Arc<str>)> {
         let stalled = self.queues.iter().filter_map(|(topic, queue)| {
             let (head, since) = queue.watched()?;
-            let held = store.get(head.place)?.message.name.is_some() && self.held.is_some();
+            let held = is_cancellable(&store.get(head.place)?.message) && self.held.is_some();
             (!held).then_some((since, topic))
         });
         stalled.min()

@@ -53,7 +53,7 @@ impl IdsReaders {
         };
         for shard in waiting {
             shard.pauses.accept(covered, notice.as_deref(), cx.now);
-            shard.announcements.accept(covered, notice.as_ref());
+            shard.announcements.accept(covered, notice.as_ref(), &mut shard.barrier.polls);
         }
     }
 }

@@ -43,7 +43,6 @@ pub struct Engine {
     batcher: Batcher,
     fetches: Fetches,
     ids_readers: IdsReaders,
-    partitions: u32,
     assignments: u64,
 }
 
@@ -51,8 +50,9 @@ impl Engine {
     /// `partitions` is how many the intake has.
     pub fn new(config: Config, throttle: Arc<Throttle>, partitions: u32) -> Self {
         let (batcher, cx) = (Batcher::new(&config.tuning), Context::new(config, throttle));
+        let cx = Context { partitions, ..cx };
         let (shards, fetches, ids_readers) = Default::default();
-        Self { cx, shards, batcher, fetches, ids_readers, partitions, assignments: 0 }
+        Self { cx, shards, batcher, fetches, ids_readers, assignments: 0 }
     }
 
     /// Sets the time for the calls that follow. It may step either way.
@@ -61,7 +61,7 @@ impl Engine {
     }
 
     pub fn set_partitions(&mut self, partitions: u32) {
-        self.partitions = partitions;
+        (self.cx.partitions, self.cx.shards) = (partitions, self.shards.iter().count());
         let share = |most: u64| most.div_ceil(partitions.max(1).into());
         let cap = self.cx.config.max_pending.map_or(u64::MAX, share);
         for shard in self.shards.iter_mut_if(|it| it.ingest.limits.max_pending != cap) {
@@ -79,7 +79,7 @@ impl Engine {
         self.assignments += 1;
         let id = ShardId { partition, assignment: self.assignments };
         self.shards.insert(Shard::new(id, restored, &self.cx));
-        self.set_partitions(self.partitions);
+        self.set_partitions(self.cx.partitions);
         id
     }
 
@@ -87,6 +87,7 @@ impl Engine {
     /// replay that would go on from its last frame, with the same slot files.
     pub fn release(&mut self, partition: i32) -> Option<Replay> {
         let mut shard = self.shards.remove(partition)?;
+        self.cx.shards -= 1;
         shard.log.checkpoint(&shard.store, &mut self.cx.commands);
         shard.into_replay()
     }
@@ -121,7 +122,7 @@ impl Engine {
         let (topic, timestamp) = (&self.cx.config.intake, timestamp.unwrap_or(self.cx.now.wall));
         let source = Source { topic, partition, offset: offset.0, timestamp, occurrence: None };
         let shard = self.shards.get_mut_if(partition, |it| offset >= it.ingest.next());
-        shard.map_or(0, |it| it.ingest.accept(source, record, it.store.pending(), &self.cx))
+        shard.map_or(0, |it| it.ingest.accept(source, record, &it.store, &self.cx))
     }
 
     /// Every committed record below `position` has been accepted.
@@ -153,7 +154,7 @@ impl Engine {
     /// The answer to the shard's oldest outstanding read of payloads.
     pub fn payloads_read(&mut self, id: ShardId, payloads: Vec<Bytes>) {
         if let Some(shard) = self.shards.get_mut(id) {
-            shard.payloads_read(payloads);
+            shard.payloads_read(payloads, &self.cx);
         }
     }
 

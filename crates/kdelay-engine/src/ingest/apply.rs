@@ -4,26 +4,27 @@
 
 use bytes::Bytes;
 use kdelay_protocol::{EventKind, UnixMillis};
-use kdelay_slotlog::{Announcement, Flags, Message, Name, Version};
+use kdelay_slotlog::{Announcement, Flags, IdOp, Message, Name, Version};
 
 use super::parser::{Action, ParsedRequest};
 use crate::batch_builder::Subject;
+use crate::conditional::{self, NewRequest};
 use crate::id_ops::{IdOps, NeedsPayload};
 use crate::message::{decode, encode, queued_at};
 use crate::series;
 
 /// What the other partitions are told of a request, if it is named.
 pub(super) fn announcement(ops: &IdOps<'_, '_>, request: &ParsedRequest) -> Option<Announcement> {
-    let ((hash, op), serial) = (request.named?, ops.store.serial_at(request.offset));
+    let ((hash, op), serial) = (request.named.clone()?, ops.store.serial_at(request.offset));
     let version = Version { appended: request.timestamp, partition: ops.frame.partition, serial };
     Some(Announcement { hash, op, version })
 }
 
 /// The due time and payload for a registration that would otherwise repeat an occurrence.
 fn continued_series(ops: &IdOps<'_, '_>, request: &ParsedRequest) -> Option<(UnixMillis, Bytes)> {
-    let Action::Insert { due, series: true, .. } = request.action else { return None };
-    let current =
-        ops.frame.find(ops.store, request.named?.0).filter(|_| due <= ops.out.now.wall)?;
+    let Action::Insert { due, flags, .. } = request.action else { return None };
+    let name = request.name().filter(|_| flags.has(Flags::SERIES) && due <= ops.out.now.wall)?;
+    let current = ops.frame.find(ops.store, name)?;
     // If its payload is not in hand, the request stops for it and comes by again.
     let (new, old) = (decode(&request.payload), ops.payload(current)?);
     let meta = series::continued(&new, &decode(&old))?;
@@ -33,10 +34,21 @@ fn continued_series(ops: &IdOps<'_, '_>, request: &ParsedRequest) -> Option<(Uni
 pub(super) fn request(
     ops: &mut IdOps<'_, '_>,
     request: &ParsedRequest,
-    announcement: Option<Announcement>,
+    announcement: Option<&Announcement>,
 ) -> Result<(), NeedsPayload> {
-    if let Action::Peek = request.action {
-        return announcement.map_or(Ok(()), |it| ops.apply(&it, None).map(drop));
+    match (&request.action, announcement) {
+        (Action::Peek, Some(it)) => return ops.apply(it, None).map(|_| ops.repeat_pause(it)),
+        (
+            &Action::Insert { ref target, due, flags },
+            Some(it @ Announcement { op: IdOp::Merge(_), .. }),
+        ) => {
+            let name = Some(Name { hash: it.hash, scheduled_at: request.timestamp });
+            let message = Message { serial: it.version.serial, due, target: 0, flags, name };
+            let new = NewRequest { message, target, payload: decode(&request.payload) };
+            ops.inherited_pause = None;
+            return conditional::apply(ops, it, Some(new)).map(drop);
+        }
+        _ => {}
     }
     let (config, partition) = (ops.out.config, ops.frame.partition);
     // The commonest request need not be decoded.
@@ -45,14 +57,19 @@ pub(super) fn request(
     let about = payload.as_ref().map(|payload| Subject::of(config, partition, &payload.meta, ""));
     let continued = continued_series(ops, request);
     let id = about.and_then(|about| about.id);
-    let matched = announcement.map_or(Ok(false), |it| ops.apply(&it, id))?;
+    let matched = announcement.map_or(Ok(false), |it| ops.apply(it, id))?;
 
     match (&request.action, payload.as_ref().zip(about)) {
-        (Action::Insert { target, due, series }, _) => {
+        (&Action::Insert { ref target, due, mut flags }, _) => {
             let name =
                 announcement.map(|it| Name { hash: it.hash, scheduled_at: request.timestamp });
-            let flags = Flags::default().with(Flags::SERIES, *series);
-            let (due, bytes) = continued.unwrap_or_else(|| (*due, request.payload.clone()));
+            let (due, mut bytes) = continued.unwrap_or_else(|| (due, request.payload.clone()));
+            if let Some(pause) = ops.inherited_pause.take().filter(|_| name.is_some()) {
+                let mut payload = decode(&bytes);
+                payload.meta.options_mut().pause = Some(pause);
+                (flags, bytes) =
+                    (flags.with(Flags::PAUSED, pause.0), encode(&payload.meta, payload.request()));
+            }
             let serial = ops.store.serial_at(request.offset);
             let message = Message { serial, due, target: 0, flags, name };
             let message = queued_at(message, due, request.timestamp, ops.out.now);

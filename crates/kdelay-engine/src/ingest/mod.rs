@@ -14,7 +14,7 @@ mod parser;
 use std::collections::VecDeque;
 
 use kdelay_protocol::{Record, Source};
-use kdelay_slotlog::{IntakeOffset, NameHash};
+use kdelay_slotlog::{IdOp, IntakeOffset, NameHash};
 
 pub use self::backpressure::DiskState;
 use self::backpressure::{Backpressure, IntakeLimits};
@@ -73,18 +73,19 @@ impl Ingest {
         self.paused_at.is_some()
     }
 
-    /// Queues the next record, and returns how much room it takes. The store holds `pending`.
+    /// Queues the next record, and returns how much room it takes.
     pub(crate) fn accept(
         &mut self,
         source: Source<'_>,
         record: Record<'_>,
-        pending: u64,
+        store: &Store,
         cx: &Context,
     ) -> usize {
         let now = cx.now;
-        self.pause_if_full(pending);
+        self.pause_if_full(store.messages());
         self.advance(IntakeOffset(source.offset + 1), cx);
-        let (request, due) = self.parser.parse(source, record, self.is_paused(), cx);
+        let serial = store.serial_at(IntakeOffset(source.offset));
+        let (request, due) = self.parser.parse((source, serial), record, self.is_paused(), cx);
         if let Some(due) = due {
             self.commit_by = self.commit_by.min(now.ahead_of(due, DUE_SOON_MS));
         }
@@ -128,7 +129,7 @@ impl Ingest {
     }
 
     pub(crate) fn step(&mut self, store: &Store) {
-        self.pause_if_full(store.pending());
+        self.pause_if_full(store.messages());
         // Peeking at what has been announced already would change nothing here or elsewhere.
         if self.next < self.announced && self.is_paused_without_names(store) {
             self.next = self.announced;
@@ -137,12 +138,12 @@ impl Ingest {
 
     /// The names to look up in the cold index, if any.
     pub(crate) fn look_up(&mut self, store: &Store) -> Option<Vec<NameHash>> {
-        let from = |nth: usize| self.queue.range(nth..).map(|it| Some(it.named?.0));
+        let from = |nth: usize| self.queue.range(nth..).map(ParsedRequest::name);
         self.lookups.begin(store, self.queue.len(), from)
     }
 
     pub(crate) fn names_in_use(&self) -> impl Iterator<Item = NameHash> {
-        self.queue.range(..self.lookups.asked()).filter_map(|it| Some(it.named?.0))
+        self.queue.range(..self.lookups.asked()).filter_map(ParsedRequest::name)
     }
 
     /// Named requests then concern nothing here until intake resumes, when they are read again.
@@ -172,14 +173,16 @@ impl Ingest {
                 return None;
             }
             let announcement = apply::announcement(ops, request);
-            if apply::request(ops, request, announcement).is_err() {
+            if apply::request(ops, request, announcement.as_ref()).is_err() {
                 let rest = self.queue.range(nth..self.lookups.answered()).filter_map(|it| {
                     Some((apply::announcement(ops, it)?, !matches!(it.action, Action::Peek)))
                 });
                 return self.prefetch.begin_read(ops.payloads_needed(rest));
             }
             if request.offset >= self.announced {
-                ops.frame.announced.extend(announcement);
+                ops.frame
+                    .announced
+                    .extend(announcement.filter(|it| !matches!(it.op, IdOp::Merge(_))));
             }
             ops.frame.requests += 1;
             ops.out.spend_intake(request.bytes());

@@ -7,10 +7,14 @@ use std::time::Duration;
 
 use bytes::{Bytes, BytesMut};
 use kdelay_protocol::{
-    Reason, Record, Refusal, Request, Schedule, Source, UnixMillis, format_duration,
+    IfPending, Reason, Record, Refusal, Request, Schedule, Source, UnixMillis, format_duration,
+    header,
 };
-use kdelay_slotlog::{IdOp, IntakeOffset, Meta, NameHash, Payload, Recurrence};
+use kdelay_slotlog::{
+    Flags, IdOp, IntakeOffset, Meta, NameHash, Options, Payload, Recurrence, Serial, Version,
+};
 
+use crate::conditional::summary;
 use crate::config::{Config, millis};
 use crate::context::Context;
 use crate::message::{name_hash, request_bytes};
@@ -19,8 +23,8 @@ const BLOCK_BYTES: usize = 64 << 10;
 
 pub(super) enum Action {
     /// Takes a message in.
-    Insert { target: Arc<str>, due: UnixMillis, series: bool },
-    /// A cancel or a reschedule.
+    Insert { target: Arc<str>, due: UnixMillis, flags: Flags },
+    /// A cancel, a reschedule, a pause or a resume.
     Amend { target: Option<Arc<str>> },
     /// Makes a dead letter.
     Refuse(Box<Refusal>),
@@ -42,6 +46,10 @@ impl ParsedRequest {
         self.payload.len() + size_of::<Self>()
     }
 
+    pub(super) fn name(&self) -> Option<NameHash> {
+        self.named.as_ref().map(|(hash, _)| *hash)
+    }
+
     pub(super) fn inserts(&self) -> bool {
         matches!(self.action, Action::Insert { .. })
     }
@@ -56,10 +64,10 @@ pub(super) struct Parser {
 }
 
 impl Parser {
-    /// The request, unless it is unnamed and only peeked at; and the due time that it sets.
+    /// The request, unless it is only peeked at and can wait; and the due time that it sets.
     pub(super) fn parse(
         &mut self,
-        source: Source<'_>,
+        (source, serial): (Source<'_>, Serial),
         record: Record<'_>,
         peeking: bool,
         cx: &Context,
@@ -75,12 +83,33 @@ impl Parser {
         let request = request.and_then(|request| check_overdue(request, cx));
         let (named, due, action) = match request {
             Ok(Request::Schedule(schedule)) => {
-                let (target, due, series) =
-                    (schedule.target, schedule.due, schedule.series.is_some());
-                let op = if series { IdOp::ScheduleSeries } else { IdOp::Schedule };
+                let Schedule { target, mut due, if_pending, max_wait, .. } = schedule;
+                let is_conditional = if_pending != IfPending::Replace || max_wait.is_some();
+                let (is_series, is_tagged) = (schedule.series.is_some(), schedule.is_tagged);
+                let flags =
+                    Flags::default().with(Flags::SERIES, is_series).with(Flags::TAGGED, is_tagged);
+                let mut op = if is_series { IdOp::ScheduleSeries } else { IdOp::Schedule };
                 meta = scheduled(meta, schedule);
-                let named = meta.id.map(|id| (name_hash(config, Some(target), id), op));
-                (named, Some(due), Action::Insert { target: self.share(target), due, series })
+                if is_conditional {
+                    let version =
+                        Version { appended: timestamp, partition: source.partition, serial };
+                    let alone = summary::alone(version, &meta, record);
+                    let own = summary::of_request(alone, if_pending, max_wait.map(millis));
+                    (op, due) = (IdOp::Merge(own.into()), summary::due(&own));
+                }
+                // What a conditional request does is known only once it is taken in.
+                let id = meta.id.filter(|_| !(peeking && is_conditional));
+                let named = id.map(|id| (name_hash(config, Some(target), id), op));
+                (named, Some(due), Action::Insert { target: self.share(target), due, flags })
+            }
+            Ok(Request::CancelTag { target, tag }) => {
+                let hash = name_hash(config, target.or(Some(header::EVERY_TARGET)), tag);
+                (Some((hash, IdOp::CancelTag)), None, Action::Amend { target: None })
+            }
+            Ok(Request::Pause { target, id, paused }) => {
+                meta.id = Some(id);
+                let named = (name_hash(config, Some(target), id), IdOp::Pause(paused, None));
+                (Some(named), None, Action::Amend { target: Some(self.share(target)) })
             }
             Ok(Request::Cancel { target, id, due }) => {
                 meta.id = Some(id);
@@ -129,11 +158,13 @@ impl Parser {
 }
 
 fn scheduled<'a>(meta: Meta<'a>, schedule: Schedule<'a>) -> Meta<'a> {
-    let Schedule { id, due, partition, max_late, attempt, series, .. } = schedule;
+    let Schedule { id, due, partition, max_late, attempt, series, remember, .. } = schedule;
     let max_late_ms = max_late.map(millis);
     let recurrence =
         series.map(|series| Box::new(Recurrence { series, occurrence: 1, planned: due }));
-    Meta { id, due, partition, max_late_ms, attempt, recurrence, ..meta }
+    let remember_ms = remember.map(millis).filter(|&span| span > 0);
+    let options = remember_ms.map(|_| Box::new(Options { remember_ms, ..Options::default() }));
+    Meta { id, due, partition, max_late_ms, attempt, recurrence, options, ..meta }
 }
 
 /// Only compression lets a request that is too large for a dead letter into the intake.
@@ -154,7 +185,9 @@ fn check_overdue<'a>(request: Request<'a>, cx: &Context) -> Result<Request<'a>, 
     let (target, id, due) = match &request {
         Request::Schedule(schedule) => (schedule.target, schedule.id, schedule.due),
         Request::Reschedule { target, id, due } => (*target, Some(*id), *due),
-        Request::Cancel { .. } => return Ok(request),
+        Request::Cancel { .. } | Request::CancelTag { .. } | Request::Pause { .. } => {
+            return Ok(request);
+        }
     };
     let overdue = Duration::from_millis(cx.now.past(due));
     let Some(limit) = cx.config.overdue_limit.filter(|&limit| overdue > limit) else {

@@ -240,7 +240,7 @@ impl Replay {
             self.damage(Halt::LogLost)?;
         }
         if self.trim_offset_is_unproven() {
-            let found_from = self.store.segments.trim_offset().max(self.bounds.log_start);
+            let found_from = self.store.needs_log_from().max(self.bounds.log_start);
             self.store.header.trim_offset = self.store.header.trim_offset.min(found_from);
         }
         let Self { store, bounds, accepted, origin, .. } = self;

@@ -77,7 +77,7 @@ impl Restored {
     }
 
     pub fn pending(&self) -> u64 {
-        self.store.pending()
+        self.store.messages()
     }
 
     /// Whether a cache that it was rebuilt beside can hold no message that it lacks. `old` is that

@@ -109,6 +109,13 @@ impl Store {
         target.map_or_else(all, |number| self.cold.targets.get(number).pending)
     }
 
+    /// The same, leaving internal messages out of all.
+    pub(crate) fn cold_messages(&self, target: Option<u32>) -> u64 {
+        let internal = self.targets.internal().filter(|_| target.is_none());
+        self.cold_pending(target)
+            - internal.map_or(0, |(number, _)| self.cold_pending(Some(number)))
+    }
+
     pub(crate) fn has_cold_names(&self) -> bool {
         self.cold.named > 0
     }

@@ -4,6 +4,7 @@
 //! change it through [`Store::apply`], and every change is queued for the slot files.
 
 mod arena;
+mod cancels;
 mod cold;
 mod cold_targets;
 mod loaded;
@@ -26,6 +27,7 @@ use kdelay_slotlog::{
 
 use self::arena::Arena;
 pub(crate) use self::arena::{ArenaHandle, CHUNK_LEN, Chunk, Place};
+pub(crate) use self::cancels::{ANY_TIME, CancelledBy, Cancels};
 use self::cold::Cold;
 pub(crate) use self::cold::NamesInUse;
 use self::names::NameIndex;
@@ -51,6 +53,9 @@ pub(crate) struct Store {
     pub tuning: Tuning,
     pub header: FrameHeader,
     pub pauses: Pauses,
+    /// Some id of the intake has been paused.
+    pub pauses_ids: bool,
+    pub cancels: Cancels,
     /// Just past the latest frame.
     pub log_end: LogOffset,
     pub segments: Segments,
@@ -79,7 +84,11 @@ impl Store {
 
     /// The state of a checkpoint, still without its messages: see [`Self::load_slot`].
     pub(crate) fn from_image(tuning: Tuning, image: &ShardImage) -> Self {
+        let mut cancels = Cancels::default();
+        image.cancels.iter().for_each(|(cancel, at)| cancels.add(cancel.clone(), *at));
         Self {
+            cancels,
+            pauses_ids: image.pauses_ids,
             header: image.header,
             pauses: image.pauses.clone(),
             log_end: image.log_end,
@@ -122,6 +131,8 @@ impl Store {
             slots: self.slots.iter().map(|(&id, slot)| (id, slot.window)).collect(),
             cold: self.cold_image(),
             rebuild: None,
+            cancels: self.cancels.iter().cloned().collect(),
+            pauses_ids: self.pauses_ids,
         }
     }
 
@@ -145,6 +156,9 @@ impl Store {
             let handle = self.insert(entry, payload, now);
             on_insert(self, handle);
         }
+        self.cancels.retire(frame.cancels.done_below);
+        frame.cancels.added.into_iter().for_each(|it| self.cancels.add(it, logged.offsets.start));
+        self.pauses_ids = frame.pauses_ids;
         (self.header, self.pauses, self.log_end) = (frame.header, frame.pauses, logged.offsets.end);
         self.segments.release();
         self.targets.sweep();
@@ -382,8 +396,25 @@ impl Store {
         chunks.flat_map(|chunk| chunk.pending(0)).map(|(_, place)| place)
     }
 
+    /// All that it stores as messages, internal ones too.
     pub(crate) fn pending(&self) -> u64 {
         self.pending
+    }
+
+    /// Those that wait to be delivered.
+    pub(crate) fn messages(&self) -> u64 {
+        self.pending - self.targets.internal().map_or(0, |(_, pending)| pending)
+    }
+
+    /// The log from here on has every pending message, and every cancel that is in force.
+    pub(crate) fn needs_log_from(&self) -> LogOffset {
+        let cancel = self.cancels.iter().next().map(|&(_, logged_at)| logged_at);
+        self.segments.trim_offset().min(cancel.unwrap_or(LogOffset(u64::MAX)))
+    }
+
+    /// The message's number in its slot.
+    pub(crate) fn ordinal(&self, place: Place) -> u32 {
+        self.arena.located(place.handle).ordinal
     }
 
     /// What a snapshot of every pending message would take in the log, at most.

@@ -3,6 +3,8 @@
 use std::collections::BTreeMap;
 use std::sync::Arc;
 
+use crate::message::INTERNAL_TARGET;
+
 #[derive(Default)]
 pub(crate) struct TargetTable {
     numbers: BTreeMap<Arc<str>, u32>,
@@ -84,7 +86,16 @@ impl TargetTable {
         entry.map_or(0, |(_, pending)| *pending)
     }
 
+    /// The number and the count of [`INTERNAL_TARGET`], which sorts first.
+    pub(crate) fn internal(&self) -> Option<(u32, u64)> {
+        let (_, &number) =
+            self.numbers.first_key_value().filter(|it| &**it.0 == INTERNAL_TARGET)?;
+        Some((number, self.entries[number as usize].as_ref()?.1))
+    }
+
+    /// The real ones.
     pub(crate) fn iter(&self) -> impl Iterator<Item = (&Arc<str>, u64)> {
-        self.entries.iter().flatten().map(|(name, pending)| (name, *pending))
+        let real = self.entries.iter().flatten().filter(|it| &*it.0 != INTERNAL_TARGET);
+        real.map(|(name, pending)| (name, *pending))
     }
 }

@@ -65,7 +65,7 @@ pub(crate) enum Input {
     Join,
     /// The sender is dropped once the worker has stopped.
     Stop(UnboundedSender<()>),
-    Query(Query, UnboundedSender<QueryResponse>),
+    Query(Box<Query>, UnboundedSender<QueryResponse>),
     Restored(Attempt, Box<Result<Recovered, RestoreError>>),
 }
 

@@ -2,6 +2,8 @@
 
 mod deliveries;
 mod etf1;
+mod months;
+mod options;
 mod properties;
 mod requests;
 mod series;

@@ -58,6 +58,9 @@ fn no_record_causes_a_panic_or_an_unsafe_detail() {
         "delay-cron=*/5 1-3 L,15W JAN-MAR MON#2|delay-zone=Europe/Berlin|delay-for=1s",
         "delay-cron=0 0/5 2 ? * FRIL|delay-zone=UTC|delay-misfire=all",
         "delay-backoff=1s,2s|delayed-attempt=1|delayed-target=t",
+        "delay-every=1y2mo|delay-for=P1M|delay-zone=Europe/Berlin|delay-end=2036-01-01",
+        "delay-for=9mo3d|delay-zone=UTC|delay-tag=a|delay-max-wait=1h|delay-remember=2d",
+        "delay-every=1s|delay-if-pending=keep-due|delay-op=resume",
         "x-delay=18446744073709551615",
         "scheduler-epoch=1772355600|scheduler-target-topic=t",
     ];
@@ -89,7 +92,7 @@ fn no_record_causes_a_panic_or_an_unsafe_detail() {
                     assert!(due <= UnixMillis::MAX_DUE);
                     accepted += 1;
                 }
-                Ok(Request::Cancel { .. }) => {}
+                Ok(Request::Cancel { .. } | Request::CancelTag { .. } | Request::Pause { .. }) => {}
                 Err(Refusal { detail, .. }) => {
                     assert!(detail.len() < 1000 && !detail.contains(char::is_control), "{detail}");
                     assert!(detail.contains("; "), "no fix in: {detail}");
@@ -125,8 +128,7 @@ fn the_reader_finds_what_the_builder_was_given() {
             due: after,
             partition: Some(partition),
             max_late: Some(late),
-            attempt: None,
-            series: None,
+            ..Schedule::default()
         };
         assert_eq!(plain, expected);
 
@@ -140,7 +142,7 @@ fn the_reader_finds_what_the_builder_was_given() {
         let every =
             RequestBuilder::every("t", &id, interval).start(at).start(delay).times(round + 1);
         let cadence = Cadence::Every { interval_ms: interval.as_millis() as u64, anchor: after };
-        let series = Series { cadence, times: Some(round + 1), misfire, shift_ms: 0 };
+        let series = Series { cadence, times: Some(round + 1), misfire, shift_ms: 0, end: None };
         assert_eq!(scheduled(built(every.misfire(misfire))).series, Some(series));
 
         let zone = pick(&mut rng, &ZONES);
@@ -185,8 +187,13 @@ fn occurrences_strictly_increase_and_do_not_depend_on_when_one_asks() {
                 Cadence::Cron { expression: pick(&mut rng, &expressions).into(), zone: zone.into() }
             }
         };
-        let series =
-            Series { cadence, times: None, misfire: Misfire::Once, shift_ms: rng.u64(..5000) };
+        let series = Series {
+            cadence,
+            times: None,
+            misfire: Misfire::Once,
+            shift_ms: rng.u64(..5000),
+            end: None,
+        };
         for _ in 0..12 {
             let next = series.next_after(now).unwrap();
             assert!(next > now, "{series:?} after {now}");

@@ -100,7 +100,7 @@ fn an_invalid_request_is_refused_with_its_cause() {
         ("delay-for=", "no time"),
         ("delay-for", "no time"),
         ("delay-op=cancel|delay-id", "no delay-id"),
-        ("delay-for=1 month", "no fixed length"),
+        ("delay-for=1 month", "add delay-zone"),
         ("delay-for=999999999999999999999999999999s", "too many digits"),
         ("delay-for=3654d", "limit of 3653d"),
         ("delay-for=1s|delay-spread=3653d", "delay-spread makes"),

@@ -163,7 +163,15 @@ impl Workload {
             _ => {
                 let until = UnixMillis(from.0 + pick(&mut self.rng, &[2_000, 4_000 * FAR_MS]));
                 let limit = pick(&mut self.rng, &[1, 5, 1_000]);
-                Query::List(ListQuery { target, from, until, after: None, limit, preview_bytes })
+                Query::List(ListQuery {
+                    target,
+                    from,
+                    until,
+                    after: None,
+                    limit,
+                    preview_bytes,
+                    filter: Default::default(),
+                })
             }
         }
     }

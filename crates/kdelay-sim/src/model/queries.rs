@@ -34,7 +34,7 @@ fn matches(query: &Query, message: &Message) -> bool {
             let has_id = request.id.as_ref().is_some_and(|it| it.as_bytes() == id);
             goes_to(target) && has_id
         }
-        Query::Watch { .. } => false,
+        Query::Watch { .. } | Query::Match(_) | Query::CancelProgress(_) => false,
     }
 }
 

@@ -3,7 +3,7 @@
 
 use kdelay_protocol::{Dialect, Header, Record, Request, Rules, Source, UnixMillis};
 
-const NAMES: [&str; 22] = [
+const NAMES: [&str; 27] = [
     "delay-target",
     "delay-for",
     "delay-until",
@@ -26,6 +26,11 @@ const NAMES: [&str; 22] = [
     "scheduler-target-topic",
     "scheduler-target-key",
     "delay-other",
+    "delay-end",
+    "delay-tag",
+    "delay-if-pending",
+    "delay-max-wait",
+    "delay-remember",
 ];
 
 // The input is a byte of options, then lines that each begin with a letter for a header's name.

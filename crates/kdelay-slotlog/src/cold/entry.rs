@@ -6,7 +6,7 @@ use bytes::Bytes;
 use kdelay_protocol::UnixMillis;
 
 use crate::codec::{Decode, Encode};
-use crate::frame::{Message, NameHash};
+use crate::frame::{Flags, Message, NameHash};
 use crate::index::{Extent, IndexEntry};
 use crate::position::{Serial, SlotId};
 
@@ -67,6 +67,31 @@ pub struct Scanned {
     pub next: DueKey,
 }
 
+/// Picks messages by what the index has of them.
+#[derive(Clone, Debug)]
+pub struct EntryFilter {
+    /// They lie in this many log segments, from the first one on.
+    pub first_segment: u32,
+    pub segments: usize,
+    pub serials: Range<Serial>,
+    pub tagged: bool,
+}
+
+impl EntryFilter {
+    pub const ANY: Self = Self {
+        first_segment: 0,
+        segments: usize::MAX,
+        serials: Serial(0)..Serial(u64::MAX),
+        tagged: false,
+    };
+
+    pub fn admits(&self, IndexEntry { message, segment, .. }: &IndexEntry) -> bool {
+        (segment.wrapping_sub(self.first_segment) as usize) < self.segments
+            && self.serials.contains(&message.serial)
+            && (!self.tagged || message.flags.has(Flags::TAGGED))
+    }
+}
+
 /// A question about the cold slots. Each kind has the [`ColdAnswer`] of the same name.
 #[derive(Debug)]
 pub enum ColdRead {
@@ -75,13 +100,11 @@ pub enum ColdRead {
     /// The messages that have any of these keys.
     Keys(Vec<DueKey>),
     Scans(Vec<Scan>),
-    /// About `bytes` of one slot's messages, from an ordinal on. Only those count that lie in the
-    /// `segments` log segments from `first_segment` on.
+    /// About `bytes` of one slot's messages, from an ordinal on.
     Slot {
         slot: SlotId,
         from: u32,
-        first_segment: u32,
-        segments: usize,
+        only: EntryFilter,
         bytes: usize,
     },
     /// A scan that stops at about `bytes` of payloads. Reads those at `also`, and then its own.
@@ -93,6 +116,8 @@ pub enum ColdRead {
     /// How many messages are due before each of these times, which are sorted.
     Counts {
         target: Option<u32>,
+        /// A target to leave out of all.
+        except: Option<u32>,
         before: Vec<UnixMillis>,
     },
 }

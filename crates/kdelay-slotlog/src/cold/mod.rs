@@ -21,7 +21,7 @@ use std::collections::{BTreeMap, BTreeSet};
 use std::io;
 use std::sync::Arc;
 
-pub use self::entry::{ColdAnswer, ColdEntry, ColdRead, DueKey, Scan, Scanned};
+pub use self::entry::{ColdAnswer, ColdEntry, ColdRead, DueKey, EntryFilter, Scan, Scanned};
 use self::merge::{Merge, Step};
 use self::removals::Removals;
 use self::row::Row;

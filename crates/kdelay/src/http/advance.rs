@@ -53,7 +53,7 @@ pub(super) fn advance(app: &AppState, request: Advance) -> ApiResult<(StatusCode
         }
         let limit = 2_usize.saturating_pow(stops / STOPS_PER_DOUBLING).min(MOST_PER_STOP);
         let upcoming = upcoming(&intakes, now, left, limit)?;
-        let exact = upcoming.iter().find(|it| it.series.is_some() || it.has_max_late);
+        let exact = upcoming.iter().find(|it| it.series.is_some() || it.options.max_late.is_some());
         stops = if exact.is_some() { 0 } else { stops + 1 };
         let stop = exact.or(upcoming.get(limit - 1));
         let jump = stop.map_or(left, |it| it.due.since(clock::now()).min(left));
@@ -73,10 +73,10 @@ fn upcoming(
 ) -> ApiResult<Vec<Pending>> {
     let from = UnixMillis(now.0 + 1);
     let until = from.saturating_add(span);
-    let query = ListQuery { target: None, from, until, after: None, limit, preview_bytes: 0 };
+    let query = ListQuery { from, until, ..ListQuery::new(Default::default(), limit, 0) };
     let mut all = Vec::new();
     for intake in intakes {
-        all.extend(block_on(intake.local.list(query.clone()))?.value);
+        all.extend(block_on(intake.local.list(query.clone()))?.value.messages);
     }
     all.sort_by_key(|message| message.due);
     all.truncate(limit);

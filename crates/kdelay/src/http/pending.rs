@@ -36,7 +36,8 @@ impl PeerQuery for ListQuery {
 
     fn answer(&self, scope: &Scope) -> ApiResult<Self::Response> {
         let query = Self { preview_bytes: read_bytes(self.preview_bytes), ..self.clone() };
-        Ok(found(pollster::block_on(scope.local.list(query))?, self.preview_bytes))
+        let Answer { partitions, value } = pollster::block_on(scope.local.list(query))?;
+        Ok(found(Answer { partitions, value: value.messages }, self.preview_bytes))
     }
 }
 
@@ -47,6 +48,7 @@ pub(super) fn list(scope: &Scope, query: PageQuery) -> ApiResult<MessagePage> {
         from: query.from.unwrap_or_default(),
         until: query.until.unwrap_or(UnixMillis(u64::MAX)),
         after: query.after,
+        filter: Default::default(),
         // One more shows whether there is another page.
         limit: limit + 1,
         preview_bytes: preview_bytes(query.preview_bytes, limit)?,
@@ -106,6 +108,7 @@ fn found(answer: Answer<Vec<Pending>>, preview_bytes: usize) -> Answer<Found> {
         let Pending { cursor, partition, id, target, due, source, series, .. } = pending;
         let (key, value) = (pending.key.as_deref(), pending.value.as_deref());
         let payload = Preview::new(key, value, pending.value_bytes, preview_bytes);
+        let series = series.map(|series| series.schedule);
         (cursor, PendingMessage { id, target, due, source, partition, series, payload })
     };
     Answer { partitions: answer.partitions, value: answer.value.into_iter().map(message).collect() }

@@ -75,6 +75,8 @@ impl RequestRecord {
                 Request::Schedule(it) => (it.id, Some(it.target), Some(it.due)),
                 Request::Cancel { id, target, .. } => (Some(id), target, None),
                 Request::Reschedule { id, target, due } => (Some(id), Some(target), Some(due)),
+                Request::CancelTag { target, .. } => (None, target, None),
+                Request::Pause { id, target, .. } => (Some(id), Some(target), None),
             };
             let id = id.map(|id| String::from_utf8_lossy(id).into_owned());
             Ok(RequestSummary { id, target: target.map(str::to_owned), due })
@@ -95,6 +97,9 @@ impl RequestRecord {
                 }
                 Request::Reschedule { .. } => {
                     return Err("an etf1 intake has no reschedule; send the message again".into());
+                }
+                Request::CancelTag { .. } | Request::Pause { .. } => {
+                    return Err("an etf1 intake has no tags, and cannot pause an id".into());
                 }
                 Request::Schedule(schedule) => schedule,
             };

@@ -1,0 +1,146 @@
+//! One request for a name while its fate is decided: a message, a loser or a remembered id.
+
+use kdelay_protocol::UnixMillis;
+use kdelay_slotlog::{Condition, Flags, Message, Move, Payload, Summary, Version};
+
+use super::summary::{self, agree, belong_together, later_move, merge, pending_until, refreshed};
+use crate::id_ops::Found;
+use crate::message::version_of;
+
+pub(super) struct Member<'a> {
+    /// `None` for the request in hand.
+    pub found: Option<Found>,
+    pub message: Message,
+    pub payload: Payload<'a>,
+    pub version: Version,
+    pub condition: Condition,
+    /// What it knows now, and what it knew.
+    pub state: Summary,
+    before: (Summary, Option<Version>),
+    /// It has only its own request to go by, and no other shard knows that yet.
+    pub is_fresh: bool,
+    pub has_ended: bool,
+}
+
+/// What a message that is stored knows. `target` is its own.
+pub(crate) fn condition_of(version: Version, payload: &Payload<'_>, target: &str) -> Condition {
+    let plain = || Condition {
+        own: summary::alone(version, &payload.meta, payload.request()),
+        merged: None,
+        floor: Some(version),
+        announced_at: version.appended,
+        target: target.into(),
+    };
+    payload.meta.condition().cloned().unwrap_or_else(plain)
+}
+
+pub(crate) fn state_of(condition: &Condition, message: &Message, payload: &Payload<'_>) -> Summary {
+    let stored = condition.merged.unwrap_or(condition.own);
+    if message.flags.has(Flags::INTERNAL) { stored } else { refreshed(stored, &payload.meta) }
+}
+
+impl<'a> Member<'a> {
+    pub(super) fn stored(partition: i32, found: Found, payload: Payload<'a>) -> Self {
+        let condition =
+            condition_of(version_of(partition, &found.message), &payload, &found.target);
+        let message = found.message;
+        Self { found: Some(found), is_fresh: false, ..Self::new(message, payload, condition) }
+    }
+
+    pub(super) fn new(message: Message, payload: Payload<'a>, condition: Condition) -> Self {
+        let (state, version) = (state_of(&condition, &message, &payload), condition.own.winner);
+        let (before, is_fresh, has_ended) = ((state, condition.floor), true, false);
+        Self {
+            found: None,
+            message,
+            payload,
+            version,
+            condition,
+            state,
+            before,
+            is_fresh,
+            has_ended,
+        }
+    }
+
+    pub(super) fn wins(&self) -> bool {
+        self.state.winner == self.version
+    }
+
+    pub(super) fn is_remembered(&self) -> bool {
+        self.condition.own.remembered_until.is_some()
+    }
+
+    /// Whether it was a pending message until now.
+    pub(super) fn was_pending(&self) -> bool {
+        self.found.is_some() && !self.message.flags.has(Flags::INTERNAL)
+    }
+
+    pub(super) fn has_changed(&self) -> bool {
+        let differs = !agree(&self.state, &self.before.0) || self.condition.floor != self.before.1;
+        self.is_fresh || (differs && !self.is_remembered())
+    }
+
+    /// Takes in what another knows. Returns whether that concerns it.
+    ///
+    /// A loser cannot tell whether its winner is still pending. So when it speaks or is spoken
+    /// to, it passes on the time, and makes no request lose.
+    pub(super) fn learn(&mut self, other: &Summary, from_a_loser: bool, now: UnixMillis) -> bool {
+        let mut own = self.state;
+        if self.wins() && !self.is_remembered() {
+            own.seen = now.max(other.last.appended).max(own.seen);
+        }
+        let is_cut_off = self.condition.floor.is_some_and(|floor| floor.is_after(other.first));
+        if self.has_ended || is_cut_off || !belong_together(&own, other) {
+            return false;
+        }
+        let merged = merge(own, *other);
+        if (from_a_loser && merged.winner != own.winner)
+            || (!self.wins() && merged.winner != other.winner)
+        {
+            return false;
+        }
+        if self.version.is_after(merged.winner) && self.version.appended > pending_until(&merged) {
+            // That message may have left before this request was sent. If not, it will answer.
+            if !self.wins() {
+                self.start_again();
+            }
+            return false;
+        }
+        self.state = merged;
+        true
+    }
+
+    /// A cancel or a plain schedule that is older than its request has come to light.
+    pub(super) fn raise_floor(&mut self, floor: Version) {
+        if self.is_remembered() || !self.version.is_after(floor) {
+            return;
+        }
+        if self.condition.floor.is_none_or(|known| floor.is_after(known)) {
+            self.condition.floor = Some(floor);
+        }
+        if floor.is_after(self.state.first) {
+            self.start_again();
+        }
+    }
+
+    pub(super) fn reschedule(&mut self, by: Version, due: UnixMillis) {
+        let (moved, own) = (Some(Move { by, due, max_wait_ms: None }), &mut self.condition.own);
+        // A series that has fired since its last move must not take that move again.
+        if self.payload.meta.moved.is_some_and(|latest| !by.is_after(latest)) {
+            return;
+        }
+        if by.is_after(self.version) {
+            own.moved = later_move(own.moved, moved);
+        }
+        if by.is_after(self.state.first) {
+            self.state.moved = later_move(self.state.moved, moved);
+        }
+    }
+
+    /// One that a later request has replaced stays replaced.
+    pub(super) fn start_again(&mut self) {
+        self.has_ended |= self.state.winner.is_after(self.version);
+        (self.state, self.is_fresh) = (self.condition.own, true);
+    }
+}

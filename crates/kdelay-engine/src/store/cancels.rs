@@ -1,0 +1,149 @@
+//! The cancels by tag and by filter that are in force: those whose messages may not all be gone.
+//!
+//! Invariant: a message that one of them matches is neither delivered, listed, changed nor moved.
+//! So it stays in its slot, where the sweep finds it.
+
+use std::collections::VecDeque;
+
+use hashbrown::HashMap;
+use kdelay_protocol::{UnixMillis, header};
+use kdelay_slotlog::{
+    Cancel, DueKey, EntryFilter, Flags, IdsOffset, LogOffset, LoggedCancel, Message, NameHash,
+    Payload, Selector, Serial,
+};
+
+use crate::config::Config;
+use crate::filter::Candidate;
+use crate::message::{has_lost, name_hash};
+
+/// For a cancel in the message's own partition, where offsets alone decide.
+pub(crate) const ANY_TIME: UnixMillis = UnixMillis(u64::MAX);
+
+/// All that the cancels of one tag reach.
+#[derive(Clone, Copy, Default)]
+struct Reach {
+    own_below: Serial,
+    others_below: Serial,
+    others_before: UnixMillis,
+    last_number: u64,
+}
+
+/// Which cancel a message has met.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(crate) enum CancelledBy {
+    Tag,
+    Filter(IdsOffset),
+}
+
+#[derive(Default)]
+pub(crate) struct Cancels {
+    all: VecDeque<LoggedCancel>,
+    tags: HashMap<NameHash, Reach>,
+    filters: VecDeque<Cancel>,
+}
+
+impl Cancels {
+    pub(crate) fn add(&mut self, cancel: Cancel, logged_at: LogOffset) {
+        if let Selector::Tag(hash) = cancel.selector {
+            let reach = self.tags.entry(hash).or_default();
+            reach.last_number = cancel.number;
+            if cancel.before == ANY_TIME {
+                reach.own_below = reach.own_below.max(cancel.below);
+            } else {
+                reach.others_below = reach.others_below.max(cancel.below);
+                reach.others_before = reach.others_before.max(cancel.before);
+            }
+        } else {
+            self.filters.push_back(cancel.clone());
+        }
+        self.all.push_back((cancel, logged_at));
+    }
+
+    pub(super) fn retire(&mut self, below: u64) {
+        while let Some((cancel, _)) = self.all.pop_front_if(|it| it.0.number < below) {
+            match cancel.selector {
+                Selector::Tag(hash) if self.tags[&hash].last_number > cancel.number => {}
+                Selector::Tag(hash) => _ = self.tags.remove(&hash),
+                Selector::Filter(..) => _ = self.filters.pop_front(),
+            }
+        }
+        if self.all.is_empty() && self.all.capacity() > 0 {
+            *self = Self::default();
+        }
+    }
+
+    pub(crate) fn iter(&self) -> impl DoubleEndedIterator<Item = &LoggedCancel> {
+        self.all.iter()
+    }
+
+    pub(crate) fn len(&self) -> usize {
+        self.all.len()
+    }
+
+    pub(crate) fn is_empty(&self) -> bool {
+        self.all.is_empty()
+    }
+
+    /// That of the cancel by filter which this notice made, if it is in force.
+    pub(crate) fn number_of(&self, notice: IdsOffset) -> Option<u64> {
+        let is_it = |it: &&Cancel| matches!(it.selector, Selector::Filter(_, at) if at == notice);
+        self.filters.iter().rfind(is_it).map(|cancel| cancel.number)
+    }
+
+    pub(crate) fn has_filters(&self) -> bool {
+        !self.filters.is_empty()
+    }
+
+    /// Passes every message that one of them could match. `serial_base` is the shard's.
+    pub(crate) fn entry_filter(&self, serial_base: u64) -> EntryFilter {
+        let (mut from, mut below, mut tagged) = (Serial(u64::MAX), Serial(0), true);
+        for (cancel, _) in &self.all {
+            let mut serials = Serial(0)..cancel.below;
+            if let Selector::Filter(filter, _) = &cancel.selector {
+                tagged &= !filter.tags.is_empty();
+                if let Some((_, offset, _)) = filter.source.filter(|_| serial_base == 0) {
+                    serials = Serial(offset)..Serial(offset.saturating_add(1));
+                }
+            }
+            (from, below) = (from.min(serials.start), below.max(serials.end));
+        }
+        EntryFilter { serials: from..below, tagged, ..EntryFilter::ANY }
+    }
+
+    /// The one that matches a stored message, if one does. A remembered id meets none.
+    #[inline]
+    pub(crate) fn of_message(
+        &self,
+        config: &Config,
+        (partition, message, target): (i32, &Message, &str),
+        payload: &Payload<'_>,
+    ) -> Option<CancelledBy> {
+        if self.all.is_empty() || (message.flags.has(Flags::INTERNAL) && !has_lost(message)) {
+            return None;
+        }
+        let target = payload.meta.condition().map_or(target, |it| &it.target);
+        self.find(config, &Candidate { partition, key: DueKey::of(message), target, payload })
+    }
+
+    pub(crate) fn find(&self, config: &Config, message: &Candidate<'_>) -> Option<CancelledBy> {
+        let (serial, meta) = (message.key.serial, &message.payload.meta);
+        let from_number = meta.options.as_ref().map_or(0, |it| it.cancels_below);
+        let by_filter = self.filters.iter().find_map(|cancel| {
+            let Selector::Filter(filter, notice) = &cancel.selector else { return None };
+            let is_older = serial < cancel.below && meta.timestamp < cancel.before;
+            (is_older && cancel.number >= from_number && message.meets(filter))
+                .then_some(CancelledBy::Filter(*notice))
+        });
+        let reaches = |target, tag| {
+            self.tags.get(&name_hash(config, Some(target), tag)).is_some_and(|it| {
+                serial < it.own_below
+                    || (serial < it.others_below && meta.timestamp < it.others_before)
+            })
+        };
+        let mut tags = message.tags().filter(|_| !self.tags.is_empty());
+        by_filter.or_else(|| {
+            tags.any(|tag| reaches(message.target, tag) || reaches(header::EVERY_TARGET, tag))
+                .then_some(CancelledBy::Tag)
+        })
+    }
+}
