@@ -1,17 +1,20 @@
-// Shows one message: whether it is pending and what has happened to it. Cancels or hastens it.
+// Shows one message: whether it is pending and what has happened to it. Cancels, hastens or pauses it.
 //
 // Invariant: "not pending" is said only when every partition has answered.
 
 import { get, intake, linkTo, place, post } from "./api.js";
 import { ask, badge, byId, bytes, empty, facts, failure, h, notice, render, verbatim } from "./dom.js";
-import { duration, partitions, preciseInstant, relative, size } from "./format.js";
+import { duration, instant, partitions, plural, preciseInstant, relative, size } from "./format.js";
 
 const SOURCE = /^[\w.-]+\/\d+\/\d+@-?\d+(#\d+)?$/;
 export const PREVIEW_BYTES = 8192;
 const MOST_EVENTS = 200;
-const TONE_OF = { delivered: "good", "dead-lettered": "bad", unmatched: "warn" };
+const TONE_OF = { delivered: "good", "dead-lettered": "bad", unmatched: "warn", dropped: "warn" };
+const MEANING_OF = { dropped: "its id was pending or remembered", paused: "held until it is resumed" };
 const CANCEL = { route: "cancel", verb: "Cancel message", done: "Cancelled." };
 const DELIVER = { route: "deliver-now", verb: "Deliver now", done: "Made due now." };
+const PAUSE = { route: "pause", verb: "Pause", done: "Paused." };
+const RESUME = { route: "resume", verb: "Resume", done: "Resumed." };
 
 /** The open search. An answer to any other is dropped. */
 let search = null;
@@ -27,7 +30,9 @@ export function payload(message) {
 async function change({ route, verb, done }, { id, target, series }) {
   const consequence = {
     cancel: series ? "The whole series ends. This cannot be undone." : "It will never be delivered. This cannot be undone.",
-    "deliver-now": "It falls due at once. A pause or a rate limit on its target still applies.",
+    "deliver-now": "It falls due at once. A pause, or a rate limit on its target, still applies.",
+    pause: "It is held until it is resumed, even if it is sent again.",
+    resume: series ? "Its misfire rule decides which missed occurrences are delivered." : "If it is overdue, it is delivered at once.",
   }[route];
   const mine = search;
   if (!(await ask([`${verb}: `, verbatim(id), " to ", verbatim(target), "?"], consequence, verb))) return;
@@ -41,17 +46,24 @@ async function change({ route, verb, done }, { id, target, series }) {
   refreshMessage();
 }
 
+const lines = (rows) => rows.length > 0 && h("pre", rows.map((row) => [row, "\n"]));
+
 const pendingCard = (message) => h(
   "div.message",
   facts(
-    ["State", badge("held", "pending")],
+    ["State", message.paused ? badge("warn", "paused") : badge("held", "pending")],
     ["Target", verbatim(message.target)],
     ["Due", [preciseInstant(message.due), " ", h("span.muted", relative(message.due))]],
     ["Repeats", message.series && verbatim(message.series)],
+    ["Then", lines(message.next_times?.slice(1).map(instant) ?? [])],
+    ["Left", message.runs_left && plural(message.runs_left, "run")],
+    ["Tags", lines(message.tags.map((tag) => verbatim(tag)))],
     ["Source", h("code", verbatim(message.source))],
     ...payload(message),
+    ["Headers", lines(message.headers?.map(([name, value]) => [verbatim(name), ": ", verbatim(value ?? "null")]) ?? [])],
   ),
-  h("div.actions", [DELIVER, CANCEL].map((action) => h("button", { onclick: () => change(action, message) }, action.verb))),
+  h("div.actions", [DELIVER, message.paused ? RESUME : PAUSE, CANCEL].map((action) =>
+    h("button", { onclick: () => change(action, message) }, action.verb))),
 );
 
 function pending({ messages, complete, missing_partitions }) {
@@ -72,6 +84,7 @@ function step({ event, at, due, target, partition, offset, read }) {
       target && verbatim(target),
       offset !== undefined && `, partition ${partition}, offset ${offset}`,
       due !== null && (isDelivery ? `, ${duration(Math.max(0, at - due))} after it was due` : `, due ${preciseInstant(due)}`),
+      MEANING_OF[event] && `; ${MEANING_OF[event]}`,
     ),
     read !== undefined && badge(read ? "good" : "warn", read ? "the group has read it" : "the group has not read it"),
   );
@@ -109,8 +122,8 @@ export async function refreshMessage() {
   mine.isNamed ||= lookup.messages?.length > 0;
   if (lookup instanceof Error) render(byId("pending"), failure(lookup));
   else if (mine.isNamed || !SOURCE.test(mine.text)) render(byId("pending"), pending(lookup));
-  else render(byId("pending"), notice("plain", "A message without an id can be traced, but not looked up or changed."));
-  const state = JSON.stringify(lookup.messages?.map(({ source, due }) => [source, due]) ?? null);
+  else render(byId("pending"), notice("plain", h("code", "kdelay get --source"), " shows a message without an id, and ", h("code", "kdelay cancel --source"), " cancels it."));
+  const state = JSON.stringify(lookup.messages?.map(({ source, due, paused }) => [source, due, paused]) ?? null);
   if (state === mine.state) return;
   mine.state = state;
   loadTrace(mine);

@@ -3,7 +3,7 @@
 // Invariant: what is shown answers the latest choice of range, target and bar.
 
 import { get, linkTo } from "./api.js";
-import { byId, bytes, empty, failure, h, notice, render, table, verbatim } from "./dom.js";
+import { badge, byId, bytes, empty, failure, h, notice, render, table, verbatim } from "./dom.js";
 import { compact, count, duration, instant, now, partitions, plural, relative, timeOfDay, zoneOffset } from "./format.js";
 
 const MINUTE = 60_000;
@@ -74,11 +74,12 @@ function chart({ at, from, bucket_ms, buckets, before, after, complete, missing_
 
 function list({ messages, next }) {
   const rows = messages.map((message) => [
-    [instant(message.due), " ", h("span.muted", relative(message.due))],
+    [instant(message.due), " ", message.paused ? badge("warn", "paused") : h("span.muted", relative(message.due))],
     message.id === null
       ? h("a.name.muted", { href: linkTo({ find: message.source }) }, verbatim(message.source))
       : h("a.name", { href: linkTo({ find: message.id }) }, verbatim(message.id)),
     h("span.name", verbatim(message.target)),
+    h("span.name.muted", verbatim(message.tags.join(", "))),
     h("span.preview", bytes(message.value, message.value_base64)),
   ]);
   const more = () => choose({ span: choice.span, rows: choice.rows * 10 });
@@ -89,7 +90,7 @@ function list({ messages, next }) {
       choice.span && h("button", { onclick: () => choose({}) }, "Clear"),
       next !== null && choice.rows < MOST_ROWS && h("button", { onclick: more }, "Show more"),
     ),
-    rows.length ? table(["Due", "Id or source", "Target", "Value"], rows) : empty("Nothing is pending here."),
+    rows.length ? table(["Due", "Id or source", "Target", "Tags", "Value"], rows) : empty("Nothing is pending here."),
     next !== null && choice.rows >= MOST_ROWS && empty(`These are the first ${count(MOST_ROWS)}. `, h("code", "kdelay ls --all"), " lists them all."),
   ];
 }
@@ -107,6 +108,16 @@ async function countDue({ bucket_ms, buckets }, target) {
   return { at, from, bucket_ms, complete, missing_partitions, ...counts };
 }
 
+/** A page may end early, behind many remembered ids. */
+async function firstMessages(query, isWanted) {
+  let { messages, next } = await get("messages", query);
+  while (next !== null && messages.length < query.limit && isWanted()) {
+    const page = await get("messages", { ...query, limit: query.limit - messages.length, after: next });
+    [messages, next] = [[...messages, ...page.messages], page.next];
+  }
+  return { messages, next };
+}
+
 export async function refreshTimeline() {
   const call = ++latestCall;
   const { target, span, rows } = choice;
@@ -114,7 +125,7 @@ export async function refreshTimeline() {
     h("button", { "aria-pressed": String(range === choice.range), onclick: () => choose({ range }) }, range.name)));
   const answers = await Promise.allSettled([
     countDue(choice.range, target),
-    get("messages", { target, from: span?.from, until: span?.until, limit: rows, preview_bytes: 120 }),
+    firstMessages({ target, from: span?.from, until: span?.until, limit: rows, preview_bytes: 120 }, () => call === latestCall),
   ]);
   if (call !== latestCall) return;
   const show = (id, view, { value, reason }) => render(byId(id), reason ? failure(reason) : view(value));

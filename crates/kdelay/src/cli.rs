@@ -9,7 +9,7 @@ use clap::{ArgMatches, Command, CommandFactory, FromArgMatches, Parser, Subcomma
 use clap_complete::Shell;
 
 use crate::commands::{
-    Exit, advance, change, dead, demo, dev, doctor, pause, pending, send, stats, trace,
+    Exit, advance, cancel, change, dead, demo, dev, doctor, get, ls, pause, send, stats, trace,
 };
 use crate::config::{ServeOptions, ServerConfig};
 use crate::server;
@@ -51,24 +51,31 @@ Examples:
   KDELAY_X_SASL_PASSWORD=... kdelay serve --brokers kafka:9093 -X security.protocol=sasl_ssl \\
       -X sasl.mechanism=SCRAM-SHA-512 -X sasl.username=kdelay")]
     Serve(ServeOptions),
-    /// Schedule one message, or many from JSON Lines
+    /// Schedule one message, or many from JSON Lines or CSV
     #[command(after_help = r#"Examples:
   kdelay send --target orders --for 15m --id order-42 --value '{"order": 42}'
   kdelay send --target jobs --id nightly --cron '0 2 * * *' --zone Europe/Berlin --value go
-  kdelay send --target emails --file reminders.jsonl
+  kdelay send --target bills --id sub-7 --every 1mo --start '2027-01-31 09:00' --end 2028-01-01 \
+      --zone Europe/Berlin --value renew
+  kdelay send --target emails --id welcome-7 --for 1h --if-pending keep --remember 30d --value hi
+  kdelay send --target emails --tag spring-sale --file reminders.csv
 
 A line has the flags' names as its fields, and the flags give what it leaves out:
-  {"id": "r-1", "until": "2027-01-05T09:00:00Z", "key": "ann", "value": {"n": 1}}"#)]
+  {"id": "r-1", "until": "2027-01-05T09:00:00Z", "key": "ann", "value": {"n": 1}}
+A CSV file has those names in its first row."#)]
     Send(Box<send::Send>),
-    /// Cancel a pending message
+    /// Cancel a pending message, or all that meet filters
     #[command(after_help = "\
-The service answers whether it was pending. With --brokers the request is only written to Kafka,
-which works while the service is down.
+The service answers whether it was pending. Filters are counted first, and you are asked. With
+--brokers a cancel of an id or a tag is only written to Kafka, which works while the service is down.
 
 Examples:
   kdelay cancel order-42 --target orders
+  kdelay cancel --source delay/3/17@1799138700000
+  kdelay cancel --target emails --requested-from 2h --dry-run
+  kdelay cancel --tag spring-sale --yes
   kdelay cancel order-42 --target orders --brokers kafka:9092")]
-    Cancel(change::Cancel),
+    Cancel(Box<cancel::Cancel>),
     /// Give a pending message a new due time, and keep its payload
     #[command(after_help = "\
 The service answers whether it was pending. With --brokers the request is only written to Kafka,
@@ -82,22 +89,30 @@ Examples:
     #[command(after_help = "\
 Examples:
   kdelay ls --until 12h
+  kdelay ls --tag user-7
+  kdelay ls --series
   kdelay ls --target orders --all --json > pending.jsonl")]
-    Ls(pending::Ls),
+    Ls(ls::Ls),
     /// Show a pending message
-    #[command(after_help = "Example:\n  kdelay get order-42")]
-    Get(pending::Get),
+    #[command(
+        after_help = "Examples:\n  kdelay get order-42\n  kdelay get --source delay/3/17@1799138700000"
+    )]
+    Get(get::Get),
     /// Show what has happened to a message
     #[command(after_help = "Example:\n  kdelay trace order-42 --group billing")]
     Trace(trace::ShowTrace),
     /// Show instances, partitions, targets and lateness
     #[command(after_help = "Example:\n  kdelay stats --url http://kdelay-0:9470")]
     Stats(stats::ShowStats),
-    /// Hold back a target's deliveries, on every instance
-    #[command(after_help = "Example:\n  kdelay pause --target emails")]
+    /// Hold back one message or series, or all of a target's deliveries
+    #[command(
+        after_help = "Examples:\n  kdelay pause --target emails\n  kdelay pause sub-7 --target bills"
+    )]
     Pause(pause::SetPaused),
-    /// Deliver to a paused target again
-    #[command(after_help = "Example:\n  kdelay resume --target emails")]
+    /// Let a paused message, series or target go on
+    #[command(
+        after_help = "Examples:\n  kdelay resume --target emails\n  kdelay resume sub-7 --target bills"
+    )]
     Resume(pause::SetPaused),
     /// List dead letters, or send them again
     #[command(subcommand, after_help = "Example:\n  kdelay dead ls")]
@@ -150,8 +165,8 @@ pub(crate) fn run() -> Result<Exit> {
         Cli::Get(get) => get.run(),
         Cli::Trace(trace) => trace.run(),
         Cli::Stats(stats) => stats.run(),
-        Cli::Pause(pause) => pause.run(true),
-        Cli::Resume(resume) => resume.run(false),
+        Cli::Pause(pause) => pause.run(flags, true),
+        Cli::Resume(resume) => resume.run(flags, false),
         Cli::Dead(Dead::Ls(ls)) => ls.run(),
         Cli::Dead(Dead::Resend(resend)) => resend.run(),
         Cli::Doctor(doctor) => doctor.run(flags),

@@ -59,6 +59,41 @@ fn every_operation_answers_as_the_document_says() {
     assert_eq!(items(&call("/messages?target=+t", None)["messages"]).len(), 2);
     assert_eq!(call("/lookup?id=7", None)["messages"][0]["value_base64"], "/w==");
 
+    let options = json!({"target": "u", "id": "o", "every": "1mo", "zone": "UTC", "tags": ["x", 1],
+                         "start": "2030-01-31", "end": "2030-03-31", "times": 9, "partition": 0,
+                         "if_pending": "keep", "remember": "1s", "max_late": "2s", "key": "k"});
+    let series = call("/messages", Some(options))["source"].clone();
+    call(
+        "/messages",
+        Some(json!({"target": "u", "id": "w", "for": "9h", "max_wait": "8h", "tag": "x"})),
+    );
+    dev.api.wait_for_pending(4);
+    assert_eq!(call("/pause", Some(json!({"target": "u", "id": "o"})))["outcome"], "paused");
+    let whole = call("/lookup?id=o", None)["messages"][0].clone();
+    let times = [1_896_048_000_000_u64, 1_898_467_200_000, 1_901_145_600_000];
+    assert_eq!((&whole["next_times"], &whole["runs_left"]), (&json!(times), &json!(3)));
+    assert_eq!((&whole["tags"], &whole["paused"]), (&json!(["x", "1"]), &json!(true)));
+    let options = json!({"partition": 0, "max_late_ms": 2000, "if_pending": "keep", "times": 9,
+                         "remember_ms": 1000, "end": times[2], "misfire": "once"});
+    assert_eq!(whole["options"], options);
+    assert_eq!(call("/resume", Some(json!({"target": "u", "id": "o"})))["outcome"], "resumed");
+    let filters =
+        "tag=x&tag=1&id_prefix=o&key=k&header=delay-times%3D9&series=true&requested_from=1";
+    assert_eq!(
+        column(items(&call(&format!("/messages?{filters}"), None)["messages"]), "id"),
+        ["o"]
+    );
+    assert_eq!(call("/count?tag=x", None)["matched"], 2);
+    assert_eq!(call("/cancel", Some(json!({"source": series})))["outcome"], "cancelled");
+    let cancel = call("/cancel-matching", Some(json!({"tags": ["x"], "target": "u"})));
+    assert_eq!(cancel["in_force"], true);
+    dev.api.wait_for_pending(2);
+    assert_eq!(
+        call(&format!("/cancel-progress?offset={}", cancel["offset"]), None)["cancelled"],
+        1
+    );
+    call("/trace?id=o", None);
+
     let name = json!({"target": "t", "id": "a/b c"});
     let later = json!({"target": "t", "id": 7, "for": "2h"});
     assert_eq!(call("/reschedule", Some(later))["outcome"], "rescheduled");
@@ -123,6 +158,22 @@ fn bad_input_gets_a_sentence_and_changes_nothing() {
     refused("/cancel", Some(json!({"id": "a"})), 400, "target");
     refused("/reschedule", Some(json!({"id": "a", "target": "t"})), 400, "new time");
     refused("/pause", Some(json!({"target": "a b"})), 400, "topic name");
+    refused("/pause", Some(json!({"target": "t", "id": null})), 400, "id");
+    refused("/pause", Some(json!({"target": "t", "id": ""})), 400, "delay-id");
+    refused("/cancel", Some(json!({"target": "t"})), 400, "`id` or `source`");
+    refused("/cancel", Some(json!({"id": "a", "source": "delay/0/0@1"})), 400, "`id` or `source`");
+    refused("/messages?tag=", None, 400, "tag is empty");
+    refused("/messages?key=a&key=b", None, 400, "twice");
+    refused("/count?header=a", None, 400, "NAME=VALUE");
+    refused("/count?after=x", None, 400, "after");
+    refused("/cancel-matching", Some(json!({})), 400, "no filter");
+    refused("/cancel-matching", Some(json!({"target": "*"})), 400, "no filter");
+    refused("/cancel-matching", Some(json!({"key": "k".repeat(20_000)})), 400, "shorten");
+    for field in ["target", "tags", "id_prefix", "key", "headers", "series", "until", "source"] {
+        for empty in [json!(null), json!(""), json!([]), json!([null]), json!({}), json!(false)] {
+            refused("/cancel-matching", Some(json!({"from": 0, field: empty})), 400, "");
+        }
+    }
     refused("/dead-letters/resend", Some(json!({"dead_letters": []})), 400, "1 to 1000");
     refused("/messages", Some(json!({"value": "x".repeat(2 << 20)})), 413, "limit");
     assert_eq!(status(&dev.api, "POST", "/api/v1/pause", &[("content-type", "text/plain")]), 415);

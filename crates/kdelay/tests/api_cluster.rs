@@ -88,11 +88,18 @@ fn any_instance_answers_and_acts_for_the_whole_cluster() {
         let timeline = api.get("/timeline?bucket_ms=36000000&buckets=2");
         assert_eq!((&timeline["buckets"], &timeline["after"]), (&json!([10, 10]), &json!(40)));
         assert_eq!(api.get("/stats")["counters"]["scheduled"], COUNT);
+        let listed = api.get("/messages?id_prefix=m1&limit=8");
+        assert_eq!(
+            column(items(&listed["messages"]), "partition"),
+            "1 4 5 0 1 2 3 4".split(' ').collect::<Vec<_>>()
+        );
+        assert_eq!(api.get("/count?id_prefix=m1")["matched"], 11);
     }
 
     // One message of each partition, so that every instance is the holder in turn.
     for n in 0..PARTITIONS {
         assert_eq!(first.get(&format!("/lookup?id=m{n}"))["messages"][0]["partition"], n);
+        assert_eq!(third.post("/pause", trio.name(n))["outcome"], "paused");
         assert_eq!(first.post("/cancel", trio.name(n))["outcome"], "cancelled");
         assert_eq!(second.post("/cancel", trio.name(n))["outcome"], "not-pending");
     }
@@ -131,7 +138,7 @@ fn with_one_instance_down_answers_say_what_is_missing() {
     trio.services[2].kill();
 
     let api = &trio.apis[0];
-    for path in ["/stats", "/messages", "/timeline", &format!("/lookup?id=m{lost}")] {
+    for path in ["/stats", "/messages", "/timeline", "/count", &format!("/lookup?id=m{lost}")] {
         let answer = api.get(path);
         assert_eq!((&answer["complete"], &answer["missing_partitions"]), (&json!(false), &missing));
     }
@@ -144,6 +151,9 @@ fn with_one_instance_down_answers_say_what_is_missing() {
     assert_eq!(api.post("/cancel", trio.name(kept))["outcome"], "cancelled");
     let (status, answer) = api.call("POST", "/cancel", Some(&trio.name(lost)));
     assert_eq!((status, &answer["outcome"]), (202, &json!("unconfirmed")));
+
+    let (status, cancel) = api.call("POST", "/cancel-matching", Some(&json!({"id_prefix": "m1"})));
+    assert_eq!((status, &cancel["waiting_partitions"]), (202, &missing));
 
     // Whoever has the dead instance's address now must not learn the token.
     let heir = TcpListener::bind(trio.apis[2].url.trim_start_matches("http://")).unwrap();
@@ -163,9 +173,10 @@ fn with_one_instance_down_answers_say_what_is_missing() {
     assert_eq!(replay(body), 400);
     assert_eq!(replay(&body.replace("status", "list")), 401);
 
-    // The unconfirmed cancel takes effect once its partition is served again.
+    // The unconfirmed cancels take effect once their partitions are served again.
     trio.services[2].restart();
-    trio.apis[0].wait_for_pending(COUNT as u64 - 2);
+    let is_left = |&n: &usize| n != lost && n != kept && !n.to_string().starts_with('1');
+    trio.apis[0].wait_for_pending((0..COUNT).filter(is_left).count() as u64);
     assert!(!all_ids(&trio.apis[1]).contains(&format!("m{lost}")));
 }
 

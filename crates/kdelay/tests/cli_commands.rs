@@ -94,6 +94,50 @@ fn a_paused_target_gets_nothing_until_it_is_resumed() {
 }
 
 #[test]
+fn a_monthly_series_is_shown_whole_paused_alone_and_ends() {
+    let dev = Dev::start("--topic t --default-zone UTC");
+    let send =
+        "send -t t --id m --every 1mo --for 1mo --times 3 --zone UTC --value v --tag a -H h=1";
+    dev.cli(&format!("{send} --if-pending keep")).run().exits(0).says("unless its id is pending");
+    dev.cli(&format!("{send} --if-pending keep")).run().exits(0);
+    dev.cli("pause m -t t").run().exits(0).says("m is paused");
+    dev.cli("pause n -t t").run().exits(3).says("n is not pending");
+    dev.cli("pause '' -t t").run().exits(2).says("empty");
+    dev.cli("ls").run().exits(0).says("paused");
+    let shown = dev.cli("get m").run().exits(0).says("paused   ").says("runs     3 left");
+    let shown = shown.says("tag      a").says("header   h=1").says("if-pending keep, times 3");
+    assert_eq!(shown.out.matches("then     ").count(), 2);
+
+    dev.cli("send -t t --for 1d --value other").run().exits(0);
+    dev.cli("advance 40d").run().exits(0);
+    dev.collect("t").expect_values(&["other"]);
+    dev.cli(&format!("resume --id m -t t --brokers {}", dev.broker)).run().exits(0).says("sent");
+    dev.cli("advance 400d").run().exits(0);
+    dev.collect("t").expect_values(&["other", "v", "v", "v"]);
+    dev.cli("trace m").run().exits(0).says("its id was pending").says("held until").says("resumed");
+
+    dev.cli("send -t t --id r --for 1h").run().exits(0);
+    dev.cli("reschedule r -t t --for 1y").run().exits(0);
+    dev.cli("get r").run().exits(0).says("(in 36");
+}
+
+#[test]
+fn a_series_has_a_start_and_an_end_and_until_is_said_to_be_the_start() {
+    let send = |flags: &str| {
+        let series = "--id a --cron @daily --zone UTC --value v --max-delay 99999d";
+        kdelay(&format!("send --dry-run -t t {series} {flags}")).run()
+    };
+    let by_start = send("--start 2040-01-05 --end 2040-02-01").exits(0);
+    let by_until =
+        send("--until 2040-01-05 --end 2040-02-01").exits(0).says("--until is the start");
+    assert_eq!((&by_start.out, &*by_start.err), (&by_until.out, ""));
+    assert_eq!(by_start.lines()[0]["due"], 2_209_334_400_000_u64);
+    send("--start 2040-01-05 --until 2040-02-01").exits(1).says("`end`");
+    send("--start 2040-01-05 --end 2040-01-01").exits(1).says("no occurrence");
+    kdelay("send --dry-run -t t --start 2030-01-05T09:00Z").run().exits(1).says("only to a series");
+}
+
+#[test]
 fn ls_streams_a_bulk_send_back_in_due_order() {
     const COUNT: u64 = 6000;
     let dev = Dev::start("--topic t");
@@ -163,6 +207,13 @@ fn an_etf1_intake_gets_its_own_wire_format() {
     dev.cli("send --dialect etf1 -t t --for 1h --id a --value v").run().exits(0);
     dev.cli("send --dialect etf1 -t t --for 0s --id b --key k --value v").run().exits(0);
     assert_eq!(dev.collect("t").wait_for(1, seconds(30))[0].key.as_deref(), Some(&b"k"[..]));
+    for option in ["--tag x", "--if-pending keep", "--max-wait 1s", "--remember 1s"] {
+        let send = format!("send --dialect etf1 -t t --for 1h --id c --value v {option}");
+        dev.cli(&send).run().exits(1).says("an etf1 intake has no");
+    }
+    dev.cli("pause a -t t").run().exits(1).says("cannot pause");
+    dev.cli("send --dialect etf1 -t t --for 1h --id c --value v").run().exits(0);
+    dev.cli("cancel --id-prefix c --yes").run().exits(0).says("cancelled 1");
     dev.cli("reschedule a -t t --now").run().exits(1).says("no reschedule");
     dev.cli("cancel a").run().exits(0).says("a is cancelled");
 }
@@ -200,7 +251,13 @@ fn a_producers_text_never_steers_the_terminal() {
     let nasty = "a\u{1b}[2J\u{9b}\u{202e}\nb";
     let request = || Record::to("delay").key(nasty).value(nasty).header("delay-id", nasty);
     dev.producer().send(request().header("delay-target", nasty));
-    dev.producer().send(request().header("delay-target", "t").header("delay-for", "1h"));
+    dev.producer().send(
+        request()
+            .header("delay-target", "t")
+            .header("delay-for", "1h")
+            .header("delay-tag", nasty)
+            .header(nasty, nasty),
+    );
     dev.api.wait_for_pending(1);
     for (line, takes_id) in [("ls", false), ("dead ls", false), ("get", true), ("trace", true)] {
         for format in ["", "--json"] {

@@ -16,6 +16,7 @@ const SEND_TIMEOUT: Duration = Duration::from_secs(35);
 pub(super) struct IntakeProducer<'a> {
     pub(super) config: &'a ProducerConfig,
     pub(super) partitions: usize,
+    pub(super) cluster: Cluster,
     pub(super) sender: Sender,
 }
 
@@ -26,7 +27,7 @@ impl<'a> IntakeProducer<'a> {
         let cluster = Cluster::connect(&config.connection, CONNECT_TIMEOUT)
             .map_err(|error| anyhow!("{error}\n help: {}", error.connection_remedy()))?;
         match cluster.describe_topics(&[topic], CONNECT_TIMEOUT)?.remove(0) {
-            Ok(info) => Ok(Self { config, partitions: info.partitions.len(), sender }),
+            Ok(info) => Ok(Self { config, partitions: info.partitions.len(), cluster, sender }),
             Err(error) if error.kind == ErrorKind::Missing => bail!(
                 "the intake {topic} does not exist\n \
                  help: check --intake; `kdelay serve` creates it at its first start"

@@ -14,11 +14,12 @@ use unicode_width::UnicodeWidthStr;
 
 use crate::http::wire::{Coverage, Preview};
 
-/// The exit code of a command that ran to its end. clap takes 2, for wrong usage.
+/// The exit code of a command that ran to its end.
 #[derive(Clone, Copy, PartialEq, Eq)]
 pub(crate) enum Exit {
     Done = 0,
     Failed = 1,
+    Usage = 2,
     NotFound = 3,
     Partial = 4,
 }
@@ -137,6 +138,10 @@ pub(super) fn relative(instant: UnixMillis, now: UnixMillis) -> String {
     }
 }
 
+pub(super) fn instant(instant: UnixMillis, now: UnixMillis) -> String {
+    format!("{} ({})", instant.to_rfc3339(), relative(instant, now))
+}
+
 pub(super) fn key(payload: &Preview) -> String {
     shown(&payload.key, &payload.key_base64) + if payload.key_truncated { "..." } else { "" }
 }
@@ -176,9 +181,17 @@ pub(super) fn progress(what: &'static str, total: Option<u64>) -> ProgressBar {
         Some(_) => "{msg} {wide_bar} {human_pos}/{human_len}, {eta} left",
         None => "{spinner} {msg} {human_pos}",
     };
+    styled(total.map_or_else(ProgressBar::no_length, ProgressBar::new), template).with_message(what)
+}
+
+/// A bar from 0 to 100.
+pub(super) fn percent() -> ProgressBar {
+    styled(ProgressBar::new(100), "{msg} {wide_bar} {percent}%, {eta} left")
+}
+
+fn styled(bar: ProgressBar, template: &str) -> ProgressBar {
     let style = ProgressStyle::with_template(template).expect("the templates are constants");
-    let bar = total.map_or_else(ProgressBar::no_length, ProgressBar::new);
-    bar.with_style(style).with_message(what).with_finish(indicatif::ProgressFinish::AndClear)
+    bar.with_style(style).with_finish(indicatif::ProgressFinish::AndClear)
 }
 
 /// A counter for a listing, unless the listing itself shows on the terminal.

@@ -85,6 +85,11 @@ fn row(TracedEvent { event, read }: &TracedEvent, group: Option<&str>) -> [Strin
     if let (EventKind::Delivered, Some(due)) = (event.event, event.due) {
         details.push(format!("{} late", output::span(event.at.since(due))));
     }
+    match event.event {
+        EventKind::Dropped => details.push("its id was pending or remembered".to_owned()),
+        EventKind::Paused => details.push("held until it is resumed".to_owned()),
+        _ => {}
+    }
     if let (Some(partition), Some(offset)) = (event.partition, event.offset) {
         details.push(format!("partition {partition}, offset {offset}"));
     }

@@ -15,6 +15,7 @@ use parking_lot::Mutex;
 use pollster::block_on;
 
 use super::error::{ApiError, ApiResult};
+use super::listing;
 use super::state::{AppState, KAFKA_TIMEOUT, Scope};
 use super::wire::{Advance, Advanced};
 use crate::clock;
@@ -76,7 +77,7 @@ fn upcoming(
     let query = ListQuery { from, until, ..ListQuery::new(Default::default(), limit, 0) };
     let mut all = Vec::new();
     for intake in intakes {
-        all.extend(block_on(intake.local.list(query.clone()))?.value.messages);
+        all.extend(listing::fill_page(intake, query.clone(), Instant::now() + LONGEST_CALL)?.value);
     }
     all.sort_by_key(|message| message.due);
     all.truncate(limit);

@@ -1,4 +1,4 @@
-//! The routes that change something: schedule, cancel, reschedule, pause and resume.
+//! The routes that schedule a message, or change one by its id.
 //!
 //! Invariant: every change is a record in Kafka, and an outcome is claimed only once it has been
 //! seen to commit.
@@ -10,28 +10,29 @@ use std::time::{Duration, Instant};
 
 use axum::Json;
 use axum::http::StatusCode;
+use axum::response::{IntoResponse, Response};
 use kdelay_node::{OffsetSpec, Owner, PartitionState, Stability};
-use kdelay_protocol::{EventKind, Rules};
-use kdelay_slotlog::Notice;
+use kdelay_protocol::EventKind;
 use serde::{Deserialize, Serialize};
 
+use super::cancels;
 use super::error::{ApiError, ApiResult};
+use super::lookup::PeerFind;
 use super::peers::{Members, PeerQuery};
-use super::pending::PeerFind;
 use super::state::{KAFKA_TIMEOUT, Scope};
 use super::stats::PeerStatus;
-use super::wire::{ChangeOutcome, ChangeResult, Paused, TargetName};
+use super::wire::{CancelRequest, ChangeOutcome, ChangeResult};
 use crate::message::{
     ChangeRequest, CheckedRequest, HeaderText, MessageName, NewDueTime, NewMessage, SentRequest,
 };
 
 /// How long a change waits to see its effect, or for the service to read a backlog.
-const CONFIRM_TIMEOUT: Duration = Duration::from_secs(5);
+pub(super) const CONFIRM_TIMEOUT: Duration = Duration::from_secs(5);
 /// A lag of zero is believed only after this long, since it is measured once a second.
 const LAG_AGE: Duration = Duration::from_millis(1500);
-const POLL_PAUSE: Duration = Duration::from_millis(25);
+pub(super) const POLL_PAUSE: Duration = Duration::from_millis(25);
 
-type WithStatus<T> = (StatusCode, Json<T>);
+pub(super) type WithStatus<T> = (StatusCode, Json<T>);
 
 pub(super) fn schedule(scope: &Scope, message: NewMessage) -> ApiResult<WithStatus<SentRequest>> {
     let rules = &scope.intake.rules;
@@ -41,32 +42,15 @@ pub(super) fn schedule(scope: &Scope, message: NewMessage) -> ApiResult<WithStat
     Ok((StatusCode::CREATED, Json(checked.sent(rules, &scope.topics.intake, appended))))
 }
 
-pub(super) fn pause(scope: &Scope, name: TargetName) -> ApiResult<Json<Paused>> {
-    scope.intake.rules.check_target(&name.target).map_err(ApiError::invalid)?;
-    set_paused(scope, name.target, true)
-}
-
-pub(super) fn resume(scope: &Scope, name: TargetName) -> ApiResult<Json<Paused>> {
-    // The allow-list may have shrunk since the pause.
-    Rules::default().check_target(&name.target).map_err(ApiError::invalid)?;
-    set_paused(scope, name.target, false)
-}
-
-fn set_paused(scope: &Scope, target: String, paused: bool) -> ApiResult<Json<Paused>> {
-    let notice = Notice::Pause { target: target.clone(), paused }.encode();
-    let record = kdelay_protocol::Record { value: Some(&notice), ..Default::default() };
-    scope.app.sender()?.send(&scope.topics.ids, Some(0), record, KAFKA_TIMEOUT)?;
-    tracing::info!(
-        intake = scope.topics.intake,
-        topic = target,
-        paused,
-        "a target's pause changed"
-    );
-    Ok(Json(Paused { target, paused }))
-}
-
-pub(super) fn cancel(scope: &Scope, name: MessageName) -> ApiResult<WithStatus<ChangeResult>> {
-    change(scope, ChangeRequest::Cancel(name))
+pub(super) fn cancel(scope: &Scope, request: CancelRequest) -> ApiResult<Response> {
+    let CancelRequest { id, source, target } = request;
+    match (id, source) {
+        (Some(id), None) => {
+            Ok(change(scope, ChangeRequest::Cancel(MessageName { id, target }))?.into_response())
+        }
+        (None, Some(source)) => Ok(cancels::by_source(scope, source, target)?.into_response()),
+        _ => Err(ApiError::invalid("give either `id` or `source`; /cancel-matching takes filters")),
+    }
 }
 
 pub(super) fn reschedule(
@@ -90,7 +74,7 @@ pub(super) fn deliver_now(
 /// An outcome, and the reason if the change was not seen to apply.
 type Resolution = (ChangeOutcome, Option<String>);
 
-fn change(scope: &Scope, request: ChangeRequest) -> ApiResult<WithStatus<ChangeResult>> {
+pub(super) fn change(scope: &Scope, request: ChangeRequest) -> ApiResult<WithStatus<ChangeResult>> {
     let checked = request.check(&scope.intake.rules).map_err(ApiError::invalid)?;
     let (outcome, detail) = resolve(scope, &request, &checked)?;
     let (id, target) = (checked.summary.id.unwrap_or_default(), checked.summary.target);
@@ -255,6 +239,8 @@ impl PeerApply {
             (EventKind::Rescheduled, ChangeRequest::Reschedule(_)) => {
                 Some((ChangeOutcome::Rescheduled, None))
             }
+            (EventKind::Paused, ChangeRequest::Pause(_)) => Some((ChangeOutcome::Paused, None)),
+            (EventKind::Resumed, ChangeRequest::Resume(_)) => Some((ChangeOutcome::Resumed, None)),
             (EventKind::Delivered | EventKind::DeadLettered, _) if self.is_series => None,
             (EventKind::Delivered | EventKind::DeadLettered | EventKind::Cancelled, _) => Some((
                 ChangeOutcome::NotPending,

@@ -12,6 +12,9 @@ use serde::{Deserialize, Serialize};
 /// Room for Kafka's default largest record, as base64.
 pub(super) const MAX_BODY_BYTES: usize = 2 << 20;
 
+/// Also how a peer of an older release is known, so its words must stay.
+pub(super) const NO_SUCH_ROUTE: &str = "no such route; see /api/v1/openapi.json";
+
 pub(super) type ApiResult<T> = Result<T, ApiError>;
 
 #[derive(Debug, Serialize, Deserialize)]

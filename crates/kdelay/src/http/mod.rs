@@ -5,14 +5,18 @@
 
 mod access;
 mod advance;
+mod cancels;
 mod changes;
 pub(crate) mod connections;
+mod count;
 mod counters;
 mod dead;
 mod error;
+mod listing;
+mod lookup;
 mod params;
+mod pauses;
 mod peers;
-mod pending;
 mod routes;
 mod scan;
 mod state;

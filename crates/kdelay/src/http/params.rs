@@ -3,12 +3,36 @@
 use std::fmt::Display;
 use std::ops::RangeInclusive;
 
+use axum::extract::Query;
+use axum::http::Uri;
+use kdelay_engine::Filter;
+use serde::de::DeserializeOwned;
 use serde::{Deserialize, Deserializer};
 
 use super::error::{ApiError, ApiResult};
+use super::state::Scope;
+use crate::message::MessageFilter;
 
 const MAX_PREVIEW_BYTES: usize = 1 << 20;
 const MAX_PAGE_PREVIEW_BYTES: usize = 16 << 20;
+
+/// A query string, in which a name may be repeated.
+pub(super) type Pairs = Vec<(String, String)>;
+
+pub(super) fn from_uri<T: DeserializeOwned>(uri: &Uri) -> ApiResult<T> {
+    Ok(Query::try_from_uri(uri).map_err(|rejection| ApiError::invalid(rejection.body_text()))?.0)
+}
+
+pub(super) fn from_pairs<T: DeserializeOwned>(pairs: &Pairs) -> ApiResult<T> {
+    let query = serde_urlencoded::to_string(pairs).map_err(ApiError::invalid)?;
+    from_uri(&format!("/?{query}").parse().map_err(ApiError::invalid)?)
+}
+
+/// The filter in a query, and its other parameters.
+pub(super) fn filtered<T: DeserializeOwned>(scope: &Scope, pairs: Pairs) -> ApiResult<(Filter, T)> {
+    let (filter, rest) = MessageFilter::from_query(pairs).map_err(ApiError::invalid)?;
+    Ok((filter.check(&scope.topics.intake).map_err(ApiError::invalid)?, from_pairs(&rest)?))
+}
 
 pub(super) fn within<T: PartialOrd + Display>(
     name: &str,

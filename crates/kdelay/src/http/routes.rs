@@ -5,8 +5,8 @@
 use std::sync::Arc;
 
 use axum::body::Bytes;
-use axum::extract::rejection::{BytesRejection, JsonRejection, QueryRejection};
-use axum::extract::{DefaultBodyLimit, Query, Request, State};
+use axum::extract::rejection::{BytesRejection, JsonRejection};
+use axum::extract::{DefaultBodyLimit, Request, State};
 use axum::http::{HeaderMap, HeaderName, HeaderValue, StatusCode, Uri, header};
 use axum::middleware::{Next, from_fn_with_state, map_response};
 use axum::response::{IntoResponse, Response};
@@ -16,11 +16,14 @@ use serde::de::DeserializeOwned;
 use serde::{Deserialize, Serialize};
 use tokio::sync::Semaphore;
 
-use super::error::{ApiError, ApiResult, MAX_BODY_BYTES};
+use super::error::{ApiError, ApiResult, MAX_BODY_BYTES, NO_SUCH_ROUTE};
+use super::params::{self, Pairs};
 use super::peers::{self, PeerQuery};
 use super::state::{AppState, Scope};
 use super::wire::Advance;
-use super::{advance, changes, connections, dead, pending, stats, trace};
+use super::{
+    advance, cancels, changes, connections, count, dead, listing, lookup, pauses, stats, trace,
+};
 
 const POLICY: &str = "default-src 'none'; script-src 'self'; style-src 'self'; connect-src 'self'; \
                       img-src 'self' data:; base-uri 'none'; form-action 'none'; \
@@ -39,14 +42,17 @@ pub(crate) fn router(app: Arc<AppState>) -> Router {
         .route("/service", get(async |State(app): App| stats::service(&app).map(Json)))
         .route("/stats", query(stats::stats))
         .route("/timeline", query(stats::timeline))
-        .route("/messages", query(pending::list).merge(body(changes::schedule)))
-        .route("/lookup", query(pending::look_up))
+        .route("/messages", query(listing::list).merge(body(changes::schedule)))
+        .route("/lookup", query(lookup::look_up))
+        .route("/count", query(count::count))
         .route("/trace", query(trace::trace))
         .route("/cancel", body(changes::cancel))
+        .route("/cancel-matching", body(cancels::by_filter))
+        .route("/cancel-progress", query(cancels::progress))
         .route("/reschedule", body(changes::reschedule))
         .route("/deliver-now", body(changes::deliver_now))
-        .route("/pause", body(changes::pause))
-        .route("/resume", body(changes::resume))
+        .route("/pause", body(pauses::pause))
+        .route("/resume", body(pauses::resume))
         .route("/dead-letters", query(dead::list))
         .route("/dead-letters/resend", body(dead::resend))
         .method_not_allowed_fallback(async || {
@@ -74,7 +80,10 @@ pub(crate) fn router(app: Arc<AppState>) -> Router {
         .merge(peer::<stats::PeerStatus>())
         .merge(peer::<kdelay_engine::CountQuery>())
         .merge(peer::<kdelay_engine::ListQuery>())
-        .merge(peer::<pending::PeerFind>())
+        .merge(peer::<listing::PeerPage>())
+        .merge(peer::<kdelay_engine::MatchQuery>())
+        .merge(peer::<cancels::PeerProgress>())
+        .merge(peer::<lookup::PeerFind>())
         .merge(peer::<changes::PeerApply>())
         .fallback(not_found)
         .layer(DefaultBodyLimit::max(MAX_BODY_BYTES))
@@ -107,7 +116,7 @@ async fn add_security_headers(mut response: Response) -> Response {
 }
 
 async fn not_found() -> ApiError {
-    ApiError::new(StatusCode::NOT_FOUND, "no such route; see /api/v1/openapi.json")
+    ApiError::new(StatusCode::NOT_FOUND, NO_SUCH_ROUTE)
 }
 
 fn probe(result: Result<(), String>, if_ok: &str) -> (StatusCode, String) {
@@ -168,12 +177,9 @@ fn peer<Q: PeerQuery + 'static>() -> Router<Arc<AppState>> {
 }
 
 fn parameters<T: DeserializeOwned>(uri: &Uri) -> ApiResult<(Option<String>, T)> {
-    let invalid = |rejection: QueryRejection| ApiError::invalid(rejection.body_text());
-    let Query(mut pairs) = Query::<Vec<(String, String)>>::try_from_uri(uri).map_err(invalid)?;
+    let mut pairs: Pairs = params::from_uri(uri)?;
     let intake = pairs.extract_if(.., |(name, _)| name == "intake").last().map(|(_, topic)| topic);
-    let rest = serde_urlencoded::to_string(pairs).map_err(ApiError::invalid)?;
-    let rest = format!("/?{rest}").parse().map_err(ApiError::invalid)?;
-    Ok((intake, Query::try_from_uri(&rest).map_err(invalid)?.0))
+    Ok((intake, params::from_pairs(&pairs)?))
 }
 
 async fn blocking<T: IntoResponse>(

@@ -9,6 +9,8 @@ use axum::http::StatusCode;
 use kdelay_kafka::ThreadHost;
 use kdelay_kafka::client::{self, Appended, Cluster, RDKafkaErrorCode, Sender};
 use kdelay_node::{Host, IntakeHandle, Owner, Topics};
+use kdelay_protocol::Record;
+use kdelay_slotlog::Notice;
 use metrics_exporter_prometheus::PrometheusHandle;
 use parking_lot::Mutex;
 use tokio::sync::Semaphore;
@@ -128,6 +130,13 @@ impl AppState {
 }
 
 impl Scope<'_> {
+    /// Appends to the ids topic, which every partition reads.
+    pub(super) fn announce(&self, notice: &Notice) -> ApiResult<Appended> {
+        let notice = notice.encode();
+        let record = Record { value: Some(&notice), ..Record::default() };
+        Ok(self.app.sender()?.send(&self.topics.ids, Some(0), record, KAFKA_TIMEOUT)?)
+    }
+
     /// Appends a request to the intake.
     pub(super) fn send(
         &self,

@@ -1,4 +1,4 @@
-//! Requests that cancel or reschedule a pending message.
+//! Requests that cancel, reschedule, pause or resume pending messages.
 
 use kdelay_protocol::{Rules, header};
 use serde::{Deserialize, Serialize};
@@ -28,6 +28,8 @@ pub(crate) struct NewDueTime {
 pub(crate) enum ChangeRequest {
     Cancel(MessageName),
     Reschedule(NewDueTime),
+    Pause(MessageName),
+    Resume(MessageName),
 }
 
 impl ChangeRequest {
@@ -36,12 +38,16 @@ impl ChangeRequest {
         match self {
             Self::Cancel(_) => "cancel",
             Self::Reschedule(_) => "reschedule",
+            Self::Pause(_) => "pause",
+            Self::Resume(_) => "resume",
         }
     }
 
     pub(crate) fn check(&self, rules: &Rules) -> Result<CheckedRequest, String> {
         let (id, target, delay, until, zone) = match self.clone() {
-            Self::Cancel(MessageName { id, target }) => (id, target, None, None, None),
+            Self::Cancel(it) | Self::Pause(it) | Self::Resume(it) => {
+                (it.id, it.target, None, None, None)
+            }
             Self::Reschedule(it) if it.delay.iter().chain(&it.until).all(HeaderText::is_blank) => {
                 return Err("a reschedule needs its new time: give `for` or `until`".into());
             }
@@ -57,4 +63,19 @@ impl ChangeRequest {
         ];
         RequestRecord::default().with(controls).check(rules)
     }
+}
+
+/// The request that cancels a tag for one target, or for all.
+pub(crate) fn cancel_tag(
+    tag: HeaderText,
+    target: Option<String>,
+    rules: &Rules,
+) -> Result<CheckedRequest, String> {
+    let target = target.unwrap_or_else(|| header::EVERY_TARGET.to_owned());
+    let controls = vec![
+        (header::OP, Some(HeaderText("cancel".to_owned()))),
+        (header::TAG, Some(tag)),
+        (header::TARGET, Some(HeaderText(target))),
+    ];
+    RequestRecord::default().with(controls).check(rules)
 }

@@ -10,12 +10,12 @@ use serde::{Deserialize, Deserializer, Serialize};
 use serde_json::value::RawValue;
 
 /// A header's value: a string, or a number as it was written.
-#[derive(Clone, Serialize)]
+#[derive(Clone, Default, Serialize)]
 pub(crate) struct HeaderText(pub(crate) String);
 
 impl HeaderText {
     /// The service reads such a header as an absent one.
-    pub(super) fn is_blank(&self) -> bool {
+    pub(crate) fn is_blank(&self) -> bool {
         kdelay_protocol::tidy(&self.0).is_empty()
     }
 }
@@ -69,6 +69,27 @@ fn text_of<E: de::Error>(raw: &RawValue) -> Result<String, E> {
         return Ok(raw.get().to_owned());
     }
     serde_json::from_str(raw.get()).map_err(|_| E::custom("a string holds half a surrogate pair"))
+}
+
+/// For a field that may be left out but not null, because leaving it out widens what is changed.
+pub(crate) fn given<'de, D, T>(deserializer: D) -> Result<Option<T>, D::Error>
+where
+    D: Deserializer<'de>,
+    T: Deserialize<'de>,
+{
+    T::deserialize(deserializer).map(Some)
+}
+
+/// One tag, or a list of them. Null is none, and in a list it is a blank one.
+pub(super) fn tags<'de, D: Deserializer<'de>>(from: D) -> Result<Vec<HeaderText>, D::Error> {
+    let raw = Box::<RawValue>::deserialize(from)?;
+    let tags: Result<Vec<Option<HeaderText>>, _> = match raw.get() {
+        "null" => Ok(Vec::new()),
+        list if list.starts_with('[') => serde_json::from_str(list),
+        one => serde_json::from_str(one).map(|tag| vec![tag]),
+    };
+    let tags = tags.map_err(|_| de::Error::custom("expected a tag, or a list of tags"))?;
+    Ok(tags.into_iter().map(Option::unwrap_or_default).collect())
 }
 
 pub(super) type Headers = Vec<(String, Option<HeaderText>)>;

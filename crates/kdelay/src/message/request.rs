@@ -4,7 +4,9 @@
 //! `CheckedRequest`.
 
 use kdelay_kafka::client::Appended;
-use kdelay_protocol::{Dialect, Header, Record, Request, Rules, Source, UnixMillis, header};
+use kdelay_protocol::{
+    Dialect, Header, IfPending, Record, Request, Rules, Schedule, Source, UnixMillis, header,
+};
 use serde::Serialize;
 
 use super::json::HeaderText;
@@ -24,6 +26,9 @@ pub(crate) struct RequestSummary {
     pub(crate) target: Option<String>,
     /// `None` for a cancel.
     pub(crate) due: Option<UnixMillis>,
+    /// Whether a message that is pending with its id may decide the time instead.
+    #[serde(skip)]
+    pub(crate) is_conditional: bool,
 }
 
 /// A request that is in the intake.
@@ -71,15 +76,20 @@ impl RequestRecord {
         source: Source<'_>,
     ) -> Result<RequestSummary, String> {
         self.view(|record| {
-            let (id, target, due) = match rules.read(record, source).map_err(|r| r.detail)? {
-                Request::Schedule(it) => (it.id, Some(it.target), Some(it.due)),
+            let request = rules.read(record, source).map_err(|refusal| refusal.detail)?;
+            let is_conditional = matches!(&request, Request::Schedule(it) if is_conditional(it));
+            let (id, target, due) = match request {
+                Request::Schedule(it) => {
+                    let ceiling = it.max_wait.map(|wait| source.timestamp.saturating_add(wait));
+                    (it.id, Some(it.target), Some(it.due.min(ceiling.unwrap_or(it.due))))
+                }
                 Request::Cancel { id, target, .. } => (Some(id), target, None),
                 Request::Reschedule { id, target, due } => (Some(id), Some(target), Some(due)),
                 Request::CancelTag { target, .. } => (None, target, None),
                 Request::Pause { id, target, .. } => (Some(id), Some(target), None),
             };
             let id = id.map(|id| String::from_utf8_lossy(id).into_owned());
-            Ok(RequestSummary { id, target: target.map(str::to_owned), due })
+            Ok(RequestSummary { id, target: target.map(str::to_owned), due, is_conditional })
         })
     }
 
@@ -103,6 +113,13 @@ impl RequestRecord {
                 }
                 Request::Schedule(schedule) => schedule,
             };
+            if schedule.is_tagged || is_conditional(&schedule) || schedule.remember.is_some() {
+                return Err(
+                    "an etf1 intake has no tags, and a repeated id always replaces; remove \
+                            the tags, if-pending, max-wait and remember"
+                        .into(),
+                );
+            }
             let is_plain = schedule.series.is_none()
                 && schedule.partition.is_none()
                 && schedule.max_late.is_none()
@@ -126,6 +143,10 @@ impl RequestRecord {
             Ok(Self { key: Some(id.to_vec()), value: Some(value.to_vec()), headers })
         })
     }
+}
+
+fn is_conditional(schedule: &Schedule<'_>) -> bool {
+    schedule.if_pending != IfPending::Replace || schedule.max_wait.is_some()
 }
 
 /// Stands in for the offset and timestamp that the broker has yet to give.

@@ -51,6 +51,30 @@ fn a_message_is_found_delivered_now_or_cancelled_and_then_traced() {
 }
 
 #[test]
+fn a_series_shows_its_tags_and_next_times_and_is_paused_alone() {
+    let dev = Dev::start("--topic bills");
+    let series = json!({"id": "sub-7", "target": "bills", "every": "1mo", "zone": "UTC", "times": 3,
+                        "start": "2030-01-15 12:00", "tags": ["<b>user-7"], "if_pending": "keep"});
+    dev.api.post("/messages", series.clone());
+    dev.api.post("/messages", series);
+    let browser = Browser::open(&dev.api.url);
+    browser.sees("#upcoming", "<b>user-7");
+    browser.click("#upcoming a", "sub-7");
+    for fact in ["Tags <b>user-7", "2030-03-1", "3 runs", "delay-every: 1mo"] {
+        browser.sees("#pending", fact);
+    }
+    browser.sees("#trace", "its id was pending");
+    browser.click("#pending button", "Pause");
+    browser.click("#confirm-yes", "");
+    browser.sees("#pending", "State paused");
+    browser.sees("#trace", "held until it is resumed");
+    browser.click("#pending button", "Resume");
+    browser.click("#confirm-yes", "");
+    browser.sees("#trace", "resumed 20");
+    assert_eq!(browser.errors(), NO_ERRORS);
+}
+
+#[test]
 fn the_timeline_counts_what_falls_due_and_a_bar_lists_its_messages() {
     let dev = Dev::start("--topic sms,mail");
     for (id, target, delay) in [("a", "sms", "2h"), ("b", "mail", "9h"), ("c", "mail", "3d")] {

@@ -10,9 +10,13 @@ mod intakes;
 mod migration;
 mod moves;
 mod relay;
+mod repeats;
 mod retries;
 mod series;
+mod spreadsheets;
+mod subscriptions;
 mod times;
+mod withdrawals;
 
 use std::time::Duration;
 
@@ -37,6 +41,14 @@ fn named(scene: &Scenario, id: &str) -> Record {
 
 fn cancel(scene: &Scenario, id: &str) -> Record {
     named(scene, id).header("delay-op", "cancel")
+}
+
+/// Runs `kdelay`, which must succeed, and returns its standard output.
+#[track_caller]
+fn command(args: &[&str]) -> String {
+    let output = std::process::Command::new(KDELAY).args(args).output().unwrap();
+    assert!(output.status.success(), "{args:?}: {output:?}");
+    String::from_utf8(output.stdout).unwrap()
 }
 
 /// For stories in which the time itself matters. `time` is in Unix milliseconds.

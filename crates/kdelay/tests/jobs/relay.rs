@@ -6,7 +6,7 @@ use std::thread;
 use kdelay_testkit::rdkafka::producer::{BaseProducer, BaseRecord, Producer as _};
 use kdelay_testkit::{PATIENCE, Scenario, Service, eventually, now_millis, wait_until_shared};
 
-use crate::{CANCELLED, KDELAY, PENDING, cancel, named, scenario, sleep_until};
+use crate::{CANCELLED, PENDING, cancel, command, named, scenario, sleep_until};
 
 #[test]
 fn cancels_from_another_partition_get_through_a_stream_of_reschedules() {
@@ -54,11 +54,7 @@ fn pausing_and_resuming_reach_a_partition_that_an_open_transaction_keeps_from_it
     stuck.begin_transaction().unwrap();
 
     let waiting = scene.request(&scene.target, "0s").partition(0);
-    let pause = |command: &str| {
-        let args = [command, "--target", &scene.target, "--url", &service.url()];
-        let output = std::process::Command::new(KDELAY).args(args).output().unwrap();
-        assert!(output.status.success(), "{output:?}");
-    };
+    let pause = |verb: &str| command(&[verb, "--target", &scene.target, "--url", &service.url()]);
     pause("pause");
     eventually(PATIENCE, "the pause", || service.metric("kdelay_target_paused") == 1);
     scene.producer.send(waiting.value("held"));

@@ -2,12 +2,16 @@
 //!
 //! Invariant: each type matches a schema in `openapi.json`.
 
+mod changes;
+mod pending;
+
 use base64::prelude::{BASE64_STANDARD, Engine};
-use kdelay_engine::Cursor;
 use kdelay_node::TargetStatus;
 use kdelay_protocol::UnixMillis;
 use serde::{Deserialize, Serialize};
 
+pub(crate) use self::changes::*;
+pub(crate) use self::pending::*;
 use crate::message::HeaderText;
 
 /// What the commands need to know of the service. An older one leaves fields out.
@@ -81,63 +85,6 @@ fn text_or_base64(
         Ok(_) => bytes,
     };
     (Some(String::from_utf8_lossy(text).into_owned()), None)
-}
-
-#[derive(Serialize, Deserialize)]
-pub(crate) struct PendingMessage {
-    pub(crate) id: Option<String>,
-    pub(crate) target: String,
-    pub(crate) due: UnixMillis,
-    pub(crate) source: String,
-    pub(crate) partition: i32,
-    pub(crate) series: Option<String>,
-    #[serde(flatten)]
-    pub(crate) payload: Preview,
-}
-
-#[derive(Serialize, Deserialize)]
-pub(crate) struct MessagePage {
-    pub(crate) messages: Vec<PendingMessage>,
-    pub(crate) next: Option<Cursor>,
-    #[serde(flatten)]
-    pub(crate) coverage: Coverage,
-}
-
-#[derive(Serialize, Deserialize)]
-pub(crate) struct Lookup {
-    pub(crate) messages: Vec<PendingMessage>,
-    #[serde(flatten)]
-    pub(crate) coverage: Coverage,
-}
-
-/// The most definite first: of two outcomes, the lesser is reported.
-#[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
-#[serde(rename_all = "kebab-case")]
-pub(crate) enum ChangeOutcome {
-    Cancelled,
-    Rescheduled,
-    NotPending,
-    Unconfirmed,
-}
-
-#[derive(Serialize, Deserialize)]
-pub(crate) struct ChangeResult {
-    pub(crate) outcome: ChangeOutcome,
-    pub(crate) id: String,
-    pub(crate) target: Option<String>,
-    pub(crate) detail: Option<String>,
-}
-
-#[derive(Serialize, Deserialize)]
-#[serde(deny_unknown_fields)]
-pub(crate) struct TargetName {
-    pub(crate) target: String,
-}
-
-#[derive(Serialize, Deserialize)]
-pub(crate) struct Paused {
-    pub(crate) target: String,
-    pub(crate) paused: bool,
 }
 
 #[derive(Serialize, Deserialize)]
