@@ -5,7 +5,7 @@ mod cli_support;
 use std::process::Command;
 
 use cli_support::{BINARY, Dev, Ran, Run, column, kdelay};
-use kdelay_testkit::{Port, now_millis};
+use kdelay_testkit::{PATIENCE, Port, eventually, now_millis};
 use serde_json::json;
 
 const MESSAGES: &str = r#"
@@ -19,6 +19,7 @@ fn loaded() -> Dev {
     let dev = Dev::start("--topic t,u --partitions 3");
     dev.cli("send -f -").feed(MESSAGES.as_bytes()).exits(0);
     dev.api.wait_for_pending(4);
+    eventually(PATIENCE, "the lag to end", || dev.api.get("/stats")["lag"] == 0);
     dev
 }
 

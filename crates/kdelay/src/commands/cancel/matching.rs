@@ -8,7 +8,7 @@ use anyhow::{Context, Result};
 use crate::commands::Exit;
 use crate::commands::output::{self, Format};
 use crate::commands::remote::Remote;
-use crate::http::wire::{CancelStatus, CountPage};
+use crate::http::wire::{CancelStatus, CountPage, Stats};
 use crate::message::MessageFilter;
 
 const POLL_PAUSE: Duration = Duration::from_millis(100);
@@ -16,7 +16,18 @@ const POLL_PAUSE: Duration = Duration::from_millis(100);
 const PATIENCE: Duration = Duration::from_secs(60);
 const PATIENCE_IN_OUTAGE: Duration = Duration::from_secs(5);
 
-pub(super) fn count(remote: &Remote, filter: &MessageFilter) -> Result<(u64, Exit)> {
+pub(super) struct Count {
+    pub(super) matched: u64,
+    /// Requests that the service had yet to read, which a cancel would reach too.
+    pub(super) unread: u64,
+    pub(super) exit: Exit,
+}
+
+pub(super) fn count(remote: &Remote, filter: &MessageFilter) -> Result<Count> {
+    let unread = remote.get::<Stats>("stats", &[])?.lag;
+    if unread > 0 {
+        output::note(&format!("note: {unread} requests are not read yet, so more may match"));
+    }
     let progress = output::progress("counting; examined", None);
     let (mut matched, mut after, mut exit) = (0, None, Exit::Done);
     loop {
@@ -30,7 +41,7 @@ pub(super) fn count(remote: &Remote, filter: &MessageFilter) -> Result<(u64, Exi
         }
         after = page.next;
         if after.is_none() {
-            return Ok((matched, exit));
+            return Ok(Count { matched, unread, exit });
         }
     }
 }

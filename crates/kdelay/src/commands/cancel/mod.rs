@@ -10,6 +10,7 @@ use anyhow::{Result, anyhow, bail, ensure};
 use clap::{ArgGroup, ArgMatches, Args};
 use serde_json::json;
 
+use self::matching::Count;
 use super::change::{ChangeOptions, in_words};
 use super::filter::{CONDITIONS, FilterOptions};
 use super::remote::Remote;
@@ -67,7 +68,7 @@ impl Cancel {
             "--target '*' alone would cancel every message; add a filter, such as --tag"
         );
         if consent.dry_run {
-            let (matched, exit) = matching::count(&remote, &filter)?;
+            let Count { matched, exit, .. } = matching::count(&remote, &filter)?;
             let json = json!({"matched": matched, "complete": exit == Exit::Done});
             options.format.print(json, &format!("would cancel {matched}"))?;
             return Ok(exit);
@@ -77,9 +78,11 @@ impl Cancel {
         }
         let refusal = consent.ask(|| {
             Ok(match matching::count(&remote, &filter)? {
-                (0, Exit::Done) => None,
-                (matched, Exit::Done) => Some(format!("Cancel {matched} pending")),
-                (matched, _) => Some(format!("Cancel at least {matched} pending")),
+                Count { matched: 0, unread: 0, exit: Exit::Done } => None,
+                Count { matched, unread: 0, exit: Exit::Done } => {
+                    Some(format!("Cancel {matched} pending"))
+                }
+                Count { matched, .. } => Some(format!("Cancel at least {matched} pending")),
             })
         })?;
         refusal.map_or_else(|| matching::cancel(&remote, &filter, &options.format), Ok)
