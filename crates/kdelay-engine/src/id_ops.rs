@@ -23,8 +23,8 @@ use crate::pending_frame::{MessageRef, PendingFrame};
 use crate::series;
 use crate::store::{ANY_TIME, Place, Store, SupersededIndex};
 
-/// A request may need a message, one that has lost to it, and two superseded occurrences at once.
-const LEAST_PAYLOADS: usize = 4;
+/// A registration may need a message, one that has lost to it, and a superseded occurrence at once.
+const LEAST_PAYLOADS: usize = 3;
 
 /// The message's payload has to be read before the request can take effect.
 pub(crate) struct NeedsPayload;
@@ -188,8 +188,12 @@ impl<'a, 'b> IdOps<'a, 'b> {
             let family = self.members(request.hash).chain(self.occurrences(request.hash));
             let needed =
                 family.filter(|_| merges).chain(concerned.filter(|at| !merges && needs(at)));
-            for at in needed {
-                if bytes >= self.store.tuning.batch_bytes && wanted.len() >= LEAST_PAYLOADS {
+            // Only a request that removes or supersedes what it has read can go on halfway.
+            let needs_all = merges || matches!(request.op, IdOp::Pause(..));
+            for (nth, at) in needed.enumerate() {
+                let is_full =
+                    bytes >= self.store.tuning.batch_bytes && wanted.len() >= LEAST_PAYLOADS;
+                if is_full && (nth == 0 || !needs_all) {
                     return wanted;
                 }
                 let MessageRef::Stored(place) = at else { continue };
@@ -247,7 +251,7 @@ impl<'a, 'b> IdOps<'a, 'b> {
             match op {
                 IdOp::Schedule | IdOp::ScheduleSeries | IdOp::Cancel => {
                     merges |= is_conditional && !is_older;
-                    is_older || (*op == IdOp::Cancel && flags.has(Flags::PAUSED))
+                    is_older || (*op == IdOp::Cancel && flags.has(Flags::PAUSED) && is_current)
                 }
                 IdOp::CancelDue(_) => is_older || is_current,
                 IdOp::Reschedule(_) => {
@@ -255,7 +259,7 @@ impl<'a, 'b> IdOps<'a, 'b> {
                     is_older && is_current && !is_conditional && !is_remembered
                 }
                 IdOp::Pause(..) => !is_remembered,
-                IdOp::Merge(_) | IdOp::Retry => {
+                IdOp::Merge(_) | IdOp::Check | IdOp::Withdrawn(_) => {
                     merges = true;
                     false
                 }

@@ -12,15 +12,15 @@ use kdelay_protocol::{EventKind, Record, UnixMillis};
 use kdelay_slotlog::{
     Announcement, Cancel, CancelChanges, DecodeError, Flags, Frame, FrameHeader, IdOp, IdsOffset,
     Inserted, IntakeOffset, LogOffset, Message, Meta, NameHash, Notice, Pauses, Payload, Removed,
-    Selector, Serial,
+    Selector, Serial, Version,
 };
 
 use crate::barrier::BarrierProgress;
 use crate::batch::Batch;
 use crate::batch_builder::{BatchBuilder, Subject};
 use crate::config::Config;
-use crate::message::{QueueItem, encode};
-use crate::store::{CancelledBy, Cancels, Place, Store, SupersededIndex};
+use crate::message::{QueueItem, encode, version_of};
+use crate::store::{ANY_TIME, CancelledBy, Cancels, Place, Store, SupersededIndex};
 
 /// Keeps a notice well within the size of one record. A summary takes several times the room.
 const ANNOUNCEMENTS_PER_NOTICE: usize = 8_192;
@@ -166,6 +166,11 @@ impl PendingFrame {
         bytes
     }
 
+    /// The answers that this message has had no longer count.
+    pub(crate) fn announce_again(&mut self, message: Serial) {
+        self.announced_again = Some(self.announced_again.map_or(message, |it| it.min(message)));
+    }
+
     fn next_cancel_number(&self, store: &Store) -> u64 {
         ((store.header.sequence + 1) << CANCEL_NUMBER_BITS) + self.cancels.len() as u64
     }
@@ -208,7 +213,18 @@ impl PendingFrame {
         if message.flags.has(Flags::INTERNAL) {
             return;
         }
-        if let CancelledBy::Filter(notice) = by {
+        if let Some(name) =
+            message.name.filter(|_| message.flags.has(Flags::CONDITIONAL) && by.before < ANY_TIME)
+        {
+            let op = IdOp::Withdrawn(version_of(self.partition, message).into());
+            let version = Version {
+                appended: by.before,
+                partition: Version::NO_PARTITION,
+                serial: Serial(0),
+            };
+            self.announced_to_all.push(Announcement { hash: name.hash, op, version });
+        }
+        if let Some(notice) = by.notice {
             *self.cancelled.entry(notice).or_default() += 1;
         }
         self.outcomes.extend(message.name.map(|name| (name.hash, EventKind::Cancelled)));

@@ -23,8 +23,6 @@ use crate::store::{CHUNK_LEN, Place, Store};
 /// The rest after a portion, for each shard of the worker, unless someone waits for the pass. The
 /// messages are stopped already, so deliveries have the better claim to the processor.
 const GENTLE_REST_MS: u64 = 15;
-/// A steady stream of cancels gathers for this long between passes.
-const BETWEEN_PASSES_MS: u64 = 200;
 const MOST_TALLIES: usize = 256;
 
 struct Pass {
@@ -181,7 +179,7 @@ impl Sweep {
             self.portion = Portion::None;
         }
         if frame.cancels_done_below > 0 {
-            (self.pass, self.rest_until) = (None, now.steady + BETWEEN_PASSES_MS);
+            (self.pass, self.rest_until) = (None, now.steady + self.rest_ms);
         }
         for (&notice, count) in &frame.cancelled {
             *self.tallies.entry(notice).or_default() += count;

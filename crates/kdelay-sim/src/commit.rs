@@ -3,12 +3,12 @@
 //! Invariant: nothing here comes from inside a node. When a batch was sealed is known from when its
 //! worker asked for the group's generation.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 use std::ops::RangeInclusive;
 use std::sync::Arc;
 
 use kdelay_protocol::Event;
-use kdelay_slotlog::{Assembler, Flags, Frame, LogOffset, Notice};
+use kdelay_slotlog::{Assembler, Flags, Frame, IdOp, LogOffset, Notice};
 
 use crate::coverage::{Coverage, Seen};
 use crate::excuses::Excuses;
@@ -101,9 +101,9 @@ impl Commit {
                 coverage.add(Seen::MultiPieceFrame, (start.0 < offset).into());
                 coverage.add(Seen::Snapshot, frame.inserted.iter().any(|it| it.copy).into());
                 trace!(
-                    "frame {partition}: +{} -{} {:?}",
-                    frame.inserted.len(),
-                    frame.removed.len(),
+                    "frame {partition}: +{:?} -{:?} {:?}",
+                    Vec::from_iter(frame.inserted.iter().map(|it| it.message.serial.0)),
+                    Vec::from_iter(frame.removed.iter().map(|it| it.serial.0)),
                     frame.header
                 );
                 self.frames.push((partition, frame));
@@ -111,6 +111,13 @@ impl Commit {
             Some(Own::Ids) => {
                 let restates = matches!(Notice::decode(value), Ok(Notice::PausedList { .. }));
                 coverage.add(Seen::PausedList, restates.into());
+                if let Ok(Notice::Requests(all)) = Notice::decode(value) {
+                    all.iter().for_each(|it| {
+                        trace!("announced at {offset}: {:?} {:?}", it.op, it.version)
+                    });
+                    coverage
+                        .add(Seen::WinnerChecked, all.iter().any(|it| it.op == IdOp::Check).into());
+                }
             }
             None if &*topic == EVENTS => {
                 trace!("event {}", String::from_utf8_lossy(value));
@@ -139,8 +146,12 @@ impl Commit {
             return (*earliest_wall, *wall) = (at, at);
         }
         // A message never queues before the time at which it is inserted.
-        let inserted = self.frames.iter().flat_map(|(_, frame)| &frame.inserted);
-        for message in inserted.filter(|it| !it.copy).map(|it| it.message) {
+        let inserted = self.frames.iter().flat_map(|(_, frame)| {
+            let removed = BTreeSet::from_iter(frame.removed.iter().map(|it| (it.serial, it.due)));
+            let new = frame.inserted.iter().filter(|it| !it.copy).map(|it| it.message);
+            new.filter(move |it| !removed.contains(&(it.serial, it.due)))
+        });
+        for message in inserted {
             let is_ahead = message.flags.has(Flags::SERIES) && !message.flags.has(Flags::OVERDUE);
             if !message.flags.has(Flags::SUPERSEDED) {
                 *wall = (*wall).min(message.due.0 - u64::from(is_ahead));

@@ -30,7 +30,9 @@ seen! {
     Delivered RateLimited Cancelled Replaced Rescheduled Unmatched AcrossPartitions Spread
     Occurrence SkippedOccurrence SupersededOccurrence ShortenedSeries CarriedOn Retry
     DeadInvalid DeadForbidden DeadMissing DeadRejected DeadTooLate DeadExhausted
-    ListChecked CountChecked FindChecked PunctualityChecked
+    Dropped DroppedElsewhere Remembered StartedAgain Inherited WinnerChecked IdPaused IdResumed PauseOutlasted
+    CancelledByTag CancelledByFilter SeriesEnded
+    MatchChecked ListChecked CountChecked FindChecked PunctualityChecked
 }
 
 #[derive(Clone, Debug, PartialEq, Eq)]

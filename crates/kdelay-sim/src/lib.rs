@@ -57,7 +57,7 @@ mod users;
 pub use chaos::{Failure, run_seed};
 pub use coverage::{Coverage, Seen};
 pub use history::{History, Output};
-pub use request::{Kind, RawRecord, Request, When};
+pub use request::{Kind, RawRecord, Request, Selection, When};
 pub use runtime::clock::START;
 pub use setup::Setup;
 pub use sim::Sim;

@@ -45,9 +45,21 @@ impl Sim {
         if cluster.fetchers.values().any(|fetcher| fetcher.stuck && !fetcher.cursors.is_empty()) {
             cluster.delay_notices(0);
         }
-        if self.model.as_ref().is_some_and(|it| it.is_exact && it.is_near_cap(partitions)) {
+        let is_near_cap =
+            self.model.as_ref().is_some_and(|it| it.is_exact && it.is_near_cap(partitions));
+        if is_near_cap
+            || self
+                .model
+                .as_ref()
+                .is_some_and(|it| it.is_exact && it.is_full_of_cancels(partitions))
+        {
             cluster.disturb(RESUME_MS);
         }
+        let lacks_room = self.machines.iter().any(|machine| {
+            let drive = machine.data_dir.drive.lock();
+            drive.full || drive.low
+        });
+        self.model.iter_mut().for_each(|model| model.has_peeked |= is_near_cap || lacks_room);
     }
 
     pub(crate) fn observe_clocks(&mut self) {

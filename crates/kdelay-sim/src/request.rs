@@ -2,7 +2,8 @@
 //!
 //! The model works from the meaning and the engine from the record, so they share no parser.
 
-use kdelay_protocol::{Dialect, Header, Misfire, Record};
+use kdelay_engine::Filter;
+use kdelay_protocol::{Dialect, Header, IfPending, Misfire, Record, UnixMillis};
 
 /// The steps of every retry ladder, in milliseconds.
 pub(crate) const LADDER: [u64; 3] = [50, 400, 1_200];
@@ -58,6 +59,38 @@ impl When {
     }
 }
 
+/// The messages that a filter means.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Selection {
+    Target(&'static str),
+    Tag(&'static str),
+    IdPrefix(&'static str),
+    Series,
+    /// A request's partition, offset and timestamp.
+    Source(i32, u64, u64),
+    /// What joins its queue from the one time on, and before the other.
+    Due(u64, u64),
+}
+
+impl Selection {
+    pub fn filter(self) -> Filter {
+        let mut filter = Filter::default();
+        match self {
+            Self::Target(target) => filter.target = Some(target.into()),
+            Self::Tag(tag) => filter.tags.push(tag.into()),
+            Self::IdPrefix(prefix) => filter.id_prefix = Some(prefix.into()),
+            Self::Series => filter.series = true,
+            Self::Source(partition, offset, timestamp) => {
+                filter.source = Some((partition, offset, timestamp))
+            }
+            Self::Due(from, until) => {
+                (filter.from, filter.until) = (Some(UnixMillis(from)), Some(UnixMillis(until)));
+            }
+        }
+        filter
+    }
+}
+
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Kind {
     Once(When),
@@ -72,6 +105,14 @@ pub enum Kind {
     Retry(usize),
     Cancel,
     Reschedule(When),
+    /// False to resume.
+    Pause(bool),
+    /// Of the request's one tag, for its target or for every target.
+    CancelTag {
+        everywhere: bool,
+    },
+    /// An operator's, which is no record of the intake.
+    CancelFilter(Selection),
     /// A delay without a unit.
     Invalid,
 }
@@ -84,14 +125,50 @@ pub struct Request {
     pub partition: Option<i32>,
     pub max_late_ms: Option<u64>,
     pub spread_ms: Option<u64>,
+    pub tags: Vec<&'static str>,
+    pub if_pending: IfPending,
+    pub max_wait_ms: Option<u64>,
+    pub remember_ms: Option<u64>,
+    /// Of a series.
+    pub end: Option<u64>,
     /// The key, the value and the user's own headers.
     pub body: RawRecord,
 }
 
 impl Request {
     pub fn new(kind: Kind, target: &'static str) -> Self {
-        let body = RawRecord::default();
-        Self { kind, target, id: None, partition: None, max_late_ms: None, spread_ms: None, body }
+        let (id, partition, max_late_ms, spread_ms, body) = Default::default();
+        let (tags, if_pending, max_wait_ms, remember_ms, end) = Default::default();
+        Self {
+            kind,
+            target,
+            id,
+            partition,
+            max_late_ms,
+            spread_ms,
+            tags,
+            if_pending,
+            max_wait_ms,
+            remember_ms,
+            end,
+            body,
+        }
+    }
+
+    #[must_use]
+    pub fn tag(mut self, tag: &'static str) -> Self {
+        self.tags.push(tag);
+        self
+    }
+
+    #[must_use]
+    pub fn if_pending(self, if_pending: IfPending) -> Self {
+        Self { if_pending, ..self }
+    }
+
+    /// Whether its effect depends on what is pending.
+    pub(crate) fn is_conditional(&self) -> bool {
+        self.if_pending != IfPending::Replace || self.max_wait_ms.is_some()
     }
 
     #[must_use]
@@ -120,7 +197,10 @@ impl Request {
         if dialect == Dialect::Etf1 {
             return self.etf1_record();
         }
-        let record = self.body.clone().with("delay-target", self.target);
+        let everywhere = self.kind == Kind::CancelTag { everywhere: true };
+        let record =
+            self.body.clone().with("delay-target", if everywhere { "*" } else { self.target });
+        let record = self.tags.iter().fold(record, |record, tag| record.with("delay-tag", tag));
         let timed = |record: RawRecord, when| match when {
             When::For(delay) => record.with("delay-for", format!("{delay}ms")),
             When::Until(instant) => record.with("delay-until", instant),
@@ -146,7 +226,9 @@ impl Request {
                     _ => record.with("delayed-attempt", taken).with("delayed-target", self.target),
                 }
             }
-            Kind::Cancel => record.with("delay-op", "cancel"),
+            Kind::Cancel | Kind::CancelTag { .. } => record.with("delay-op", "cancel"),
+            Kind::Pause(paused) => record.with("delay-op", if paused { "pause" } else { "resume" }),
+            Kind::CancelFilter(_) => panic!("an operator writes that to the ids topic"),
             Kind::Reschedule(when) => timed(record.with("delay-op", "reschedule"), when),
             Kind::Invalid => record.with("delay-for", 15),
         };
@@ -156,6 +238,10 @@ impl Request {
             ("delay-partition", self.partition.map(|partition| partition.to_string())),
             ("delay-max-late", self.max_late_ms.map(|limit| format!("{limit}ms"))),
             ("delay-spread", self.spread_ms.map(|spread| format!("{spread}ms"))),
+            ("delay-if-pending", self.is_conditional().then(|| self.if_pending.as_str().into())),
+            ("delay-max-wait", self.max_wait_ms.map(|limit| format!("{limit}ms"))),
+            ("delay-remember", self.remember_ms.map(|span| format!("{span}ms"))),
+            ("delay-end", self.end.map(|end| end.to_string())),
         ] {
             record.headers.extend(value.map(|value| (name.to_owned(), Some(value.into_bytes()))));
         }

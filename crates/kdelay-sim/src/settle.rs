@@ -39,6 +39,7 @@ impl Sim {
         }
         if self.model().is_exact {
             self.model().check_latest_won();
+            self.model().check_nothing_dropped_in_vain();
             self.check_rate();
             self.check_metrics();
             self.check_queries();
@@ -117,6 +118,9 @@ impl Sim {
         let mut partitions = (0..self.partitions() as i32).filter(|_| model.is_exact);
         partitions.try_for_each(|it| self.check_space(it)).map_err(|what| ("space", what))?;
         for status in self.shard_status().iter().filter(|_| model.is_exact) {
+            if status.cancels > 0 {
+                return Err(("drain", format!("{} still has a cancel in force", status.partition)));
+            }
             if status.pending != model.live(status.partition).1 as u64 {
                 return Err(("pending", format!("the status of {} is wrong", status.partition)));
             }

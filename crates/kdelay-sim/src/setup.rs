@@ -151,7 +151,7 @@ impl Setup {
                 linger_ms: pick(rng, &[5, 50]),
                 checkpoint_ms: pick(rng, &[300, 2_000]),
                 pause_repeat_offsets: pick(rng, &[5, 50]),
-                most_cancels: pick(rng, &[4, 1 << 19]),
+                most_cancels: pick(rng, &[8, 1 << 19]),
                 queued_announcements: pick(rng, &[16, 1 << 18]),
             };
         }

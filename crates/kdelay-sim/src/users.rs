@@ -1,17 +1,19 @@
 //! What users do: send requests, in transactions or not, pause targets and ask about messages.
 
+use std::collections::BTreeMap;
 use std::rc::Rc;
 use std::sync::Arc;
 
-use kdelay_engine::{Query, Reply};
+use kdelay_engine::{Matched, Query, Reply};
 use kdelay_node::{Answer, IntakeHandle, QueryError};
+use kdelay_protocol::UnixMillis;
 use kdelay_slotlog::Notice;
 
 use crate::coverage::Seen;
 use crate::host::SimHost;
 use crate::kafka::topics::{Own, Stored};
 use crate::machine::intake_of;
-use crate::request::{RawRecord, Request};
+use crate::request::{Kind, RawRecord, Request, Selection};
 use crate::sim::Sim;
 
 async fn ask(
@@ -20,8 +22,36 @@ async fn ask(
 ) -> Result<(Vec<i32>, Reply), QueryError> {
     let messages = |it: Answer<_>| (it.partitions, Reply::Messages(it.value));
     match query {
-        Query::List(list) => {
-            intake.list(list).await.map(|it| (it.partitions, Reply::Messages(it.value.messages)))
+        Query::List(mut list) => {
+            let (mut all, mut partitions) = (Vec::new(), None::<Vec<i32>>);
+            loop {
+                let Answer { partitions: mut answered, value: page } =
+                    intake.list(list.clone()).await?;
+                answered.retain(|it| partitions.as_ref().is_none_or(|before| before.contains(it)));
+                (list.limit, list.after) = (list.limit - page.messages.len(), page.stopped_at);
+                all.extend(page.messages);
+                if list.after.is_none() {
+                    all.retain(|it| answered.contains(&it.partition));
+                    return Ok((answered, Reply::Messages(all)));
+                }
+                partitions = Some(answered);
+            }
+        }
+        Query::Match(mut query) => {
+            let mut counts = BTreeMap::<i32, u64>::new();
+            loop {
+                let parts = intake.matching(query.clone()).await?.value;
+                let goes_on = parts.values().any(|part| part.next.is_some());
+                for (partition, part) in parts {
+                    *counts.entry(partition).or_default() += part.matched;
+                    query.after.insert(partition, part.next);
+                }
+                if !goes_on {
+                    counts.retain(|partition, _| query.after[partition].is_none());
+                    let all = Matched { matched: counts.values().sum(), ..Matched::default() };
+                    return Ok((counts.into_keys().collect(), Reply::Matched(all)));
+                }
+            }
         }
         Query::Count(count) => {
             intake.count(count).await.map(|it| (it.partitions, Reply::Counts(it.value)))
@@ -29,8 +59,8 @@ async fn ask(
         Query::Find { target, id, preview_bytes } => {
             intake.find(target.as_deref(), &id, preview_bytes).await.map(messages)
         }
-        Query::Watch { .. } | Query::Match(_) | Query::CancelProgress(_) => {
-            panic!("a watch has a call of its own")
+        Query::Watch { .. } | Query::CancelProgress(_) => {
+            panic!("that has a call of its own")
         }
     }
 }
@@ -56,7 +86,8 @@ impl Sim {
         let (now, bytes) = (self.now(), record.bytes());
         let origin = (partition, self.append((Own::Intake, partition), None, record));
         let Request { kind, target, id, .. } = &request;
-        trace!("request {origin:?}: {kind:?} {target} {id:?}, {bytes} bytes");
+        let options = (&request.tags, request.if_pending, request.max_wait_ms, request.remember_ms);
+        trace!("request {origin:?}: {kind:?} {target} {id:?} {options:?}, {bytes} bytes");
         self.producing.iter_mut().for_each(|(_, origins)| origins.push(origin));
         self.observe_clocks();
         if let Some(model) = &mut self.model {
@@ -109,6 +140,21 @@ impl Sim {
             model.paused.extend(paused.then_some((target, since)));
             model.resumed.extend((!paused).then_some((target, now)));
         }
+    }
+
+    /// An operator cancels what has been requested up to this millisecond, which then passes.
+    pub fn cancel_matching(&mut self, selection: Selection) {
+        let now = self.now();
+        let value = Some(Notice::cancel(selection.filter(), UnixMillis(now)).encode());
+        let offset = self.append((Own::Ids, 0), None, RawRecord { value, ..RawRecord::default() });
+        trace!("an operator cancels {selection:?}");
+        self.observe_clocks();
+        if let Some(model) = &mut self.model {
+            // Its partition is none of the intake's, and wins every tie.
+            let request = Request::new(Kind::CancelFilter(selection), "");
+            model.appended((i32::MAX - 1, offset), now, request, 0);
+        }
+        self.run_for(1);
     }
 
     /// Watches a message on every node. The replies go into the history.

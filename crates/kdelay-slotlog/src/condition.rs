@@ -46,7 +46,6 @@ pub struct Summary {
     /// It has ended, and its id is remembered until this time.
     #[bincode(with_serde)]
     pub remembered_until: Option<UnixMillis>,
-    pub is_tagged: bool,
 }
 
 /// What a message knows of the requests around its own.
@@ -58,9 +57,8 @@ pub struct Condition {
     pub merged: Option<Summary>,
     /// Requests before this one count for nothing: it is a cancel, or a plain schedule.
     pub floor: Option<Version>,
-    /// When it last announced its own request.
-    #[bincode(with_serde)]
-    pub announced_at: UnixMillis,
+    /// Having lost, it has had the winner checked for a cancel by tag or filter.
+    pub has_checked: bool,
     /// Its target, which the frame does not give for a request that has lost.
     pub target: String,
 }

@@ -50,8 +50,11 @@ pub enum IdOp {
     CancelFilter(Box<Filter>),
     /// What the shard knows of the name's conditional requests.
     Merge(Box<Summary>),
-    /// Has a request that has lost try again, since a cancel may have removed the winner.
-    Retry,
+    /// Has the name's message looked at now, in case a cancel by tag or filter matches it.
+    Check,
+    /// Such a cancel, at the announcement's time, has removed the message of this request. Later
+    /// requests that had lost to it start again.
+    Withdrawn(Box<Version>),
     /// Asks every other shard to say when it has come this far.
     Poll,
     /// The shard has applied and answered all below this offset.

@@ -248,14 +248,13 @@ fn options_cancels_and_summaries_have_the_documented_bytes() {
         series: Some(SeriesPlace { timing: 21, anchor: UnixMillis(22), occurrence: 23 }),
         seen: UnixMillis(24),
         remembered_until: Some(UnixMillis(25)),
-        is_tagged: true,
     };
     let summary = [
         10, 2, 11, 12, 2, 13, 14, 2, 15, 1, 0, 16, 1, 17, 2, 18, 19, 1, 20, 1, 21, 22, 23, 24, 1,
-        25, 1,
+        25,
     ];
-    let (floor, announced_at, target) = (Some(version(26)), UnixMillis(28), "t".into());
-    let condition = Some(Condition { own, merged: None, floor, announced_at, target });
+    let (floor, has_checked, target) = (Some(version(26)), true, "t".into());
+    let condition = Some(Condition { own, merged: None, floor, has_checked, target });
     let options = Options {
         remember_ms: Some(7),
         pause: Some((true, version(8))),
@@ -281,7 +280,7 @@ fn options_cancels_and_summaries_have_the_documented_bytes() {
         &[255],
         &[1, 6, 1, 1, 7, 1, 1, 8, 2, 9, 1],
         &summary,
-        b"\0\x01\x1a\x02\x1b\x1c\x01t\x1d",
+        b"\0\x01\x1a\x02\x1b\x01\x01t\x1d",
         b"\x05\x01\x01a",
     ];
     assert_eq!(encoded, expected.concat());

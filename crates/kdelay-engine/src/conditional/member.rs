@@ -28,7 +28,7 @@ pub(crate) fn condition_of(version: Version, payload: &Payload<'_>, target: &str
         own: summary::alone(version, &payload.meta, payload.request()),
         merged: None,
         floor: Some(version),
-        announced_at: version.appended,
+        has_checked: false,
         target: target.into(),
     };
     payload.meta.condition().cloned().unwrap_or_else(plain)
@@ -78,7 +78,10 @@ impl<'a> Member<'a> {
 
     pub(super) fn has_changed(&self) -> bool {
         let differs = !agree(&self.state, &self.before.0) || self.condition.floor != self.before.1;
-        self.is_fresh || (differs && !self.is_remembered())
+        // Its flag has others told if a cancel by tag or filter removes it.
+        let is_plain = !self.message.flags.has(Flags::CONDITIONAL);
+        let has_first_loser = is_plain && self.state.last != self.before.0.last;
+        self.is_fresh || ((differs || has_first_loser) && !self.is_remembered())
     }
 
     /// Takes in what another knows. Returns whether that concerns it.
@@ -120,6 +123,13 @@ impl<'a> Member<'a> {
             self.condition.floor = Some(floor);
         }
         if floor.is_after(self.state.first) {
+            self.start_again();
+        }
+    }
+
+    /// A cancel by tag or filter has removed `winner`, with all that was requested before `at`.
+    pub(super) fn withdraw(&mut self, winner: Version, at: UnixMillis) {
+        if self.state.winner == winner && !self.wins() && self.version.appended >= at {
             self.start_again();
         }
     }

@@ -12,6 +12,7 @@
 
 mod member;
 pub(crate) mod summary;
+mod superseded;
 
 use std::sync::Arc;
 
@@ -47,6 +48,9 @@ pub(crate) fn apply(
 ) -> Result<bool, NeedsPayload> {
     let (hash, partition, now) = (request.hash, ops.frame.partition, ops.out.now.wall);
     let heard = if let IdOp::Merge(summary) = &request.op { Some(**summary) } else { None };
+    if let Some(summary) = heard.filter(|_| new.is_none()) {
+        superseded::hear(ops, hash, &summary)?;
+    }
     if let Some(summary) = heard.filter(|it| it.overwrites && it.remembered_until.is_none()) {
         replace_other_kinds(ops, hash, &summary)?;
     }
@@ -68,7 +72,10 @@ pub(crate) fn apply(
             }
             (_, Some(_)) if new.is_some() => {}
             (_, Some(heard)) => {
-                if member.learn(heard, false, now) && !agree(&member.state, heard) {
+                let knows_more = member.learn(heard, false, now) && !agree(&member.state, heard);
+                // A later winner has announced itself. To answer for it too would breed answers.
+                let is_news = member.is_remembered() || !member.state.winner.is_after(heard.winner);
+                if knows_more && is_news {
                     answer = Some(member.state);
                 }
             }
@@ -78,17 +85,14 @@ pub(crate) fn apply(
                 answer =
                     answer.or((!member.wins() && member.has_changed()).then_some(member.state));
             }
-            (IdOp::Reschedule(_), _) => {}
-            (IdOp::Retry, _) => {
-                let named = Version { partition, ..request.version };
-                (member.version == named && !member.wins()).then(|| member.start_again());
-            }
+            (IdOp::Reschedule(_) | IdOp::Check, _) => {}
+            (IdOp::Withdrawn(winner), _) => member.withdraw(**winner, request.version.appended),
             _ => member.raise_floor(request.version),
         }
     }
     if let Some((NewRequest { message, target, payload }, own)) = new.zip(heard) {
         let (merged, floor, target) = (None, None, target.into());
-        let condition = Condition { own, merged, floor, announced_at: now, target };
+        let condition = Condition { own, merged, floor, has_checked: false, target };
         members.push(Member::new(message, payload, condition));
     }
     settle(&mut members, now);
@@ -180,8 +184,7 @@ fn write(ops: &mut IdOps<'_, '_>, hash: NameHash, members: Vec<Member<'_>>, has_
         };
         message.name = message.name.map(|name| Name { hash, ..name });
         if member.is_fresh && member.found.is_some() {
-            let again = &mut ops.frame.announced_again;
-            *again = Some(again.map_or(message.serial, |it| it.min(message.serial)));
+            ops.frame.announce_again(message.serial);
         }
         if message.due.0 <= ops.out.now.wall.0 + ops.store.tuning.read_ahead_ms {
             ops.frame.wants_poll = ops.frame.wants_poll.max(Some(message.serial));
@@ -201,7 +204,7 @@ fn rewritten<'a>(
     let (Member { message, state, .. }, mut meta) = (member, member.payload.meta.clone());
     let mut condition = Condition { merged: Some(*state), ..member.condition.clone() };
     condition.merged.take_if(|merged| *merged == condition.own);
-    condition.announced_at = if member.is_fresh { now.wall } else { condition.announced_at };
+    condition.has_checked &= !member.is_fresh;
     (meta.options_mut().condition, meta.options_mut().pause) = (Some(condition), pause);
 
     let kept = [Flags::SERIES, Flags::TAGGED].into_iter();

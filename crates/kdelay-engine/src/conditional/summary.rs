@@ -50,7 +50,6 @@ pub(crate) fn alone(version: Version, meta: &Meta<'_>, request: Record<'_>) -> S
         series: meta.recurrence.as_ref().map(|it| place_of(it, request)),
         seen: UnixMillis(0),
         remembered_until: None,
-        is_tagged: request.tags().next().is_some(),
     }
 }
 

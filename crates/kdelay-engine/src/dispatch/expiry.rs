@@ -1,78 +1,44 @@
 //! Ends the internal messages whose time has come: remembered ids, and requests that have lost.
 //!
-//! Invariant: a request that has lost is not given up while a cancel by tag or filter, read after
-//! it, may have removed the message that it lost to.
+//! Invariant: a request that has lost is not given up while the message that it lost to may be one
+//! that an earlier cancel by tag or filter has matched, and the sweep has yet to find.
 
-use std::collections::VecDeque;
 use std::sync::Arc;
 
 use kdelay_protocol::UnixMillis;
-use kdelay_slotlog::{Announcement, Cancel, Condition, IdOp, Message, Payload, Selector, Version};
+use kdelay_slotlog::{Announcement, Condition, IdOp, Message, Payload, Summary, Version};
 
 use super::queue::TargetQueue;
 use crate::batch_builder::BatchBuilder;
 use crate::conditional::LINGER_MS;
-use crate::message::{INTERNAL_TARGET, has_lost, name_hash};
+use crate::message::{INTERNAL_TARGET, name_hash};
 use crate::pending_frame::{PendingFrame, Taken};
 use crate::store::{ANY_TIME, Store};
 
-const MOST_FRAMES: usize = 4_096;
-
-/// The cancels of one frame that came from other partitions.
-#[derive(Clone, Copy)]
-struct Applied {
-    at: UnixMillis,
-    /// The earliest of their timestamps.
-    sent: UnixMillis,
-    /// Whether one could match a message without tags.
-    by_filter: bool,
-}
-
-impl Applied {
-    fn of<'a>(cancels: impl Iterator<Item = &'a Cancel>, at: UnixMillis) -> Option<Self> {
-        let foreign = cancels.filter(|it| it.before < ANY_TIME).map(|it| Self {
-            at,
-            sent: UnixMillis(it.before.0.saturating_sub(1)),
-            by_filter: matches!(it.selector, Selector::Filter(..)),
-        });
-        foreign.reduce(Self::with)
-    }
-
-    fn with(self, later: Self) -> Self {
-        Self {
-            sent: self.sent.min(later.sent),
-            by_filter: self.by_filter || later.by_filter,
-            ..later
-        }
-    }
-}
-
 pub(super) struct Expiry {
-    recent: VecDeque<Applied>,
+    /// When the shard last applied another partition's cancel by tag or filter.
+    cancelled_at: UnixMillis,
 }
 
 impl Expiry {
-    /// What the last owner applied is not known, so it may have been anything.
+    /// The last owner may have applied one.
     pub(super) fn new(now: UnixMillis) -> Self {
-        Self { recent: [Applied { at: now, sent: UnixMillis(0), by_filter: true }].into() }
+        Self { cancelled_at: now }
     }
 
     /// The frame has applied its requests and announcements.
     pub(super) fn note_cancels(&mut self, frame: &PendingFrame, now: UnixMillis) {
-        self.recent.extend(Applied::of(frame.cancels.iter().map(|it| &it.0), now));
-        if let Some(oldest) =
-            (self.recent.len() > MOST_FRAMES).then(|| self.recent.remove(0)).flatten()
-        {
-            self.recent[0] = oldest.with(self.recent[0]);
+        if frame.cancels.iter().any(|(cancel, _)| cancel.before < ANY_TIME) {
+            self.cancelled_at = self.cancelled_at.max(now);
         }
     }
 
-    fn must_retry(&self, Condition { own, merged, announced_at, .. }: &Condition) -> bool {
-        let lost_to = merged.filter(|it| own.winner.is_after(it.winner));
-        let mut since = self.recent.iter().rev().take_while(|it| it.at >= *announced_at);
-        lost_to.is_some_and(|winner| {
-            since.any(|it| it.sent <= own.winner.appended && (it.by_filter || winner.is_tagged))
-        })
+    fn must_check(&self, Condition { own, merged, has_checked, .. }: &Condition) -> bool {
+        let is_dropped =
+            |it: Summary| it.remembered_until.is_none() && own.winner.is_after(it.winner);
+        !has_checked
+            && merged.is_some_and(is_dropped)
+            && self.cancelled_at.0 + LINGER_MS >= own.winner.appended.0
     }
 
     pub(super) fn drain(
@@ -97,26 +63,8 @@ impl Expiry {
                     break;
                 };
                 frame.remove(item.place, &message);
-                let condition = payload.meta.condition().filter(|_| has_lost(&message));
-                if let Some(condition) = condition.filter(|it| self.must_retry(it))
-                    && frame.cancel_of((store, out.config), (&message, &topic), &payload).is_none()
-                {
-                    // Only an announcement has the name looked up in the cold index.
-                    let id = payload.meta.id.unwrap_or_default();
-                    frame.announced_to_all.push(Announcement {
-                        hash: name_hash(out.config, Some(&condition.target), id),
-                        op: IdOp::Retry,
-                        version: Version {
-                            partition: Version::NO_PARTITION,
-                            ..condition.own.winner
-                        },
-                    });
-                    let message = Message { due: UnixMillis(now.wall.0 + LINGER_MS), ..message };
-                    frame.insert_changed(
-                        store,
-                        (message, &topic),
-                        (payload.meta.clone(), payload.request()),
-                    );
+                if payload.meta.condition().is_some_and(|it| self.must_check(it)) {
+                    check((message, &payload), (store, frame), out);
                 }
             }
             items.push(queue.pop());
@@ -125,4 +73,27 @@ impl Expiry {
             frame.taken.push(Taken { topic, items, last_delivered: None });
         }
     }
+}
+
+/// Has every shard look at the name, and keeps the request until they have.
+fn check(
+    (message, payload): (Message, &Payload<'_>),
+    (store, frame): (&Store, &mut PendingFrame),
+    out: &BatchBuilder<'_>,
+) {
+    let (mut meta, about) = (payload.meta.clone(), (&message, INTERNAL_TARGET));
+    let id = meta.id.unwrap_or_default();
+    let condition = meta.options_mut().condition.as_mut();
+    let Some(condition) =
+        condition.filter(|_| frame.cancel_of((store, out.config), about, payload).is_none())
+    else {
+        return;
+    };
+    condition.has_checked = true;
+    let hash = name_hash(out.config, Some(&condition.target), id);
+    let version = Version { partition: Version::NO_PARTITION, ..condition.own.winner };
+    frame.announced_to_all.push(Announcement { hash, op: IdOp::Check, version });
+    frame.announce_again(message.serial);
+    let message = Message { due: UnixMillis(out.now.wall.0 + LINGER_MS), ..message };
+    frame.insert_changed(store, (message, &INTERNAL_TARGET.into()), (meta, payload.request()));
 }

@@ -14,7 +14,7 @@ mod parser;
 use std::collections::VecDeque;
 
 use kdelay_protocol::{Record, Source};
-use kdelay_slotlog::{IdOp, IntakeOffset, NameHash};
+use kdelay_slotlog::{Flags, IdOp, IntakeOffset, NameHash};
 
 pub use self::backpressure::DiskState;
 use self::backpressure::{Backpressure, IntakeLimits};
@@ -42,6 +42,8 @@ pub(crate) struct Ingest {
     bytes: usize,
     /// How many of the queue would become pending messages.
     messages: u64,
+    /// It has read a message with tags. A cancel may concern those as it does named ones.
+    has_tags: bool,
     next: IntakeOffset,
     paused_at: Option<IntakeOffset>,
     announced: IntakeOffset,
@@ -96,6 +98,8 @@ impl Ingest {
         let bytes = request.bytes();
         self.bytes += bytes;
         self.messages += u64::from(request.inserts());
+        self.has_tags |=
+            matches!(request.action, Action::Insert { flags, .. } if flags.has(Flags::TAGGED));
         if self.bytes >= cx.config.tuning.batch_bytes / 4 {
             self.commit_by = now.steady;
         }
@@ -151,6 +155,7 @@ impl Ingest {
         let inserts_a_name = |it: &ParsedRequest| it.named.is_some() && it.inserts();
         self.is_paused()
             && !store.has_names()
+            && !self.has_tags
             && (self.messages == 0 || !self.queue.iter().any(inserts_a_name))
     }
 

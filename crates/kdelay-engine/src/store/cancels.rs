@@ -30,9 +30,10 @@ struct Reach {
 
 /// Which cancel a message has met.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub(crate) enum CancelledBy {
-    Tag,
-    Filter(IdsOffset),
+pub(crate) struct CancelledBy {
+    /// The notice of a cancel by filter.
+    pub notice: Option<IdsOffset>,
+    pub before: UnixMillis,
 }
 
 #[derive(Default)]
@@ -132,18 +133,19 @@ impl Cancels {
             let Selector::Filter(filter, notice) = &cancel.selector else { return None };
             let is_older = serial < cancel.below && meta.timestamp < cancel.before;
             (is_older && cancel.number >= from_number && message.meets(filter))
-                .then_some(CancelledBy::Filter(*notice))
+                .then_some(CancelledBy { notice: Some(*notice), before: cancel.before })
         });
         let reaches = |target, tag| {
-            self.tags.get(&name_hash(config, Some(target), tag)).is_some_and(|it| {
-                serial < it.own_below
-                    || (serial < it.others_below && meta.timestamp < it.others_before)
-            })
+            let reach = self.tags.get(&name_hash(config, Some(target), tag))?;
+            let by_others = serial < reach.others_below && meta.timestamp < reach.others_before;
+            let before = if by_others { reach.others_before } else { ANY_TIME };
+            (by_others || serial < reach.own_below).then_some(CancelledBy { notice: None, before })
         };
         let mut tags = message.tags().filter(|_| !self.tags.is_empty());
         by_filter.or_else(|| {
-            tags.any(|tag| reaches(message.target, tag) || reaches(header::EVERY_TARGET, tag))
-                .then_some(CancelledBy::Tag)
+            tags.find_map(|tag| {
+                reaches(message.target, tag).or_else(|| reaches(header::EVERY_TARGET, tag))
+            })
         })
     }
 }

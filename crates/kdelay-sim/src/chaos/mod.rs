@@ -110,6 +110,9 @@ impl Chaos {
         for (target, id) in std::mem::take(&mut self.workload.endless_names) {
             self.send(None, Request::new(Kind::Cancel, target).id(&id));
         }
+        for (target, id) in std::mem::take(&mut self.workload.paused_names) {
+            self.send(None, Request::new(Kind::Pause(false), target).id(&id));
+        }
         self.sim.settle();
         // The log alone must give back all that is pending.
         if self.rng.u8(..4) == 0 {
@@ -160,6 +163,11 @@ impl Chaos {
                     let request = self.workload.one_shot(when, target);
                     self.send(None, request);
                 }
+            }
+            6 => {
+                let source = self.sim.model.as_ref().and_then(|it| it.source(self.rng.usize(..)));
+                let selection = self.workload.selection(now, source);
+                selection.into_iter().for_each(|it| self.sim.cancel_matching(it));
             }
             1..=5 => self.sim.query(&self.workload.query(now), false),
             _ => {

@@ -3,13 +3,15 @@
 use std::collections::BTreeSet;
 
 use fastrand::Rng;
-use kdelay_engine::{CountQuery, ListQuery, Query};
-use kdelay_protocol::{Dialect, Misfire, UnixMillis};
+use kdelay_engine::{CountQuery, Filter, ListQuery, MatchQuery, Query};
+use kdelay_protocol::{Dialect, IfPending, Misfire, UnixMillis};
 
-use crate::request::{Headers, Kind, RawRecord, Request, When};
+use crate::request::{Headers, Kind, RawRecord, Request, Selection, When};
 use crate::settle::FAR_MS;
 use crate::setup::{Setup, pick};
 use crate::targets::target;
+
+const TAGS: [&str; 3] = ["a", "b", "c"];
 
 pub(crate) struct Workload {
     rng: Rng,
@@ -17,6 +19,10 @@ pub(crate) struct Workload {
     ids: usize,
     named_percent: u8,
     large_percent: u8,
+    /// How many requests have tags, depend on what is pending, or pause an id.
+    tagged_percent: u8,
+    conditional_percent: u8,
+    pause_percent: u8,
     is_etf1: bool,
     /// A series that many requests register again, as a program does at each start.
     job: Option<Kind>,
@@ -24,6 +30,7 @@ pub(crate) struct Workload {
     endless: bool,
     /// The names that a series without an end has had.
     pub endless_names: BTreeSet<(&'static str, String)>,
+    pub paused_names: BTreeSet<(&'static str, String)>,
 }
 
 impl Workload {
@@ -40,6 +47,10 @@ impl Workload {
             ids: pick(&mut rng, &[2, 8, 40]),
             named_percent: pick(&mut rng, &[5, 50, 90]),
             large_percent: pick(&mut rng, &[1, 1, 1, 40]),
+            tagged_percent: pick(&mut rng, &[0, 0, 50]),
+            conditional_percent: pick(&mut rng, &[0, 0, 40, 95]),
+            pause_percent: pick(&mut rng, &[0, 0, 0, 12]),
+            paused_names: BTreeSet::new(),
             is_etf1: setup.config.rules.dialect == Dialect::Etf1,
             endless: setup.config.max_pending.is_none(),
             endless_names: BTreeSet::new(),
@@ -100,10 +111,55 @@ impl Workload {
     }
 
     pub(crate) fn one_shot(&mut self, when: When, target: &'static str) -> Request {
-        Request { body: self.body(), ..Request::new(Kind::Once(when), target) }
+        let is_tagged = self.rng.u8(..100) < self.tagged_percent;
+        let tags = TAGS.into_iter().filter(|_| is_tagged && self.rng.bool()).collect();
+        Request { tags, body: self.body(), ..Request::new(Kind::Once(when), target) }
+    }
+
+    /// What an operator might cancel, in a run that has tags. `source` is some request's.
+    pub(crate) fn selection(&mut self, now: u64, source: Option<Selection>) -> Option<Selection> {
+        let (from, target) = (now + self.rng.u64(..3_000), self.target());
+        let choices = [
+            Selection::Target(target),
+            Selection::Tag(pick(&mut self.rng, &TAGS)),
+            Selection::IdPrefix("id-1"),
+            Selection::Series,
+            Selection::Due(from, from + 1_500),
+            source?,
+        ];
+        (self.tagged_percent > 0 && !self.is_etf1).then(|| pick(&mut self.rng, &choices))
     }
 
     pub(crate) fn request(&mut self, now: u64) -> Request {
+        let mut request = self.plain_request(now);
+        let rng = &mut self.rng;
+        if rng.u8(..100) < self.tagged_percent / 10 {
+            let kind = Kind::CancelTag { everywhere: rng.bool() };
+            return Request::new(kind, self.target()).tag(pick(&mut self.rng, &TAGS));
+        }
+        let Some(id) = request.id.clone().filter(|_| request.target != target::FORBIDDEN) else {
+            return request;
+        };
+        if rng.u8(..100) < self.pause_percent {
+            self.paused_names.insert((request.target, id.clone()));
+            return Request::new(Kind::Pause(rng.u8(..5) < 3), request.target).id(&id);
+        }
+        let is_series = matches!(request.kind, Kind::Series { .. });
+        if (is_series || matches!(request.kind, Kind::Once(_)))
+            && rng.u8(..100) < self.conditional_percent
+        {
+            request.if_pending =
+                pick(rng, &[IfPending::Keep, IfPending::KeepDue, IfPending::Replace]);
+            let waits = request.if_pending == IfPending::Replace && !is_series && rng.u8(..4) > 0;
+            request.max_wait_ms = waits.then(|| pick(rng, &[100, 2_000]));
+            request.remember_ms = rng.bool().then(|| pick(rng, &[300, 4_000]));
+            request.end = (is_series && rng.u8(..4) == 0)
+                .then(|| (now + 2_000).next_multiple_of(4_000) - 1_500);
+        }
+        request
+    }
+
+    fn plain_request(&mut self, now: u64) -> Request {
         if let Some(kind) = self.job.filter(|_| self.rng.u8(..3) == 0) {
             self.endless_names.insert((target::ORDERS, "id-0".into()));
             return Request { body: self.body(), ..Request::new(kind, target::ORDERS).id("id-0") };
@@ -157,7 +213,14 @@ impl Workload {
         let target = self.rng.bool().then(|| self.target().to_owned());
         let from = UnixMillis(now - 3_000 + self.rng.u64(..6_000));
         let preview_bytes = self.rng.usize(..10);
-        match self.rng.u8(..3) {
+        let tags = TAGS.into_iter().filter(|_| self.tagged_percent > 0 && self.rng.u8(..4) == 0);
+        let filter = Filter {
+            target: target.clone(),
+            tags: tags.map(Vec::from).collect(),
+            ..Filter::default()
+        };
+        match self.rng.u8(..4) {
+            3 => Query::Match(MatchQuery { filter, ..MatchQuery::default() }),
             0 => Query::Count(CountQuery { target, from, bucket_ms: 700, buckets: 8 }),
             1 => Query::Find { target, id: self.id().into_bytes(), preview_bytes },
             _ => {
@@ -170,7 +233,7 @@ impl Workload {
                     after: None,
                     limit,
                     preview_bytes,
-                    filter: Default::default(),
+                    filter,
                 })
             }
         }

@@ -30,6 +30,7 @@ fn delivery_of(message: &Message) -> RawRecord {
     if let Some(id) = &request.id {
         record = record.with("delayed-id", id);
     }
+    record = request.tags.iter().fold(record, |record, tag| record.with("delayed-tag", tag));
     if let Kind::Retry(taken) = request.kind {
         record = record.with("delayed-attempt", taken + 1).with("delayed-target", request.target);
     }
@@ -79,12 +80,14 @@ impl Model {
             event.into_iter().for_each(|event| check_subject(event, &message));
             self.check_nothing_overlooked(&message, commit);
             self.check_fires_once(&message);
+            self.check_sent_once(&message);
+            check!("pause", !message.paused, "{source} is paused");
             if output.target.is_some() {
                 self.check_delivery(&message, output, commit, coverage);
             } else {
                 self.check_giving_up(&message, output, commit);
             }
-            self.end(message, true, commit);
+            self.end(message, Some(output.target.is_some()), commit, coverage);
         }
         let extra = events.next();
         check!("event", extra.is_none(), "{extra:?} did not happen");

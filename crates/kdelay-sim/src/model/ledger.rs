@@ -10,8 +10,7 @@ use crate::request::Kind;
 
 impl Model {
     fn later_namesakes<'a>(&'a self, sent: &'a Sent) -> impl Iterator<Item = &'a Sent> {
-        let namesakes = sent.name().and_then(|name| self.by_name.get(&name)).into_iter().flatten();
-        namesakes.map(|it| &**it).filter(|it| it.version() > sent.version())
+        self.namesakes(sent).map(|it| &**it).filter(|it| it.version() > sent.version())
     }
 
     pub(super) fn check_ledger(&mut self, commit: &Commit) {
@@ -37,11 +36,11 @@ impl Model {
                 Kind::Reschedule(when) => Some(it.due(when)),
                 _ => None,
             });
-            check!("early", moves.chain(sent.first_due()).any(|it| it == due), "{source} at {due}");
-            let wins = |it: &&Sent| {
-                let ends_it = !matches!(it.request.kind, Kind::Reschedule(_));
-                ends_it && it.origin.0 == origin.0 && it.latest_clock < due
-            };
+            let is_asked_for = moves.chain(sent.first_due()).any(|it| it == due)
+                || (sent.request.is_conditional() && self.may_be_due_at(sent, due));
+            check!("early", is_asked_for, "{source} at {due}");
+            let wins =
+                |it: &&Sent| it.starts_afresh() && it.origin.0 == origin.0 && it.latest_clock < due;
             let winner = self.later_namesakes(sent).find(wins).map(Sent::source);
             check!("in-time", winner.is_none(), "{source} fired despite {winner:?}");
         }
@@ -49,11 +48,17 @@ impl Model {
 
     /// A request that must have ended by `horizon` in a delivery or a dead letter, and has not.
     pub(super) fn unended(&self, horizon: u64) -> Option<&Sent> {
+        let may_be_spared = |sent: &Sent| {
+            (sent.request.is_conditional() && self.namesakes(sent).count() > 1)
+                || self.cancels.iter().any(|cancel| cancel.selects(sent, None))
+        };
         let is_owed = |sent: &&Sent| {
             let is_due = !sent.is_series() && sent.first_due().is_some_and(|due| due < horizon);
             !self.ledger.ended.contains(&(sent.origin, None))
                 && (sent.refusal.is_some()
-                    || (is_due && self.later_namesakes(sent).next().is_none()))
+                    || (is_due
+                        && self.later_namesakes(sent).next().is_none()
+                        && !may_be_spared(sent)))
         };
         self.sent.values().map(|sent| &**sent).find(is_owed)
     }

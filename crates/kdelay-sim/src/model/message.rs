@@ -2,10 +2,10 @@
 
 use std::rc::Rc;
 
-use kdelay_protocol::{Misfire, Reason, Source};
+use kdelay_protocol::{IfPending, Misfire, Reason, Source};
 use siphasher::sip::SipHasher13;
 
-use crate::request::{Kind, LADDER, Request, When};
+use crate::request::{Kind, LADDER, Request, Selection, When};
 
 /// A request's partition and offset.
 pub(crate) type Origin = (i32, u64);
@@ -47,7 +47,45 @@ impl Sent {
     }
 
     pub(super) fn ends_superseded(&self) -> bool {
-        !self.is_series() && !matches!(self.request.kind, Kind::Reschedule(_))
+        !self.is_series() && self.ends_older()
+    }
+
+    /// Whether it takes the place of an older message with its name, or cancels that.
+    pub(super) fn ends_older(&self) -> bool {
+        self.request.kind == Kind::Cancel
+            || (self.first_due().is_some() && self.request.if_pending != IfPending::Keep)
+    }
+
+    /// Whether the requests before it count for nothing after it.
+    pub(super) fn starts_afresh(&self) -> bool {
+        self.ends_older() && !self.request.is_conditional()
+    }
+
+    /// For a cancel by tag or filter. Without `queued_at`, whether it may match at some time.
+    pub(super) fn selects(&self, other: &Sent, queued_at: Option<u64>) -> bool {
+        let (own, request) = (&self.request, &other.request);
+        let matches = match own.kind {
+            Kind::CancelTag { everywhere } => {
+                (everywhere || own.target == request.target) && request.tags.contains(&own.tags[0])
+            }
+            Kind::CancelFilter(selection) => other.is_among(selection, queued_at),
+            _ => false,
+        };
+        matches && self.version() > other.version()
+    }
+
+    pub(super) fn is_among(&self, selection: Selection, queued_at: Option<u64>) -> bool {
+        let request = &self.request;
+        match selection {
+            Selection::Target(target) => request.target == target,
+            Selection::Tag(tag) => request.tags.contains(&tag),
+            Selection::IdPrefix(prefix) => {
+                request.id.as_ref().is_some_and(|id| id.starts_with(prefix))
+            }
+            Selection::Series => self.is_series(),
+            Selection::Source(partition, offset, _) => self.origin == (partition, offset),
+            Selection::Due(from, until) => queued_at.is_none_or(|at| (from..until).contains(&at)),
+        }
     }
 
     /// What `delay-spread` adds. Series that are pending rely on this never changing.
@@ -75,7 +113,7 @@ impl Sent {
             Kind::Once(when) => Some(self.due(when)),
             Kind::Series { every_ms, .. } => Some(self.next_after(self.timestamp, every_ms)),
             Kind::Retry(taken) => LADDER.get(taken).map(|&step| self.due(When::For(step))),
-            Kind::Cancel | Kind::Reschedule(_) | Kind::Invalid => None,
+            _ => None,
         }
     }
 }
@@ -95,9 +133,26 @@ pub(super) struct Message {
     pub planned: u64,
     /// For the superseded occurrence of a series, the timestamp of the request that replaced it.
     pub replaced_at: Option<u64>,
+    pub paused: bool,
 }
 
 impl Message {
+    /// Follow with `Model::insert`.
+    pub(super) fn new(sent: &Rc<Sent>, due: u64) -> Self {
+        let (sent, (inserted, moved, replaced_at, paused)) = (Rc::clone(sent), Default::default());
+        Self {
+            sent,
+            due,
+            queued_at: due,
+            inserted,
+            moved,
+            occurrence: 1,
+            planned: due,
+            replaced_at,
+            paused,
+        }
+    }
+
     pub(super) fn source(&self) -> String {
         match self.sent.request.kind {
             Kind::Series { .. } => format!("{}#{}", self.sent.source(), self.occurrence),
@@ -110,8 +165,9 @@ impl Message {
         let Kind::Series { every_ms, misfire: Misfire::Skip, .. } = self.sent.request.kind else {
             return false;
         };
+        let successor = self.sent.next_after(self.due.max(self.planned), every_ms);
         wall > self.due + 60_000
-            || self.sent.next_after(self.due.max(self.planned), every_ms) <= wall
+            || successor <= self.sent.request.end.map_or(wall, |end| end.min(wall))
     }
 }
 

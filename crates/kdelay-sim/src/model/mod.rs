@@ -2,12 +2,13 @@
 //!
 //! It does not predict races. Every change must be *justified* by some request, and no delivery
 //! may *overlook* a request that the promises say has won. Frames are consulted only for the
-//! intake position and for the two changes that leave no other trace: a skipped occurrence, and
-//! a superseded one.
+//! intake position and for the changes that leave no other trace.
 //!
 //! Invariant: it shares no code with the engine.
 
+mod conditions;
 mod endings;
+mod frames;
 mod ledger;
 mod message;
 mod names;
@@ -20,17 +21,21 @@ use std::rc::Rc;
 
 use kdelay_engine::{Config, Events};
 use kdelay_protocol::{Dialect, Misfire, Reason};
-use kdelay_slotlog::{Flags, Frame, Payload};
+use kdelay_slotlog::Frame;
 
+use self::conditions::Ending;
 pub(crate) use self::message::Origin;
-use self::message::{Message, Name, Sent, origin_of};
+use self::message::{Message, Name, Sent};
 use self::timeliness::Timeliness;
 use crate::commit::Commit;
 use crate::coverage::{Coverage, Seen};
-use crate::request::{Kind, LADDER, Request};
+use crate::request::{Kind, LADDER, Request, Selection};
 use crate::runtime::clock::START;
 use crate::setup::Setup;
 use crate::targets::{Health, target};
+
+/// About the most that is stored for a conditional request, beyond its record.
+const CONDITION_BYTES: usize = 250;
 
 #[derive(Default)]
 pub(crate) struct Ledger {
@@ -45,6 +50,19 @@ pub(crate) struct Model {
     most_pending: u64,
     sent: BTreeMap<Origin, Rc<Sent>>,
     by_name: BTreeMap<Name, Vec<Rc<Sent>>>,
+    /// Those by tag or filter.
+    cancels: Vec<Rc<Sent>>,
+    endings: BTreeMap<Name, Vec<Ending>>,
+    /// Conditional requests that are dropped, that ever were, and that the commit in hand reports.
+    dropped: BTreeSet<Origin>,
+    has_lost: BTreeSet<Origin>,
+    conditional_events: BTreeSet<Origin>,
+    /// By partition, the numbers of the cancels that are in force.
+    in_force: BTreeMap<i32, BTreeSet<u64>>,
+    /// What is stored and never delivered.
+    internal: BTreeSet<Origin>,
+    /// Some intake has been paused, and conditional requests then count only once taken in.
+    pub has_peeked: bool,
     positions: BTreeMap<i32, u64>,
     /// When each named request was committed, and the latest clock then.
     taken: BTreeMap<Origin, (u64, u64)>,
@@ -84,6 +102,14 @@ impl Model {
             most_pending: setup.config.max_pending.map_or(u64::MAX, share),
             sent: BTreeMap::new(),
             by_name: BTreeMap::new(),
+            cancels: Vec::new(),
+            endings: BTreeMap::new(),
+            dropped: BTreeSet::new(),
+            has_lost: BTreeSet::new(),
+            conditional_events: BTreeSet::new(),
+            in_force: BTreeMap::new(),
+            internal: BTreeSet::new(),
+            has_peeked: false,
             positions: BTreeMap::new(),
             taken: BTreeMap::new(),
             pending: BTreeMap::new(),
@@ -121,15 +147,29 @@ impl Model {
             (request.target == target::FORBIDDEN).then_some(Reason::TargetForbidden)
         };
         let latest_clock = self.latest_clock.max(timestamp);
-        let sent = Rc::new(Sent { request, origin, timestamp, latest_clock, refusal, bytes });
+        let mut sent = Sent { request, origin, timestamp, latest_clock, refusal, bytes };
+        if !too_large && sent.request.end.is_some_and(|end| Some(end) < sent.first_due()) {
+            sent.refusal = Some(Reason::InvalidRequest);
+        }
+        let (refusal, sent) = (sent.refusal, Rc::new(sent));
+        if matches!(sent.request.kind, Kind::CancelTag { .. } | Kind::CancelFilter(_)) {
+            self.cancels.push(Rc::clone(&sent));
+        }
         if let Some(name) = sent.name().filter(|_| refusal.is_none()) {
             self.by_name.entry(name).or_default().push(Rc::clone(&sent));
         }
         self.sent.insert(origin, sent);
     }
 
+    /// Some request that has been sent, as a filter would name it.
+    pub(crate) fn source(&self, draw: usize) -> Option<Selection> {
+        let sent = self.sent.values().nth(draw.checked_rem(self.sent.len())?)?;
+        Some(Selection::Source(sent.origin.0, sent.origin.1, sent.timestamp))
+    }
+
     /// Its producer's transaction aborted.
     pub(crate) fn withdrawn(&mut self, origin: Origin) {
+        self.cancels.retain(|sent| sent.origin != origin);
         let name = self.sent.remove(&origin).and_then(|sent| sent.name());
         if let Some(namesakes) = name.and_then(|name| self.by_name.get_mut(&name)) {
             namesakes.retain(|sent| sent.origin != origin);
@@ -141,13 +181,16 @@ impl Model {
     }
 
     pub(crate) fn check_pending(&self, when: &str, partition: i32, found: u64) {
-        let expected = self.shard(partition).count() as u64;
+        let internal = self.internal.range((partition, 0)..(partition + 1, 0));
+        let expected = (self.shard(partition).count() + internal.count()) as u64;
         check!("pending", found == expected, "{when}: {partition} has {found}, not {expected}");
     }
 
     /// The size of a partition's pending requests, and their number.
     pub(crate) fn live(&self, partition: i32) -> (usize, usize) {
-        let sizes = self.shard(partition).map(|message| message.sent.bytes);
+        let options = |it: &Sent| if it.request.is_conditional() { CONDITION_BYTES } else { 0 };
+        let sizes =
+            self.shard(partition).map(|message| message.sent.bytes + options(&message.sent));
         sizes.fold((0, 0), |(bytes, count), size| (bytes + size, count + 1))
     }
 
@@ -163,6 +206,12 @@ impl Model {
             .or_else(|| {
                 pending()
                     .map(|it| format!("message {} is pending, due {}", describe(&it.sent), it.due))
+            })
+            .or_else(|| {
+                self.internal
+                    .first()
+                    .filter(|_| self.is_exact)
+                    .map(|it| format!("{it:?} is still stored"))
             })
             .or_else(|| {
                 self.unended(horizon).map(|sent| format!("{} has not ended", describe(sent)))
@@ -210,11 +259,17 @@ impl Model {
         self.check_outputs(commit, coverage);
         check!("lost", self.refused.is_empty(), "no dead letter for {:?}", self.refused);
 
+        for (partition, frame) in &commit.frames {
+            self.follow_options(*partition, frame, commit, coverage);
+        }
+
         let inserted = taken.iter().filter(|it| it.refusal.is_none() && it.first_due().is_some());
-        let partitions: Vec<_> = inserted.map(|sent| sent.origin.0).collect();
-        self.scheduled += partitions.len() as u64;
-        for partition in BTreeSet::from_iter(partitions) {
-            let pending = self.shard(partition).count() as u64;
+        self.scheduled += inserted.clone().filter(|it| !it.request.is_conditional()).count() as u64;
+        for partition in BTreeSet::from_iter(inserted.map(|sent| sent.origin.0)) {
+            // A request that had lost starts again whatever the cap.
+            let pending =
+                self.shard(partition).filter(|it| !self.has_lost.contains(&it.sent.origin));
+            let pending = pending.count() as u64;
             check!("cap", pending <= self.most_pending, "{partition} holds {pending} messages");
         }
         for (partition, frame) in &commit.frames {
@@ -240,18 +295,8 @@ impl Model {
             }
             if sent.refusal.is_some() {
                 self.refused.insert(sent.origin);
-            } else if let Some(due) = sent.first_due() {
-                let message = Message {
-                    sent: Rc::clone(sent),
-                    due,
-                    queued_at: due,
-                    inserted: (0, 0),
-                    moved: None,
-                    occurrence: 1,
-                    planned: due,
-                    replaced_at: None,
-                };
-                self.insert(message, commit);
+            } else if let Some(due) = sent.first_due().filter(|_| !sent.request.is_conditional()) {
+                self.insert(Message::new(sent, due), commit);
             }
         }
         taken
@@ -262,59 +307,29 @@ impl Model {
         self.pending.insert(message.sent.origin, Message { queued_at, inserted, ..message });
     }
 
-    fn follow_silent_changes(
+    /// Ends a message, or moves its series on. `delivered` is `None` for a skipped occurrence.
+    fn end(
         &mut self,
-        partition: i32,
-        frame: &Frame,
+        message: Message,
+        delivered: Option<bool>,
         commit: &Commit,
         coverage: &mut Coverage,
     ) {
-        let mut explained: BTreeSet<Origin> = (commit.outputs.iter())
-            .filter_map(|output| output.record.header("delayed-source"))
-            .chain(commit.events.iter().map(|event| event.source.as_str()))
-            .map(origin_of)
-            .collect();
-        for inserted in frame.inserted.iter().filter(|inserted| !inserted.copy) {
-            let origin = (partition, inserted.message.serial.0);
-            if !inserted.message.flags.has(Flags::SUPERSEDED) {
-                continue;
-            }
-            let payload = Payload::decode(&inserted.payload).expect("a payload decodes");
-            let replaced_at = payload.meta.moved.map(|it| it.appended.0);
-            let known = self.pending.get(&origin).and_then(|it| it.replaced_at);
-            if known != replaced_at {
-                let grew = known.is_some() && known < replaced_at;
-                check!("superseded", !grew, "{origin:?} now goes on until {replaced_at:?}");
-                self.check_superseded(origin, replaced_at);
-                coverage.add(Seen::ShortenedSeries, known.is_some().into());
-                coverage.note(Seen::SupersededOccurrence);
-                explained.insert(origin);
-            }
-        }
-        for origin in frame.removed.iter().map(|removed| (partition, removed.serial.0)) {
-            if !explained.contains(&origin) {
-                let message = self.pending.remove(&origin);
-                let missed = message.filter(|message| message.is_missed(commit.seal.wall));
-                check!("lost", missed.is_some(), "{origin:?} is gone without a trace");
-                coverage.note(Seen::SkippedOccurrence);
-                missed.into_iter().for_each(|message| self.end(message, false, commit));
-            }
-        }
-    }
-
-    /// Moves a series on, once its pending occurrence has fired or been skipped.
-    fn end(&mut self, message: Message, fired: bool, commit: &Commit) {
         self.timeliness.queue_moved(&message.sent, commit.now);
         let Kind::Series { every_ms, times, misfire, .. } = message.sent.request.kind else {
-            return;
+            return self.note_ending(&message, (true, delivered == Some(true)), commit);
         };
-        let occurrence = message.occurrence + u64::from(fired);
+        let occurrence = message.occurrence + u64::from(delivered.is_some());
         let all = misfire == Misfire::All;
         let after = if all { 0 } else { message.due.max(commit.seal.wall) };
         let due = message.sent.next_after(after.max(message.planned), every_ms);
         let goes_on = message.replaced_at.is_none_or(|replaced_at| all && due <= replaced_at);
-        if goes_on && times.is_none_or(|times| occurrence <= times) {
+        let is_over = message.sent.request.end.is_some_and(|end| due > end);
+        coverage.add(Seen::SeriesEnded, is_over.into());
+        if goes_on && !is_over && times.is_none_or(|times| occurrence <= times) {
             self.insert(Message { due, planned: due, occurrence, ..message }, commit);
+        } else {
+            self.note_ending(&message, (true, true), commit);
         }
     }
 }

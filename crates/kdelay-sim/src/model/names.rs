@@ -2,20 +2,20 @@
 
 use std::rc::Rc;
 
-use kdelay_protocol::{Event, EventKind};
+use kdelay_protocol::{Event, EventKind, IfPending, Source};
 
 use super::Model;
 use super::message::{Message, Origin, Sent, origin_of};
 use super::timeliness::STALL_MS;
 use crate::commit::Commit;
 use crate::coverage::{Coverage, Seen};
-use crate::request::Kind;
+use crate::request::{Kind, Selection};
 use crate::setup::PATIENT;
 
 /// How long a committed request may take to reach the other partitions when all is well.
 const RELAY_MS: u64 = 700;
 /// A request that is this much in time wins from any partition, whatever goes wrong.
-const IN_TIME_MS: u64 = 1_000;
+pub(super) const IN_TIME_MS: u64 = 1_000;
 
 pub(super) fn check_subject(event: &Event, message: &Message) {
     let request = &message.sent.request;
@@ -25,7 +25,16 @@ pub(super) fn check_subject(event: &Event, message: &Message) {
 }
 
 fn reaches(request: &Sent, message: &Message) -> bool {
+    if request.request.if_pending == IfPending::Keep
+        || matches!(request.request.kind, Kind::Pause(_))
+    {
+        return false;
+    }
     let Some(replaced_at) = message.replaced_at else { return true };
+    // It takes over the series as it finds it, and leaves earlier occurrences alone.
+    if request.is_series() && request.request.is_conditional() {
+        return false;
+    }
     let last_due = message.due.max(if message.sent.wants_all() { replaced_at } else { 0 });
     let fires_some_itself = request.is_series() && request.timestamp < last_due;
     request.ends_superseded() || fires_some_itself
@@ -34,9 +43,53 @@ fn reaches(request: &Sent, message: &Message) -> bool {
 impl Model {
     /// The requests for a message's name that came after it, and can change it.
     fn later<'a>(&'a self, message: &'a Message) -> impl Iterator<Item = &'a Rc<Sent>> {
-        let name = message.sent.name();
-        let namesakes = name.and_then(|name| self.by_name.get(&name)).into_iter().flatten();
+        let namesakes = self.namesakes(&message.sent);
         namesakes.filter(|sent| sent.version() > message.sent.version() && reaches(sent, message))
+    }
+
+    /// The cancels by tag or filter that match it, whenever they are applied.
+    fn cancels_of<'a>(&'a self, message: &'a Message) -> impl Iterator<Item = &'a Rc<Sent>> {
+        let by_time = |it: &Sent| matches!(it.request.kind, Kind::CancelFilter(Selection::Due(..)));
+        self.cancels.iter().filter(move |it| !by_time(it) && it.selects(&message.sent, None))
+    }
+
+    /// The pause that holds it, if no resume may have followed.
+    fn pause_of<'a>(&'a self, message: &'a Message) -> Option<&'a Rc<Sent>> {
+        let switches =
+            self.namesakes(&message.sent).filter(|it| matches!(it.request.kind, Kind::Pause(_)));
+        let latest = switches.max_by_key(|it| it.version())?;
+        (latest.request.kind == Kind::Pause(true) && latest.version() > message.sent.version())
+            .then_some(latest)
+    }
+
+    /// Whether a cancel by tag or filter explains the end of this message.
+    pub(super) fn follow_cancel_of_many(&self, message: &Message, coverage: &mut Coverage) -> bool {
+        let queued_at = Some(message.queued_at).filter(|_| !message.sent.request.is_conditional());
+        let cancel = self.cancels.iter().find(|it| it.selects(&message.sent, queued_at));
+        let by_tag = |it: &&Rc<Sent>| matches!(it.request.kind, Kind::CancelTag { .. });
+        let seen = cancel
+            .map(|it| if by_tag(&it) { Seen::CancelledByTag } else { Seen::CancelledByFilter });
+        seen.into_iter()
+            .flat_map(|seen| [seen, Seen::Cancelled])
+            .for_each(|seen| coverage.note(seen));
+        seen.is_some()
+    }
+
+    fn follow_pause(&mut self, event: &Event, commit: &Commit, coverage: &mut Coverage) {
+        let (paused, mut message) = (event.event == EventKind::Paused, self.subject(event).clone());
+        check_subject(event, &message);
+        let explains = |it: &Rc<Sent>| {
+            it.request.kind == Kind::Pause(paused) || (!paused && it.request.kind == Kind::Cancel)
+        };
+        check!(
+            "unjustified",
+            self.namesakes(&message.sent).any(explains),
+            "no request explains {event:?}"
+        );
+        coverage.note(if paused { Seen::IdPaused } else { Seen::IdResumed });
+        self.timeliness.queue_moved(&message.sent, commit.now);
+        message.paused = paused;
+        self.insert(message, commit);
     }
 
     /// Those of them that may have yet to take effect, or that `certainly` have.
@@ -62,8 +115,22 @@ impl Model {
         for event in &commit.events {
             check!("event", event.at.0 == commit.seal.wall, "{event:?} has the wrong time");
             let origin = origin_of(&event.source);
+            // Its count may have started again earlier in this commit, with no change of its time.
+            if let Some(message) =
+                self.pending.get_mut(&origin).filter(|it| it.sent.request.is_conditional())
+                && !matches!(event.event, EventKind::Delivered | EventKind::DeadLettered)
+            {
+                message.occurrence =
+                    Source::parse(&event.source).and_then(|it| it.occurrence).unwrap_or(1);
+            }
+            if self.follow_conditional(event, commit, coverage) {
+                continue;
+            }
             match event.event {
                 EventKind::Delivered | EventKind::DeadLettered => {}
+                EventKind::Paused | EventKind::Resumed => {
+                    self.follow_pause(event, commit, coverage)
+                }
                 EventKind::Scheduled => {
                     self.follow_carrying_on(event, replaced.take(), commit, coverage);
                     check_subject(event, self.subject(event));
@@ -88,8 +155,12 @@ impl Model {
             }
         }
         let owed = taken.iter().filter(|sent| sent.refusal.is_none() && self.has_events(sent));
-        let mut owed: Vec<_> =
-            owed.filter(|it| it.first_due().is_some()).map(|it| it.origin).collect();
+        let (conditional, owed): (Vec<_>, Vec<_>) =
+            owed.filter(|it| it.first_due().is_some()).partition(|it| it.request.is_conditional());
+        let reported = std::mem::take(&mut self.conditional_events);
+        let silent = conditional.iter().find(|it| !reported.contains(&it.origin));
+        check!("lost", silent.is_none(), "{silent:?} was neither scheduled nor dropped");
+        let mut owed = Vec::from_iter(owed.iter().map(|it| it.origin));
         owed.sort_unstable();
         scheduled.sort_unstable();
         check!("event", scheduled == owed, "scheduled events for {scheduled:?}, not {owed:?}");
@@ -147,10 +218,21 @@ impl Model {
         };
         let mut causes: Vec<_> =
             self.unapplied(&message, false).filter(explains).cloned().collect();
+        if event.event != EventKind::Rescheduled {
+            self.note_ending(&message, (false, false), commit);
+        }
+        if event.event == EventKind::Cancelled && self.follow_cancel_of_many(&message, coverage) {
+            check_subject(event, &message);
+            self.timeliness.queue_moved(&message.sent, commit.now);
+            self.pending.remove(&message.sent.origin);
+            return message;
+        }
         causes.sort_by_key(|cause| cause.version());
         check!("unjustified", !causes.is_empty(), "no request explains {event:?}");
         if event.event == EventKind::Replaced && message.sent.wants_all() {
-            let takes_over = |it: &Rc<Sent>| !it.is_series() || it.timestamp < message.due;
+            let takes_over = |it: &Rc<Sent>| {
+                !it.is_series() || it.timestamp < message.due || it.request.is_conditional()
+            };
             check!("vanished", causes.iter().any(takes_over), "{event:?} was already due");
         }
         let (cause, last) = (&causes[0], &causes[causes.len() - 1]);
@@ -178,7 +260,10 @@ impl Model {
     }
 
     /// The timestamps at which a series was registered again once this occurrence was due.
-    fn registrations_once_due<'a>(&'a self, message: &'a Message) -> impl Iterator<Item = u64> {
+    pub(super) fn registrations_once_due<'a>(
+        &'a self,
+        message: &'a Message,
+    ) -> impl Iterator<Item = u64> {
         let series = self.later(message).filter(|it| it.is_series() && message.sent.is_series());
         series.map(|it| it.timestamp).filter(|&timestamp| timestamp >= message.due)
     }
@@ -209,7 +294,14 @@ impl Model {
         // A target that fails holds its transaction until that times out.
         let calm_since =
             commit.excuses.disturbed_until.max(commit.excuses.target_failed_at + STALL_MS);
-        for sent in self.unapplied(message, true).filter(|sent| sent.latest_clock < message.due) {
+        let request = &message.sent.request;
+        let cancels =
+            self.cancels_of(message).filter(|_| request.id.is_some() || !request.tags.is_empty());
+        let all = self.unapplied(message, true).chain(cancels).chain(self.pause_of(message));
+        let counts = |it: &&Rc<Sent>| {
+            !it.request.is_conditional() || !(self.has_peeked || self.has_lost.contains(&it.origin))
+        };
+        for sent in all.filter(counts).filter(|sent| sent.latest_clock < message.due) {
             let relayed = self.taken.get(&sent.origin).is_some_and(|&(at, clock)| {
                 at > calm_since && at + RELAY_MS < commit.seal.now && clock + RELAY_MS < message.due
             });
@@ -233,7 +325,9 @@ impl Model {
         };
         if let Some(other) = self.fired.insert((name, message.due), Rc::clone(sent)) {
             let later = std::cmp::max_by_key(&other, sent, |it| it.version());
-            let is_the_hole = later.latest_clock >= message.due;
+            let is_conditional = [sent, &other].iter().any(|it| it.request.is_conditional());
+            let is_the_hole =
+                later.latest_clock >= message.due || (is_conditional && self.has_peeked);
             let (source, other) = (message.source(), other.source());
             check!("twice", is_the_hole, "{source} also fired as {other}");
         }
@@ -242,8 +336,20 @@ impl Model {
     /// Once all is quiet, the latest request for each name has won.
     pub(crate) fn check_latest_won(&self) {
         for message in self.pending.values() {
-            let winner = self.unapplied(message, true).next().map(|sent| sent.source());
+            let unapplied =
+                self.unapplied(message, true).filter(|it| !self.dropped.contains(&it.origin));
+            let winner = unapplied.chain(self.cancels_of(message)).next().map(|sent| sent.source());
             check!("latest-wins", winner.is_none(), "{} outlived {winner:?}", message.source());
+            let is_twin = |it: &&Rc<Sent>| {
+                it.origin != message.sent.origin && self.pending.contains_key(&it.origin)
+            };
+            let twin = self.namesakes(&message.sent).find(is_twin).map(|sent| sent.source());
+            check!(
+                "latest-wins",
+                twin.is_none(),
+                "{} is pending beside {twin:?}",
+                message.source()
+            );
         }
     }
 }

@@ -1,7 +1,7 @@
 //! Checks that a message left on time, unless something excuses it.
 
 use super::Model;
-use super::message::Message;
+use super::message::{Message, Sent};
 use super::timeliness::{PUNCTUAL_MS, overrun};
 use crate::commit::Commit;
 use crate::coverage::{Coverage, Seen};
@@ -21,12 +21,13 @@ impl Model {
         }
         // A named message waits for the backlog, which may hold its cancel. So does its queue, even
         // if the message then steps aside for want of its partition.
+        let may_wait = |it: &Sent| it.request.id.is_some() || !it.request.tags.is_empty();
         let holds_queue = |it: &Message| {
-            it.sent.request.id.is_some()
+            may_wait(&it.sent)
                 && it.sent.request.target == sent.request.target
                 && (it.queued_at, it.sent.origin) < (message.queued_at, sent.origin)
         };
-        let held = sent.request.id.is_some() || self.shard(sent.origin.0).any(holds_queue);
+        let held = may_wait(sent) || self.shard(sent.origin.0).any(holds_queue);
         let announcements = self.timeliness.ids_backlog_until.get(&sent.origin.0).copied();
         let held = held.then_some(self.timeliness.backlog_until.max(announcements.unwrap_or(0)));
         let moved = self.timeliness.queues.get(&(sent.origin.0, sent.request.target)).copied();
@@ -36,7 +37,12 @@ impl Model {
         // More queues than a batch may serve have to take turns.
         let rivals = self.timeliness.queues.values().filter(|&&moved| moved > since).count();
         let turns = if rivals > self.config.tuning.batch_targets { 2 } else { 1 };
-        let stood = overrun(since, turns * PUNCTUAL_MS, commit);
+        // A poll and its acknowledgements are two more transactions.
+        let is_polled = |it: &Message| it.sent.request.is_conditional();
+        let polls = commit.frames.iter().any(|it| it.1.pauses_ids)
+            || is_polled(message)
+            || self.shard(sent.origin.0).any(|it| holds_queue(it) && is_polled(it));
+        let stood = overrun(since, (turns + u64::from(polls)) * PUNCTUAL_MS, commit);
         check!("late", stood.is_none(), "{} stood for {stood:?} ms", message.source());
     }
 }

@@ -3,7 +3,7 @@
 
 use std::collections::BTreeSet;
 
-use kdelay_engine::{CountQuery, Counts, ListQuery, Pending, Query, Reply};
+use kdelay_engine::{CountQuery, Counts, Filter, ListQuery, Pending, Query, Reply};
 
 use super::Model;
 use super::message::{Message, Origin, origin_of};
@@ -25,16 +25,22 @@ pub(crate) struct Asked {
 fn matches(query: &Query, message: &Message) -> bool {
     let request = &message.sent.request;
     let goes_to = |target: &Option<String>| target.as_ref().is_none_or(|it| it == request.target);
+    let has_tags = |filter: &Filter| {
+        filter.tags.iter().all(|tag| request.tags.iter().any(|it| it.as_bytes() == tag))
+    };
     match query {
         Query::List(list) => {
-            goes_to(&list.target) && (list.from.0..list.until.0).contains(&message.queued_at)
+            goes_to(&list.target)
+                && (list.from.0..list.until.0).contains(&message.queued_at)
+                && has_tags(&list.filter)
         }
+        Query::Match(query) => goes_to(&query.filter.target) && has_tags(&query.filter),
         Query::Count(count) => goes_to(&count.target),
         Query::Find { target, id, .. } => {
             let has_id = request.id.as_ref().is_some_and(|it| it.as_bytes() == id);
             goes_to(target) && has_id
         }
-        Query::Watch { .. } | Query::Match(_) | Query::CancelProgress(_) => false,
+        Query::Watch { .. } | Query::CancelProgress(_) => false,
     }
 }
 
@@ -77,8 +83,14 @@ impl Model {
         }
         let rows = self.rows(&asked.query);
         let is_known = |row: &&Row| partitions.contains(&row.1.0) && row.4.0 < asked.known_until;
-        let lasting: Vec<&Row> = asked.rows.intersection(&rows).filter(is_known).collect();
-        let unchanged = self.committed_at < asked.known_until;
+        let mut lasting: Vec<&Row> = asked.rows.intersection(&rows).filter(is_known).collect();
+        // Only counts still have the messages that a cancel by tag or filter has yet to remove.
+        let may_be_hidden = |row: &mut &Row| {
+            !matches!(asked.query, Query::Count(_))
+                && self.cancels.iter().any(|it| it.selects(&self.sent[&row.1], None))
+        };
+        let hidden = lasting.extract_if(.., may_be_hidden).count();
+        let unchanged = self.committed_at < asked.known_until && hidden == 0;
         Some(match (&asked.query, reply) {
             (Query::Count(query), Reply::Counts(Counts { before, buckets, after })) => {
                 let (found, least) =
@@ -102,6 +114,15 @@ impl Model {
                 check!("list", agrees, "{query:?} gave {found:?} for {lasting:?}");
                 Seen::ListChecked
             }
+            (Query::Match(query), Reply::Matched(found)) => {
+                let (found, least) = (found.matched as usize, lasting.len());
+                check!(
+                    "count",
+                    found == least || (found > least && !unchanged),
+                    "{query:?} gave {found} for {least}"
+                );
+                Seen::MatchChecked
+            }
             (Query::Find { .. }, Reply::Messages(found)) => {
                 let found: BTreeSet<_> = found.iter().map(|it| (&it.source, it.due.0)).collect();
                 let expected: BTreeSet<_> = lasting.iter().map(|row| (&row.2, row.3)).collect();
@@ -123,6 +144,7 @@ impl Model {
         for pending in found {
             let request = &self.sent[&origin_of(&pending.source)].request;
             let agrees = (pending.target.as_str(), &pending.id) == (request.target, &request.id)
+                && pending.tags == request.tags
                 && pending.key == preview(&request.body.key)
                 && pending.value == preview(&request.body.value);
             check!("query", agrees, "{pending:?} is not {request:?}");

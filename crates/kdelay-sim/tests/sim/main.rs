@@ -1,9 +1,11 @@
 //! Seeded runs, and stories. The model checks every commit of both.
 
 mod cold;
+mod conditions;
 mod etf1;
 mod ids;
 mod limits;
+mod paused_ids;
 mod relay;
 mod releases;
 mod seeds;
@@ -12,4 +14,5 @@ mod slips;
 mod standby;
 mod starvation;
 mod story;
+mod tags;
 mod targets;

@@ -62,3 +62,23 @@ pub(crate) fn lateness(sim: &Sim) -> Vec<u64> {
     let outputs = sim.history().outputs.iter();
     outputs.zip(due_times(sim)).map(|(output, due)| output.at - START - due).collect()
 }
+
+pub(crate) fn pause(id: &str, paused: bool) -> Request {
+    Request::new(Kind::Pause(paused), SINGLE).id(id)
+}
+
+pub(crate) fn cancel_tag(tag: &'static str) -> Request {
+    Request::new(Kind::CancelTag { everywhere: false }, SINGLE).tag(tag)
+}
+
+/// Sends each request to its partition, 10 ms apart, while no node can read the intake. The nodes
+/// then do so 300 ms apart, in the order of their `turns`.
+pub(crate) fn in_an_outage(sim: &mut Sim, requests: &[(i32, Request)], turns: &[u64]) {
+    for (node, turn) in turns.iter().enumerate() {
+        sim.delay_fetches(node, 1_000 + turn * 300, 0);
+    }
+    for (partition, request) in requests {
+        sim.send(*partition, request.clone());
+        sim.run_for(10);
+    }
+}

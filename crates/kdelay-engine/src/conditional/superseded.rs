@@ -1,0 +1,70 @@
+//! Keeps an occurrence from firing twice when a plain registration has superseded both a series
+//! and a conditional one that had yet to hear of it.
+//!
+//! Invariant: the older of the two never gives way, since the newer may have been replaced outright.
+
+use kdelay_protocol::EventKind;
+use kdelay_slotlog::{Announcement, Flags, IdOp, NameHash, Summary, Version};
+
+use super::member::Member;
+use super::summary::{set_time, share_timing};
+use crate::id_ops::{Found, IdOps, NeedsPayload};
+use crate::message::{decode, queued_at};
+
+pub(super) fn hear(
+    ops: &mut IdOps<'_, '_>,
+    hash: NameHash,
+    heard: &Summary,
+) -> Result<(), NeedsPayload> {
+    let partition = ops.frame.partition;
+    for at in Vec::from_iter(ops.occurrences(hash)) {
+        let (found, bytes) = (ops.found(at), ops.payload(at).ok_or(NeedsPayload)?);
+        let payload = decode(&bytes);
+        let Some(replaced_by) = payload.meta.moved.filter(|by| by.is_after(heard.first)) else {
+            continue;
+        };
+        if ops.remove_if_cancelled(&found, &payload) {
+            continue;
+        }
+        let mut member = Member::stored(partition, ops.found(at), payload);
+        if !heard.winner.is_after(member.version) {
+            let is_conditional = found.message.flags.has(Flags::CONDITIONAL);
+            if is_conditional
+                && member.learn(heard, false, ops.out.now.wall)
+                && member.has_changed()
+            {
+                give_way(ops, &found, member, replaced_by);
+            }
+        } else if heard.remembered_until.is_none()
+            && (!heard.overwrites || share_timing(heard, &member.state))
+        {
+            // To the newer one it is as good as remembered, up to the registration that ends both.
+            let remembered_until = Some(replaced_by.appended);
+            let answer = Summary { last: heard.last, remembered_until, ..member.state };
+            let op = IdOp::Merge(answer.into());
+            ops.frame.announced.push(Announcement { hash, op, version: member.version });
+        }
+    }
+    Ok(())
+}
+
+/// Drops the occurrence, or moves it to the place that the older series had.
+fn give_way(ops: &mut IdOps<'_, '_>, found: &Found, mut member: Member<'_>, replaced_by: Version) {
+    let (before, mut meta, mut message) =
+        (&member.payload.meta, member.payload.meta.clone(), found.message);
+    set_time(&mut meta, &member.state);
+    if !member.wins() || meta.due > replaced_by.appended {
+        ops.frame.remove_named(found.at, &message);
+        ops.out.batch.counts.dropped += 1;
+        return ops.report(EventKind::Dropped, &found.target, before);
+    }
+    if meta.due != before.due {
+        message = queued_at(message, meta.due, meta.timestamp, ops.out.now);
+        ops.out.batch.counts.rescheduled += 1;
+        ops.report(EventKind::Rescheduled, &found.target, &meta);
+    }
+    member.condition.merged = Some(member.state);
+    meta.options_mut().condition = Some(member.condition);
+    ops.remove_to_replace(found, &message);
+    ops.frame.insert_changed(ops.store, (message, &found.target), (meta, member.payload.request()));
+}
