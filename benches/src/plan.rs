@@ -49,6 +49,10 @@ pub(crate) enum Naming {
     MostlyCancelled,
     /// Nothing but cancels, for one in so many of an earlier plan's messages.
     CancelsOneIn(u64),
+    /// Named, with `delay-if-pending=keep` and `delay-remember`.
+    SentOnce,
+    /// Unnamed, and so many in a row share a tag.
+    Tagged(u64),
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -80,6 +84,9 @@ impl Plan {
 
     /// How much longer than its steady part a paced plan takes to fall due.
     pub(crate) const PACED_OVERHEAD_MS: u64 = PACED_LEAD_MS + 2 * PACED_DELAY_MS.end;
+
+    /// How long after it is made a paced plan becomes steady.
+    pub(crate) const PACED_LEAD_IN_MS: u64 = PACED_LEAD_MS + PACED_DELAY_MS.end;
 
     pub(crate) fn count(&self) -> u64 {
         self.numbers.end - self.numbers.start
@@ -113,12 +120,18 @@ impl Plan {
     }
 
     pub(crate) fn is_named(&self) -> bool {
-        self.naming != Naming::Unnamed
+        !matches!(self.naming, Naming::Unnamed | Naming::Tagged(_))
+    }
+
+    /// The first number that has the same tag, if it has one.
+    pub(crate) fn tag(&self, number: u64) -> Option<u64> {
+        let Naming::Tagged(each) = self.naming else { return None };
+        Some(number - (number - self.numbers.start) % each)
     }
 
     pub(crate) fn is_cancelled(&self, number: u64) -> bool {
         match self.naming {
-            Naming::Unnamed | Naming::Named => false,
+            Naming::Unnamed | Naming::Named | Naming::SentOnce | Naming::Tagged(_) => false,
             Naming::MostlyCancelled => !number.is_multiple_of(10),
             // Evenly spaced numbers would favour some partitions.
             Naming::CancelsOneIn(many) => fastrand::Rng::with_seed(number).u64(..many) == 0,

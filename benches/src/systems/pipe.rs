@@ -20,9 +20,9 @@ use kdelay_testkit::{Admin, Cluster, Topic, unique_name};
 use parking_lot::Mutex;
 use pollster::FutureExt;
 
-use crate::clock::{PATIENCE, alongside, await_count, millis, now_micros, sleep_until};
+use crate::clock::{PATIENCE, alongside, await_count, millis, now_micros, now_millis, sleep_until};
 use crate::ledger::{Arrivals, Ledger};
-use crate::plan::{Plan, Request, digits};
+use crate::plan::{Naming, Plan, Request, digits};
 
 /// Of an intake, unless a workload says otherwise, and of every target.
 pub(crate) const PARTITIONS: i32 = 4;
@@ -169,6 +169,44 @@ impl Pipe {
         refusal.map_or(Ok(lag), |error| Err(error.into()))
     }
 
+    /// Cancels these tags for every target, `rate` a second, in one partition after another.
+    /// Returns the broker's time of the last.
+    pub(crate) fn cancel_tags(&self, tags: impl Iterator<Item = u64>, rate: u64) -> Result<u64> {
+        let (sender, start, mut last) = (Sender::new(&self.connection)?, now_millis(), Ok(0));
+        let mut pipeline = sender.pipeline(|_, result| {
+            if last.is_ok() {
+                last = result.map(|appended| appended.timestamp.0);
+            }
+        });
+        for (nth, tag) in (0_u64..).zip(tags.map(digits)) {
+            sleep_until((start + nth * 1000 / rate) / 5 * 5);
+            let headers: [Header; 3] = [
+                (b"delay-target", Some(b"*")),
+                (b"delay-op", Some(b"cancel")),
+                (b"delay-tag", Some(&tag)),
+            ];
+            let partition = (nth % self.partitions as u64) as i32;
+            pipeline.push(
+                &self.intake,
+                Some(partition),
+                Record { headers: &headers, ..Record::default() },
+            );
+        }
+        pipeline.finish();
+        Ok(last?)
+    }
+
+    /// How many deliveries a target has, and the broker's time of the last.
+    pub(crate) fn last_delivery(&self, target: &Target) -> Result<(u64, u64)> {
+        let mut tail = Tail::start(&self.connection, &target.topic, target.checked.lock().clone())?;
+        let (end, mut count, mut last) = (self.extent(&target.topic, PARTITIONS).1, 0, 0);
+        await_count("reading a target", end, Duration::ZERO, || {
+            count += tail.poll(|it| last = last.max(it.timestamp.map_or(0, |at| at.0)))? as u64;
+            Ok(tail.positions.iter().sum())
+        })?;
+        Ok((count, last))
+    }
+
     /// Times deliveries by when a `read_committed` consumer gets them.
     pub(super) fn watch(&self, plan: &Plan, target: &Target) -> Result<Arrivals> {
         self.check(plan, target, |_| now_micros())
@@ -205,9 +243,21 @@ impl Pipe {
         } else {
             (None, (b"delay-op", Some(b"cancel")))
         };
-        let headers: [Header; 3] =
-            [(b"delay-target", Some(target.topic.as_bytes())), what, (b"delay-id", Some(&key))];
-        let headers = &headers[..if plan.is_named() { 3 } else { 2 }];
+        let tag = plan.tag(number).map(digits);
+        let name: Header =
+            tag.as_ref().map_or((b"delay-id", Some(&key)), |tag| (b"delay-tag", Some(tag)));
+        let headers: [Header; 5] = [
+            (b"delay-target", Some(target.topic.as_bytes())),
+            what,
+            name,
+            (b"delay-if-pending", Some(b"keep")),
+            (b"delay-remember", Some(b"1h")),
+        ];
+        let headers = match plan.naming {
+            Naming::Unnamed => &headers[..2],
+            Naming::SentOnce => &headers,
+            _ => &headers[..3],
+        };
         // Not the remainder alone, which would give the uncancelled tenth to half the partitions.
         let partition = (number + number / 10) % self.partitions as u64;
         send(partition as i32, Record { key: Some(&key), value, headers })

@@ -31,6 +31,19 @@ pub(super) fn named_lateness(bench: &mut Bench, rate: u64) -> Result<()> {
     Ok(())
 }
 
+/// With `keep` and `delay-remember`, beside plain named messages.
+pub(super) fn send_once(bench: &mut Bench) -> Result<()> {
+    for (case, naming) in [("named", Naming::Named), ("sent once", Naming::SentOnce)] {
+        let (system, count) = (bench.system()?, bench.count(1_000_000));
+        let plan =
+            Plan { naming, ..Plan::paced(1_000, bench.span(STEADY_MS), bench.payload_bytes) };
+        bench.record_lateness(case, &system.stream(&plan)?.lateness(plan.steady())?);
+        let took = system.take_in(&Plan { naming, ..far_off(bench, count) })?;
+        bench.record(&format!("intake, {case}"), "/s", count as f64 / took.as_secs_f64());
+    }
+    Ok(())
+}
+
 pub(super) fn steady_lateness(
     system: &dyn System,
     rate: u64,

@@ -84,7 +84,7 @@ fn measure(bench: &mut Bench, naming: Naming) -> Result<()> {
 }
 
 /// After a load it still merges runs, and applies the announcements of named messages.
-fn await_rest(kdelay: &Kdelay) -> Result<()> {
+pub(super) fn await_rest(kdelay: &Kdelay) -> Result<()> {
     let (span, started) = (millis(1_000), Instant::now());
     loop {
         let before = cpu_time(kdelay)?;

@@ -5,6 +5,7 @@
 mod api;
 mod backlog;
 mod bursts;
+mod cancels;
 mod common;
 mod faults;
 mod growth;
@@ -73,6 +74,8 @@ const USUAL: &[Workload] = &[
 
 const OPT_IN: &[Workload] = &[
     workload("cold", &[Kdelay], bursts::cold),
+    workload("cancels", &[Kdelay], cancels::cancels),
+    workload("send-once", &[Kdelay], common::send_once),
     workload("standby", &[Kdelay], faults::standby),
     workload("full-drain", &[Kdelay], growth::full_drain),
     workload("growth-unnamed", &[Kdelay], |bench| growth::grow(bench, Naming::Unnamed)),

@@ -259,7 +259,7 @@ impl<'a, 'b> IdOps<'a, 'b> {
                     is_older && is_current && !is_conditional && !is_remembered
                 }
                 IdOp::Pause(..) => !is_remembered,
-                IdOp::Merge(_) | IdOp::Check | IdOp::Withdrawn(_) => {
+                IdOp::Merge(_) | IdOp::Floor(_) | IdOp::Check | IdOp::Withdrawn(_) => {
                     merges = true;
                     false
                 }

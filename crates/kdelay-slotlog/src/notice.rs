@@ -50,6 +50,8 @@ pub enum IdOp {
     CancelFilter(Box<Filter>),
     /// What the shard knows of the name's conditional requests.
     Merge(Box<Summary>),
+    /// Repeats the version of a cancel or a plain schedule, for a summary that reaches past it.
+    Floor(Box<Version>),
     /// Has the name's message looked at now, in case a cancel by tag or filter matches it.
     Check,
     /// Such a cancel, at the announcement's time, has removed the message of this request. Later

@@ -58,7 +58,7 @@ pub use scenario::{
     SCALE_VARIABLE, SEED_VARIABLE, SOAK_FREEZES_VARIABLE, Scenario, scaled, wait_until_shared,
 };
 pub use scratch::{directory_bytes, scratch_dir, unique_name};
-pub use service::{Service, ServiceBuilder, try_get};
+pub use service::{Service, ServiceBuilder, try_get, try_post};
 pub use trickle::Trickle;
 pub use wait::{PATIENCE, eventually, eventually_some, now_millis, seconds};
 pub use workload::{Faults, Promises, RequestCounts, Workload, WorkloadReport};

@@ -29,6 +29,14 @@ pub fn try_get(url: &str) -> Result<(u16, String), ureq::Error> {
     Ok((response.status().as_u16(), response.body_mut().read_to_string()?))
 }
 
+/// The same for a POST of JSON.
+pub fn try_post(url: &str, json: &str) -> Result<(u16, String), ureq::Error> {
+    let request = ureq::post(url).content_type("application/json").config().proxy(None);
+    let request = request.http_status_as_error(false).timeout_global(Some(seconds(10)));
+    let mut response = request.build().send(json)?;
+    Ok((response.status().as_u16(), response.body_mut().read_to_string()?))
+}
+
 #[must_use]
 #[derive(Clone, Debug)]
 pub struct ServiceBuilder {

@@ -114,6 +114,13 @@ impl<'a> Member<'a> {
         true
     }
 
+    /// Its floor, if the other has merged requests from both sides of that.
+    pub(super) fn floor_within(&self, other: &Summary) -> Option<Version> {
+        let is_within =
+            |floor: &Version| floor.is_after(other.first) && other.winner.is_after(*floor);
+        self.condition.floor.filter(is_within)
+    }
+
     /// A cancel or a plain schedule that is older than its request has come to light.
     pub(super) fn raise_floor(&mut self, floor: Version) {
         if self.is_remembered() || !self.version.is_after(floor) {

@@ -24,7 +24,7 @@ use kdelay_slotlog::{
 };
 
 use self::member::{Member, condition_of, state_of};
-use self::summary::{agree, ends_memory, set_time, share_timing};
+use self::summary::{agree, ends_memory, later, set_time, share_timing};
 use crate::clock::Now;
 use crate::id_ops::{IdOps, NeedsPayload};
 use crate::message::{INTERNAL_TARGET, decode, queued_at, version_of};
@@ -71,6 +71,15 @@ pub(crate) fn apply(
                 member.has_ended = true
             }
             (_, Some(_)) if new.is_some() => {}
+            (_, Some(heard)) if let Some(floor) = member.floor_within(heard) => {
+                let version = Version { partition, ..request.version };
+                ops.frame.announced.push(Announcement {
+                    hash,
+                    op: IdOp::Floor(floor.into()),
+                    version,
+                });
+                ops.frame.announce_again(member.message.serial);
+            }
             (_, Some(heard)) => {
                 let knows_more = member.learn(heard, false, now) && !agree(&member.state, heard);
                 // A later winner has announced itself. To answer for it too would breed answers.
@@ -86,12 +95,14 @@ pub(crate) fn apply(
                     answer.or((!member.wins() && member.has_changed()).then_some(member.state));
             }
             (IdOp::Reschedule(_) | IdOp::Check, _) => {}
+            (IdOp::Floor(floor), _) => member.raise_floor(**floor),
             (IdOp::Withdrawn(winner), _) => member.withdraw(**winner, request.version.appended),
             _ => member.raise_floor(request.version),
         }
     }
     if let Some((NewRequest { message, target, payload }, own)) = new.zip(heard) {
-        let (merged, floor, target) = (None, None, target.into());
+        let floors = members.iter().filter_map(|member| member.condition.floor);
+        let (merged, floor, target) = (None, floors.reduce(later), target.into());
         let condition = Condition { own, merged, floor, has_checked: false, target };
         members.push(Member::new(message, payload, condition));
     }
@@ -118,19 +129,16 @@ fn replace_other_kinds(
     winner: &Summary,
 ) -> Result<(), NeedsPayload> {
     let mut others = Vec::new();
-    for at in ops.members(hash) {
+    for at in ops.occurrences(hash).chain(ops.members(hash)) {
         let (found, bytes) = (ops.found(at), ops.payload(at).ok_or(NeedsPayload)?);
         let version = version_of(ops.frame.partition, &found.message);
         let own = condition_of(version, &decode(&bytes), &found.target).own;
         let is_other = own.remembered_until.is_none() && !share_timing(&own, winner);
         others.extend((is_other && winner.winner.is_after(version)).then_some(at));
     }
-    let occurrences = ops.occurrences(hash).filter(|_| winner.series.is_none());
-    let older =
-        Vec::from_iter(occurrences.filter(|&at| ops.is_later(winner.winner, &ops.message(at))));
     let op = if winner.series.is_some() { IdOp::ScheduleSeries } else { IdOp::Schedule };
     let plain = Announcement { hash, op, version: winner.winner };
-    ops.change_all(&plain, None, older.into_iter().chain(others)).map(drop)
+    ops.change_all(&plain, None, others.into_iter()).map(drop)
 }
 
 /// Has a shard's own members learn from one another. That leaves one winner and one loser at most.
@@ -226,7 +234,8 @@ fn rewritten<'a>(
 
 fn report(ops: &mut IdOps<'_, '_>, hash: NameHash, member: &Member<'_>, meta: &Meta<'_>) {
     let is_pending = member.wins() && !member.has_ended;
-    let is_dropped = member.version.is_after(member.state.winner);
+    let is_dropped =
+        member.version.is_after(member.state.winner) || member.state.remembered_until.is_some();
     let counts = &mut ops.out.batch.counts;
     let (event, count) = match (member.was_pending(), is_pending) {
         (true, true) if meta.due == member.payload.meta.due => return,
@@ -258,5 +267,7 @@ pub(crate) fn remembered<'a>(
     let Meta { offset, timestamp, dialect, id, .. } = payload.meta;
     let options = Some(Options { condition, ..Options::default() }.into());
     let meta = Meta { offset, timestamp, due: until, dialect, id, options, ..Meta::default() };
-    Some((Message { due: until, flags: Flags::INTERNAL, ..*message }, meta))
+    // The cancel barrier vouches only for requests that are a second older than the due time.
+    let due = UnixMillis(until.0 + LINGER_MS);
+    Some((Message { due, flags: Flags::INTERNAL, ..*message }, meta))
 }

@@ -12,7 +12,7 @@ fn in_order<T>(one: T, other: T, of: impl Fn(&T) -> Version) -> [T; 2] {
     if of(&one).is_after(of(&other)) { [other, one] } else { [one, other] }
 }
 
-fn later(one: Version, other: Version) -> Version {
+pub(super) fn later(one: Version, other: Version) -> Version {
     in_order(one, other, |it| *it)[1]
 }
 

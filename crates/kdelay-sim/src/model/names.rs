@@ -32,7 +32,8 @@ fn reaches(request: &Sent, message: &Message) -> bool {
     }
     let Some(replaced_at) = message.replaced_at else { return true };
     // It takes over the series as it finds it, and leaves earlier occurrences alone.
-    if request.is_series() && request.request.is_conditional() {
+    let timing = |it: &Sent| (it.request.kind, it.shift(), it.request.end);
+    if request.request.is_conditional() && timing(request) == timing(&message.sent) {
         return false;
     }
     let last_due = message.due.max(if message.sent.wants_all() { replaced_at } else { 0 });

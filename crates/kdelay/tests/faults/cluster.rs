@@ -8,6 +8,7 @@ use kdelay_testkit::{
     PATIENCE, Promises, Scenario, Service, Workload, eventually, scaled, seconds, wait_until_shared,
 };
 
+use crate::jobs::Jobs;
 use crate::{KDELAY, THREE_BROKERS, take_turn};
 
 const PARTITIONS: i32 = 6;
@@ -38,18 +39,22 @@ fn every_fault_in_turn_leaves_nothing_lost_repeated_early_or_delivered_though_ca
     let urls = instances.each_ref().map(Service::url);
     let workload = Workload::new(&scene, &urls, Promises::Current, 1);
     workload.start(100);
+    let mut jobs = Jobs::new(&scene);
 
     for (name, fault) in FAULTS {
         let (started, before) = (Instant::now(), workload.deliveries());
         workload.burst(burst, length);
         eventually(PATIENCE, "the burst to begin", || workload.deliveries() > before + burst / 20);
+        jobs.before_fault();
         fault(&scene, &mut instances);
+        jobs.after_fault();
         wait_until_shared(&instances, PARTITIONS);
         workload.flows(2 * PATIENCE);
         let (took, delivered) = (started.elapsed(), workload.deliveries());
         println!("{name}: over in {took:.1?}, with {delivered} delivered");
     }
 
+    jobs.finish();
     let report = workload.finish(3 * PATIENCE);
     println!("{report}\n{:?}", kafka.proxy().counts());
     report.assert_clean();

@@ -5,6 +5,7 @@
 
 mod cluster;
 mod end_txn;
+mod jobs;
 mod outages;
 mod stalls;
 mod unwritable_targets;
