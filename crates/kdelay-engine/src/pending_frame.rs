@@ -10,9 +10,9 @@ use bytes::Bytes;
 use hashbrown::{HashMap, HashSet};
 use kdelay_protocol::{EventKind, Record, UnixMillis};
 use kdelay_slotlog::{
-    Announcement, Cancel, CancelChanges, DecodeError, Flags, Frame, FrameHeader, IdOp, IdsOffset,
-    Inserted, IntakeOffset, LogOffset, Message, Meta, NameHash, Notice, Pauses, Payload, Removed,
-    Selector, Serial, Version,
+    Announcement, Cancel, CancelChanges, DecodeError, Features, Flags, Frame, FrameHeader, IdOp,
+    IdsOffset, Inserted, IntakeOffset, LogOffset, Message, Meta, NameHash, Notice, Pauses, Payload,
+    Removed, Selector, Serial, Version,
 };
 
 use crate::barrier::BarrierProgress;
@@ -72,6 +72,8 @@ pub(crate) struct PendingFrame {
     pub cancels_done_below: u64,
     /// How many messages it removes for each cancel by filter.
     pub cancelled: BTreeMap<IdsOffset, u64>,
+    /// See [`Features::options`].
+    pub has_options: bool,
     /// It removes what the sweep had found.
     pub sweeps: bool,
     pub outcomes: Vec<(NameHash, EventKind)>,
@@ -276,7 +278,7 @@ impl PendingFrame {
             || !self.announced_to_all.is_empty()
             || !self.cancels.is_empty()
             || self.cancels_done_below > 0
-            || self.barrier.pauses_ids != store.pauses_ids
+            || self.barrier.pauses_ids != store.features.paused_ids
     }
 
     /// Moves the changes and the announcements into the batch. The store holds `pending`.
@@ -297,7 +299,10 @@ impl PendingFrame {
                 added: self.cancels.iter().map(|(cancel, _)| cancel.clone()).collect(),
                 done_below: self.cancels_done_below,
             },
-            pauses_ids: self.barrier.pauses_ids,
+            features: Features {
+                options: self.has_options || !self.cancels.is_empty(),
+                paused_ids: self.barrier.pauses_ids,
+            },
             ..Frame::default()
         };
         to.pending.push(pending + frame.inserted.len() as u64 - self.outdated.len() as u64);

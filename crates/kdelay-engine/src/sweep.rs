@@ -23,6 +23,7 @@ use crate::store::{CHUNK_LEN, Place, Store};
 /// The rest after a portion, for each shard of the worker, unless someone waits for the pass. The
 /// messages are stopped already, so deliveries have the better claim to the processor.
 const GENTLE_REST_MS: u64 = 15;
+const AWAIT_MEMORY_MS: u64 = 5;
 const MOST_TALLIES: usize = 256;
 
 struct Pass {
@@ -91,23 +92,18 @@ impl Sweep {
         Steady::AT_ONCE.only_if(matches!(self.portion, Portion::Matched(_)) || self.is_finished())
     }
 
-    /// Returns the next portion to read, if it is time for one. `may_load` unless memory has to
-    /// be given back first, which cannot be done while it holds places.
-    pub(crate) fn step(
-        &mut self,
-        store: &Store,
-        may_load: bool,
-        cx: &Context,
-    ) -> Option<PortionRead> {
+    /// Returns the next portion to read, if it is time for one. It waits while memory has to be
+    /// given back, which cannot be done as long as it holds places.
+    pub(crate) fn step(&mut self, store: &Store, cx: &Context) -> Option<PortionRead> {
         if cx.now.steady < self.poll_timeout(store) {
             return None;
         }
         let is_urgent =
             store.cancels.has_filters() || 2 * store.cancels.len() > store.tuning.most_cancels;
         self.rest_ms = if is_urgent { 1 } else { GENTLE_REST_MS * cx.shards as u64 };
-        self.rest_until = cx.now.steady + 1;
+        self.rest_until = cx.now.steady + if store.is_over_budget() { AWAIT_MEMORY_MS } else { 1 };
         let pass = self.pass.get_or_insert_with(|| Pass::new(store));
-        let places = may_load.then(|| pass.gather(store))?;
+        let places = (!store.is_over_budget()).then(|| pass.gather(store))?;
         if !places.is_empty() {
             self.portion = Portion::Reading;
             return Some(PortionRead::Payloads(places));

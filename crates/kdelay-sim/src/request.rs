@@ -166,6 +166,13 @@ impl Request {
         Self { if_pending, ..self }
     }
 
+    pub(crate) fn suits_the_first_release(&self) -> bool {
+        let has_options = self.is_conditional() || self.remember_ms.or(self.end).is_some();
+        !has_options
+            && self.tags.is_empty()
+            && !matches!(self.kind, Kind::Pause(_) | Kind::CancelFilter(_))
+    }
+
     /// Whether its effect depends on what is pending.
     pub(crate) fn is_conditional(&self) -> bool {
         self.if_pending != IfPending::Replace || self.max_wait_ms.is_some()

@@ -12,7 +12,7 @@ use crate::cancel::LoggedCancel;
 use crate::codec::{Decode, DecodeError, Encode, Envelope, EnvelopeWriter, Magic};
 use crate::cold::{DueKey, RunMeta};
 use crate::disk::Disk;
-use crate::frame::{FrameHeader, Pauses};
+use crate::frame::{Features, FrameHeader, Pauses};
 use crate::position::{LogOffset, SlotId};
 
 pub(crate) const FILE: &str = "checkpoint";
@@ -24,7 +24,7 @@ const COLD: u8 = 2;
 const RUNS: u8 = 3;
 const REBUILD: u8 = 4;
 const CANCELS: u8 = 5;
-const PAUSES_IDS: u8 = 6;
+const FEATURES: u8 = 6;
 const KNOWN_TAGS: u8 = 7;
 
 /// The due times that a log slot takes: `start` up to but not including `end`, in Unix milliseconds.
@@ -101,7 +101,7 @@ pub struct ShardImage {
     pub cold: ColdImage,
     pub rebuild: Option<UnfinishedRebuild>,
     pub cancels: Vec<LoggedCancel>,
-    pub pauses_ids: bool,
+    pub features: Features,
 }
 
 impl ShardImage {
@@ -153,8 +153,8 @@ pub(crate) fn encode(image: &ShardImage, contents: &Contents) -> Vec<u8> {
     if !image.cancels.is_empty() {
         out.section(CANCELS, &image.cancels);
     }
-    if image.pauses_ids {
-        out.section(PAUSES_IDS, true);
+    if image.features != Features::default() {
+        out.section(FEATURES, image.features);
     }
     out.finish()
 }
@@ -173,7 +173,7 @@ pub(crate) fn decode(bytes: &[u8]) -> Result<(ShardImage, Contents), DecodeError
         cold: envelope.or_default(COLD)?,
         rebuild: envelope.or_default(REBUILD)?,
         cancels: envelope.or_default(CANCELS)?,
-        pauses_ids: envelope.or_default(PAUSES_IDS)?,
+        features: envelope.or_default(FEATURES)?,
     };
     Ok((image, Contents { slots: envelope.required(FILES)?, runs: envelope.or_default(RUNS)? }))
 }

@@ -21,7 +21,7 @@ const REMOVED: u8 = 4;
 const INSERTED: u8 = 5;
 const PAYLOADS: u8 = 6;
 const CANCELS: u8 = 7;
-const PAUSES_IDS: u8 = 8;
+const FEATURES: u8 = 8;
 const KNOWN_TAGS: u8 = 9;
 
 /// Where a shard stands once its frame has committed.
@@ -54,6 +54,15 @@ pub struct Pauses {
     pub changed_until: IdsOffset,
     /// Replaying `T.ids` from here gives the whole of `targets`.
     pub replay_from: IdsOffset,
+}
+
+/// What a shard has ever used. Once any is set, the first release halts at its frames.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Encode, Decode)]
+pub struct Features {
+    /// It has stored a message or a cancel that the first release would misread.
+    pub options: bool,
+    /// Some id of the intake has been paused, in this shard or another.
+    pub paused_ids: bool,
 }
 
 /// The keyed 128-bit hash of a target and an id.
@@ -157,8 +166,7 @@ pub struct Frame {
     pub removed: Vec<Removed>,
     pub inserted: Vec<Inserted>,
     pub cancels: CancelChanges,
-    /// Some id of the intake has been paused, in this shard or another.
-    pub pauses_ids: bool,
+    pub features: Features,
 }
 
 impl Frame {
@@ -180,8 +188,8 @@ impl Frame {
         if self.cancels != CancelChanges::default() {
             out.section(CANCELS, &self.cancels);
         }
-        if self.pauses_ids {
-            out.section(PAUSES_IDS, true);
+        if self.features != Features::default() {
+            out.section(FEATURES, self.features);
         }
         if !self.removed.is_empty() {
             out.raw_section(REMOVED, |out| self.put_removed(out));
@@ -219,7 +227,7 @@ impl Frame {
             pauses: envelope.or_default(PAUSES)?,
             targets: envelope.or_default(TARGETS)?,
             cancels: envelope.or_default(CANCELS)?,
-            pauses_ids: envelope.or_default(PAUSES_IDS)?,
+            features: envelope.or_default(FEATURES)?,
             ..Self::default()
         };
 

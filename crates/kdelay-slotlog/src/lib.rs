@@ -33,7 +33,9 @@ pub use data_dir::{DataDir, LocalDataDir};
 pub use disk::{Directory, Disk};
 pub use error::CacheError;
 pub use files::{FileLimits, SlotChange, SlotFiles};
-pub use frame::{Flags, Frame, FrameHeader, Inserted, Message, Name, NameHash, Pauses, Removed};
+pub use frame::{
+    Features, Flags, Frame, FrameHeader, Inserted, Message, Name, NameHash, Pauses, Removed,
+};
 pub use index::{Extent, IndexEntry, PAYLOAD_OVERHEAD};
 pub use notice::{Announcement, IdOp, Notice, Version};
 pub use payload::{Meta, Options, Payload, Recurrence};

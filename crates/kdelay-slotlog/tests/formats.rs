@@ -53,7 +53,7 @@ fn frame() -> impl Strategy<Value = Frame> {
             removed,
             inserted,
             cancels: CancelChanges { added: Vec::new(), done_below: n[0] % 2 * n[1] },
-            pauses_ids: n[2] % 2 == 0,
+            features: Features { options: n[2] % 2 == 0, paused_ids: n[3] % 2 == 0 },
         })
 }
 

@@ -199,6 +199,7 @@ fn write(ops: &mut IdOps<'_, '_>, hash: NameHash, members: Vec<Member<'_>>, has_
         }
         let (target, request) = (Arc::from(target), member.payload.request());
         let bytes = ops.frame.insert_changed(ops.store, (message, &target), (meta, request));
+        ops.frame.has_options = true;
         ops.out.spend_intake(if member.found.is_some() { bytes } else { 0 });
     }
 }

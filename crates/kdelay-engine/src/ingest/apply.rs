@@ -36,10 +36,11 @@ pub(super) fn request(
     request: &ParsedRequest,
     announcement: Option<&Announcement>,
 ) -> Result<(), NeedsPayload> {
+    ops.frame.has_options |= matches!(request.action, Action::Insert { has_options: true, .. });
     match (&request.action, announcement) {
         (Action::Peek, Some(it)) => return ops.apply(it, None).map(|_| ops.repeat_pause(it)),
         (
-            &Action::Insert { ref target, due, flags },
+            &Action::Insert { ref target, due, flags, .. },
             Some(it @ Announcement { op: IdOp::Merge(_), .. }),
         ) => {
             let name = Some(Name { hash: it.hash, scheduled_at: request.timestamp });
@@ -60,7 +61,7 @@ pub(super) fn request(
     let matched = announcement.map_or(Ok(false), |it| ops.apply(it, id))?;
 
     match (&request.action, payload.as_ref().zip(about)) {
-        (&Action::Insert { ref target, due, mut flags }, _) => {
+        (&Action::Insert { ref target, due, mut flags, .. }, _) => {
             let name =
                 announcement.map(|it| Name { hash: it.hash, scheduled_at: request.timestamp });
             let (due, mut bytes) = continued.unwrap_or_else(|| (due, request.payload.clone()));

@@ -7,8 +7,8 @@ use std::time::Duration;
 
 use bytes::{Bytes, BytesMut};
 use kdelay_protocol::{
-    IfPending, Reason, Record, Refusal, Request, Schedule, Source, UnixMillis, format_duration,
-    header,
+    Cadence, IfPending, Reason, Record, Refusal, Request, Schedule, Series, Source, UnixMillis,
+    format_duration, header,
 };
 use kdelay_slotlog::{
     Flags, IdOp, IntakeOffset, Meta, NameHash, Options, Payload, Recurrence, Serial, Version,
@@ -23,7 +23,7 @@ const BLOCK_BYTES: usize = 64 << 10;
 
 pub(super) enum Action {
     /// Takes a message in.
-    Insert { target: Arc<str>, due: UnixMillis, flags: Flags },
+    Insert { target: Arc<str>, due: UnixMillis, flags: Flags, has_options: bool },
     /// A cancel, a reschedule, a pause or a resume.
     Amend { target: Option<Arc<str>> },
     /// Makes a dead letter.
@@ -89,6 +89,12 @@ impl Parser {
                 let flags =
                     Flags::default().with(Flags::SERIES, is_series).with(Flags::TAGGED, is_tagged);
                 let mut op = if is_series { IdOp::ScheduleSeries } else { IdOp::Schedule };
+                let is_new =
+                    |it: &Series| it.end.is_some() || matches!(it.cadence, Cadence::Months { .. });
+                let has_options = is_conditional
+                    || is_tagged
+                    || schedule.remember.is_some()
+                    || schedule.series.as_ref().is_some_and(is_new);
                 meta = scheduled(meta, schedule);
                 if is_conditional {
                     let version =
@@ -100,7 +106,11 @@ impl Parser {
                 // What a conditional request does is known only once it is taken in.
                 let id = meta.id.filter(|_| !(peeking && is_conditional));
                 let named = id.map(|id| (name_hash(config, Some(target), id), op));
-                (named, Some(due), Action::Insert { target: self.share(target), due, flags })
+                (
+                    named,
+                    Some(due),
+                    Action::Insert { target: self.share(target), due, flags, has_options },
+                )
             }
             Ok(Request::CancelTag { target, tag }) => {
                 let hash = name_hash(config, target.or(Some(header::EVERY_TARGET)), tag);

@@ -63,7 +63,8 @@ impl Cancels {
     pub(super) fn retire(&mut self, below: u64) {
         while let Some((cancel, _)) = self.all.pop_front_if(|it| it.0.number < below) {
             match cancel.selector {
-                Selector::Tag(hash) if self.tags[&hash].last_number > cancel.number => {}
+                Selector::Tag(hash)
+                    if self.tags.get(&hash).is_some_and(|it| it.last_number > cancel.number) => {}
                 Selector::Tag(hash) => _ = self.tags.remove(&hash),
                 Selector::Filter(..) => _ = self.filters.pop_front(),
             }

@@ -21,8 +21,8 @@ use std::sync::Arc;
 use bytes::Bytes;
 use kdelay_protocol::UnixMillis;
 use kdelay_slotlog::{
-    Extent, Frame, FrameHeader, IndexEntry, Inserted, IntakeOffset, LogOffset, Message, NameHash,
-    PAYLOAD_OVERHEAD, Pauses, Serial, ShardImage, SlotChange, SlotId, Window,
+    Extent, Features, Frame, FrameHeader, IndexEntry, Inserted, IntakeOffset, LogOffset, Message,
+    NameHash, PAYLOAD_OVERHEAD, Pauses, Serial, ShardImage, SlotChange, SlotId, Window,
 };
 
 use self::arena::Arena;
@@ -53,8 +53,7 @@ pub(crate) struct Store {
     pub tuning: Tuning,
     pub header: FrameHeader,
     pub pauses: Pauses,
-    /// Some id of the intake has been paused.
-    pub pauses_ids: bool,
+    pub features: Features,
     pub cancels: Cancels,
     /// Just past the latest frame.
     pub log_end: LogOffset,
@@ -88,7 +87,7 @@ impl Store {
         image.cancels.iter().for_each(|(cancel, at)| cancels.add(cancel.clone(), *at));
         Self {
             cancels,
-            pauses_ids: image.pauses_ids,
+            features: image.features,
             header: image.header,
             pauses: image.pauses.clone(),
             log_end: image.log_end,
@@ -132,7 +131,7 @@ impl Store {
             cold: self.cold_image(),
             rebuild: None,
             cancels: self.cancels.iter().cloned().collect(),
-            pauses_ids: self.pauses_ids,
+            features: self.features,
         }
     }
 
@@ -158,7 +157,7 @@ impl Store {
         }
         self.cancels.retire(frame.cancels.done_below);
         frame.cancels.added.into_iter().for_each(|it| self.cancels.add(it, logged.offsets.start));
-        self.pauses_ids = frame.pauses_ids;
+        self.features = frame.features;
         (self.header, self.pauses, self.log_end) = (frame.header, frame.pauses, logged.offsets.end);
         self.segments.release();
         self.targets.sweep();

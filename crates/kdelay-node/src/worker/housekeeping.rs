@@ -8,9 +8,9 @@ use std::time::{Duration, Instant};
 use kdelay_engine::{Engine, ShardId};
 use kdelay_slotlog::{IdsOffset, LogOffset};
 
-use super::sweep::remove_redundant_caches;
 use super::topic_check::{IntakeOffsets, ShardOffsets, TopicOffsets, check_topics};
 use super::trimmer::Trimmer;
+use super::unused_caches::remove_redundant_caches;
 use crate::context::IntakeContext;
 use crate::error::Result;
 use crate::host::Host;
@@ -50,9 +50,12 @@ pub(super) struct Housekeeping<H> {
 impl<H: Host> Housekeeping<H> {
     pub(super) fn start(intake: &Arc<IntakeContext<H>>, signal: &Signal) -> Self {
         let now = intake.now();
-        let (mut trimmer, mut swept_at) = (Trimmer::new(now), now);
+        let (mut trimmer, mut caches_checked_at) = (Trimmer::new(now), now);
         let run = async move |intake: &IntakeContext<H>, round| {
-            (run_round(intake, round, &mut trimmer, &mut swept_at).await, intake.disk_is_low())
+            (
+                run_round(intake, round, &mut trimmer, &mut caches_checked_at).await,
+                intake.disk_is_low(),
+            )
         };
         Self {
             intake: Arc::clone(intake),
@@ -133,7 +136,7 @@ async fn run_round<H: Host>(
     intake: &IntakeContext<H>,
     round: RoundRequest,
     trimmer: &mut Trimmer,
-    swept_at: &mut Instant,
+    caches_checked_at: &mut Instant,
 ) -> Result<TopicOffsets> {
     trimmer.add(intake, round.trims);
     let (found, topics) = (check_topics(intake, round.shards).await?, &intake.topics);
@@ -144,8 +147,8 @@ async fn run_round<H: Host>(
         tracing::warn!("cannot check {} and {}: {error}", topics.dead, topics.events);
     }
     trimmer.trim(intake, &found.shards).await;
-    if intake.host().since(*swept_at) >= intake.settings().limits.keep_unused_caches {
-        *swept_at = intake.now();
+    if intake.host().since(*caches_checked_at) >= intake.settings().limits.keep_unused_caches {
+        *caches_checked_at = intake.now();
         if let Err(error) = remove_redundant_caches(intake).await {
             tracing::debug!(%error, "cannot remove unused caches");
         }

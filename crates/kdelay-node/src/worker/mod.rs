@@ -15,10 +15,10 @@ mod pipeline;
 mod publisher;
 mod query_router;
 mod stalls;
-mod sweep;
 mod target_metadata;
 mod topic_check;
 mod trimmer;
+mod unused_caches;
 mod watchdog;
 
 use std::sync::Arc;

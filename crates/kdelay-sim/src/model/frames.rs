@@ -5,7 +5,7 @@ use std::collections::{BTreeMap, BTreeSet};
 use std::rc::Rc;
 
 use kdelay_protocol::UnixMillis;
-use kdelay_slotlog::{Flags, Frame, Payload};
+use kdelay_slotlog::{Features, Flags, Frame, Payload};
 
 use super::Model;
 use super::message::{Origin, Sent, origin_of};
@@ -95,7 +95,15 @@ impl Model {
         let in_force = self.in_force.entry(partition).or_default();
         *in_force = in_force.split_off(&frame.cancels.done_below);
         in_force.extend(frame.cancels.added.iter().map(|cancel| cancel.number));
+        let is_marked = frame.features != Features::default();
+        let may_be_marked = !is_marked || self.uses_new_features;
+        check!("format", may_be_marked, "the first release could not read a frame of {partition}");
         for (origin, (stored, payload)) in inserted(partition, frame) {
+            let has_end =
+                payload.meta.recurrence.as_ref().is_some_and(|it| it.series.end.is_some());
+            let is_new =
+                has_end || payload.meta.options.is_some() || stored.flags.has(Flags::TAGGED);
+            check!("format", is_marked || !is_new, "the first release would misread {origin:?}");
             if stored.flags.has(Flags::INTERNAL) {
                 self.internal.insert(origin);
                 continue;

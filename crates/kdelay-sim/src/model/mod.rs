@@ -61,6 +61,8 @@ pub(crate) struct Model {
     in_force: BTreeMap<i32, BTreeSet<u64>>,
     /// What is stored and never delivered.
     internal: BTreeSet<Origin>,
+    /// Some request has used what the first release lacks.
+    uses_new_features: bool,
     /// Some intake has been paused, and conditional requests then count only once taken in.
     pub has_peeked: bool,
     positions: BTreeMap<i32, u64>,
@@ -109,6 +111,7 @@ impl Model {
             conditional_events: BTreeSet::new(),
             in_force: BTreeMap::new(),
             internal: BTreeSet::new(),
+            uses_new_features: false,
             has_peeked: false,
             positions: BTreeMap::new(),
             taken: BTreeMap::new(),
@@ -146,6 +149,7 @@ impl Model {
         } else {
             (request.target == target::FORBIDDEN).then_some(Reason::TargetForbidden)
         };
+        self.uses_new_features |= !request.suits_the_first_release();
         let latest_clock = self.latest_clock.max(timestamp);
         let mut sent = Sent { request, origin, timestamp, latest_clock, refusal, bytes };
         if !too_large && sent.request.end.is_some_and(|end| Some(end) < sent.first_due()) {

@@ -39,7 +39,7 @@ impl Model {
         let turns = if rivals > self.config.tuning.batch_targets { 2 } else { 1 };
         // A poll and its acknowledgements are two more transactions.
         let is_polled = |it: &Message| it.sent.request.is_conditional();
-        let polls = commit.frames.iter().any(|it| it.1.pauses_ids)
+        let polls = commit.frames.iter().any(|it| it.1.features.paused_ids)
             || is_polled(message)
             || self.shard(sent.origin.0).any(|it| holds_queue(it) && is_polled(it));
         let stood = overrun(since, (turns + u64::from(polls)) * PUNCTUAL_MS, commit);

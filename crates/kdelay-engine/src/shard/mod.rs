@@ -3,23 +3,25 @@
 //! Invariant: requests and announcements take effect before deliveries are chosen, and a shard
 //! that puts anything into a batch puts a frame into it too.
 
+mod reads;
+
 use std::collections::{BTreeMap, VecDeque};
 use std::sync::Arc;
 
-use bytes::Bytes;
-use kdelay_slotlog::{ColdAnswer, ColdRead, DecodeError, Frame, IdsOffset};
+use kdelay_slotlog::{ColdRead, DecodeError, Frame, IdsOffset};
 
+use self::reads::{ColdReader, FOR_MAINTENANCE, FOR_SWEEP, ReadToken};
 use crate::announcements::Announcements;
 use crate::barrier::CancelBarrier;
 use crate::batch_builder::BatchBuilder;
 use crate::clock::{Deadlines, Now, Steady};
-use crate::command::{Command, DiskOp, ShardId};
+use crate::command::{Command, ShardId};
 use crate::context::Context;
-use crate::dispatch::{Dispatcher, StagedRead};
+use crate::dispatch::Dispatcher;
 use crate::id_ops::IdOps;
 use crate::ingest::{DiskState, Ingest};
 use crate::log_writer::LogWriter;
-use crate::maintenance::{Maintenance, PortionRead};
+use crate::maintenance::Maintenance;
 use crate::message::INTERNAL_TARGET;
 use crate::pauses::PausedTargets;
 use crate::pending_frame::PendingFrame;
@@ -27,36 +29,12 @@ use crate::queries::Queries;
 use crate::query::{Query, Reply};
 use crate::replay::{Replay, Restored};
 use crate::status::{ShardStatus, TargetStatus};
-use crate::store::{Logged, NamesInUse, Place, Store};
+use crate::store::{Logged, NamesInUse, Store};
 use crate::sweep::{Sweep, is_cancelled};
 use crate::targets::Targets;
 
 /// How often a shard is stepped while its disk stops maintenance.
 const FAILING_DISK_STEP_MS: u64 = 1_000;
-
-/// Says which part a read of payloads is for, and carries what that part needs to use the answer.
-enum ReadToken {
-    Deliveries(StagedRead),
-    Requests(Vec<Place>),
-    Announcements(Vec<Place>),
-    Maintenance(Vec<Place>),
-    Sweep(Vec<Place>),
-}
-
-/// Says which part a read of the cold index is for.
-#[derive(Clone, Copy)]
-enum ColdReader {
-    Deliveries,
-    Requests,
-    Announcements,
-    Maintenance,
-    Sweep,
-    Queries,
-}
-
-type PortionReader = (ColdReader, fn(Vec<Place>) -> ReadToken);
-const FOR_MAINTENANCE: PortionReader = (ColdReader::Maintenance, ReadToken::Maintenance);
-const FOR_SWEEP: PortionReader = (ColdReader::Sweep, ReadToken::Sweep);
 
 /// An input for one part goes straight to that part, whose state is private. What involves several
 /// parts is a method here.
@@ -133,15 +111,13 @@ impl Shard {
             barrier.rewind(store.serial_at(store.header.intake_position));
         }
         ingest.step(store);
-        barrier.note_answers(cx.partitions, store.pauses_ids);
+        barrier.note_answers(cx.partitions, store.features.paused_ids);
         barrier.step(ingest.read_until(0), announcements.cursor(0), now);
 
         if ingest.limits.disk != DiskState::Failing {
             self.maintain(between_batches, cx);
         }
-        let may_load =
-            !self.store.is_over_budget() || self.ingest.limits.disk == DiskState::Failing;
-        let portion = self.sweep.step(&self.store, may_load, cx);
+        let portion = self.sweep.step(&self.store, cx);
         self.read_portion(portion, FOR_SWEEP, &mut cx.commands);
         let names = self.ingest.look_up(&self.store).map(ColdRead::Names);
         self.read_cold(ColdReader::Requests, names, &mut cx.commands);
@@ -179,19 +155,6 @@ impl Shard {
         let portion = maintenance.step(store, log.rewrite_below(), cx);
         log.send_changes(store, &mut cx.commands);
         self.read_portion(portion, FOR_MAINTENANCE, &mut cx.commands);
-    }
-
-    fn read_portion(
-        &mut self,
-        portion: Option<PortionRead>,
-        by: PortionReader,
-        commands: &mut Vec<Command>,
-    ) {
-        match portion {
-            Some(PortionRead::Entries(read)) => self.read_cold(by.0, Some(read), commands),
-            Some(PortionRead::Payloads(at)) => self.read(Some(by.1(at)), commands),
-            None => {}
-        }
     }
 
     /// Its state as of its last frame, to go on from. `None` if that cannot be trusted.
@@ -250,7 +213,8 @@ impl Shard {
     /// Applies requests and announcements. A probe takes none, so that failing costs little.
     pub(crate) fn begin_frame(&mut self, out: &mut BatchBuilder<'_>, commands: &mut Vec<Command>) {
         let mut frame = PendingFrame::new(self.id.partition, *self.barrier.progress());
-        frame.barrier.pauses_ids = self.store.pauses_ids;
+        frame.barrier.pauses_ids = self.store.features.paused_ids;
+        frame.has_options = self.store.features.options;
         if out.probe.is_none() && self.takes_requests() {
             let Self { store, ingest, announcements, barrier, .. } = self;
             let mut ops = IdOps::new(store, &mut frame, out);
@@ -350,71 +314,6 @@ impl Shard {
     pub(crate) fn scan(&mut self, cx: &mut Context) {
         let read = self.queries.scan(&self.store, cx);
         self.read_cold(ColdReader::Queries, read, &mut cx.commands);
-    }
-
-    fn read_cold(&mut self, by: ColdReader, read: Option<ColdRead>, commands: &mut Vec<Command>) {
-        let Some(read) = read else { return };
-        self.store.begin_cold_read();
-        self.cold_reads.push_back(by);
-        commands.push(Command::Disk(self.id, DiskOp::ReadCold(read)));
-    }
-
-    pub(crate) fn cold_read(&mut self, answer: ColdAnswer, cx: &mut Context) {
-        let store = &mut self.store;
-        match (self.cold_reads.pop_front().expect("a read is outstanding"), answer) {
-            (ColdReader::Queries, answer) => {
-                let read = self.queries.answered(answer, store, cx);
-                self.read_cold(ColdReader::Queries, read, &mut cx.commands);
-            }
-            (reader, ColdAnswer::Names(found)) => {
-                found.into_iter().for_each(|cold| _ = store.load(cold));
-                match reader {
-                    ColdReader::Requests => self.ingest.lookups.end(),
-                    _ => self.announcements.lookups.end(),
-                }
-            }
-            (_, ColdAnswer::Scans(found)) => self.dispatcher.scanned(found, store),
-            (ColdReader::Sweep, ColdAnswer::Slot(entries, next)) => {
-                let portion = self.sweep.found((entries, next), store, cx.now);
-                self.read_portion(portion, FOR_SWEEP, &mut cx.commands);
-            }
-            (_, ColdAnswer::Slot(entries, next)) => {
-                let portion = self.maintenance.found((entries, next), store);
-                self.read_portion(portion, FOR_MAINTENANCE, &mut cx.commands);
-            }
-            _ => unreachable!("only queries read pages and counts"),
-        }
-        self.store.end_cold_read();
-    }
-
-    fn read(&mut self, token: Option<ReadToken>, commands: &mut Vec<Command>) {
-        let Some(token) = token else { return };
-        let extent = |place| self.store.extent(place);
-        let extents = match &token {
-            ReadToken::Deliveries(read) => read.places().map(extent).collect(),
-            ReadToken::Requests(places)
-            | ReadToken::Announcements(places)
-            | ReadToken::Sweep(places)
-            | ReadToken::Maintenance(places) => places.iter().copied().map(extent).collect(),
-        };
-        commands.push(Command::Disk(self.id, DiskOp::Read(extents)));
-        self.reads.push_back(token);
-    }
-
-    pub(crate) fn payloads_read(&mut self, payloads: Vec<Bytes>, cx: &Context) {
-        let mut unreadable = None;
-        match self.reads.pop_front().expect("a read is outstanding") {
-            ReadToken::Deliveries(read) => self.dispatcher.loaded(read, payloads),
-            ReadToken::Requests(at) => unreadable = self.ingest.prefetch.loaded(at, payloads).err(),
-            ReadToken::Announcements(at) => {
-                unreadable = self.announcements.prefetch.loaded(at, payloads).err();
-            }
-            ReadToken::Maintenance(at) => self.maintenance.loaded(at, payloads),
-            ReadToken::Sweep(at) => {
-                self.sweep.loaded((at, payloads), (self.id.partition, &self.store), cx)
-            }
-        }
-        self.halt_if_unreadable(unreadable);
     }
 
     pub(crate) fn status(&self) -> ShardStatus {
