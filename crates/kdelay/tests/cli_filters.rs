@@ -94,6 +94,7 @@ fn answering(dev: &Dev, filters: &str, answer: &str) -> Ran {
 }
 
 #[test]
+#[cfg_attr(not(feature = "external-tools"), ignore = "needs script, of util-linux")]
 fn a_cancel_by_filter_asks_first_and_spares_the_rest_and_what_comes_later() {
     let dev = loaded();
     answering(&dev, "--tag sale", "\n").exits(1).says("Cancel 2 pending?");

@@ -42,10 +42,10 @@ fn all_for_a_user_who_has_left_is_cancelled_while_the_service_is_down() {
     service.kill();
     let for_user = |user: &str, request: Record| request.header("delay-tag", user).value(user);
     scene.producer.send_all([
-        for_user("user-7", scene.request(&scene.target, "0s").partition(0)),
-        for_user("user-7", scene.request(&other, "0s").partition(1)),
+        for_user("user-7", scene.request(&scene.target, "3s").partition(0)),
+        for_user("user-7", scene.request(&other, "3s").partition(1)),
         for_user("user-7", named(&scene, "digest-7").header("delay-every", "1d").partition(2)),
-        for_user("user-8", scene.request(&scene.target, "0s").partition(1)),
+        for_user("user-8", scene.request(&scene.target, "3s").partition(1)),
     ]);
     // Within a millisecond, two partitions have no order.
     sleep_until(now_millis() + 2);
