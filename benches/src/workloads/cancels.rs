@@ -5,7 +5,7 @@
 use std::time::Instant;
 
 use anyhow::{Context, Result, ensure};
-use kdelay_testkit::try_post;
+use kdelay_testkit::{eventually, try_post};
 use serde_json::Value;
 
 use super::Bench;
@@ -54,11 +54,9 @@ fn beside_a_stream<T: Send>(
 }
 
 fn await_sweeps(kdelay: &Kdelay) -> Result<()> {
-    for is_sweeping in [true, false] {
-        await_count("the sweep", 1, millis(50), || {
-            Ok(((kdelay.service.metric("kdelay_cancels_in_progress") > 0) == is_sweeping).into())
-        })?;
-    }
+    let is_sweeping = || kdelay.service.metric("kdelay_cancels_in_progress") > 0;
+    eventually(millis(5_000), "a sweep to begin", is_sweeping);
+    eventually(millis(600_000), "the sweeps to end", || !is_sweeping());
     Ok(())
 }
 

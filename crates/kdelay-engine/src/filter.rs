@@ -31,6 +31,8 @@ impl<'a> Candidate<'a> {
         filter.source.is_none_or(|it| it == (self.partition, meta.offset.0, meta.timestamp.0))
             && filter.target.as_ref().is_none_or(|target| target == self.target)
             && is_within(self.key.due, filter.from, filter.until)
+            // A paused message queues at the end of time, whenever it is due.
+            && (!meta.is_paused() || is_within(meta.due, filter.from, None))
             && is_within(meta.timestamp, filter.requested_from, filter.requested_until)
             && (!filter.series || meta.recurrence.is_some())
             && filter

@@ -11,7 +11,7 @@ use kdelay_engine::{
     CancelProgress, CountQuery, Counts, Cursor, ListQuery, MatchQuery, Matched, Pending, Query,
     Reply,
 };
-use kdelay_protocol::EventKind;
+use kdelay_protocol::{EventKind, UnixMillis};
 use kdelay_slotlog::IdsOffset;
 use serde::{Deserialize, Serialize};
 use tokio::sync::mpsc;
@@ -78,6 +78,11 @@ impl<H: Host> IntakeHandle<H> {
     /// This instance's part.
     pub fn status(&self) -> IntakeStatus {
         self.context.board.status()
+    }
+
+    /// By the clock that the node believes.
+    pub fn wall_time(&self) -> UnixMillis {
+        self.context.wall_time()
     }
 
     pub fn worker_statuses(&self) -> Vec<WorkerStatus> {

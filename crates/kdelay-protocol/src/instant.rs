@@ -14,6 +14,9 @@ use crate::{ParseError, UnixMillis, Zone};
 /// 1973 to 5138 in milliseconds. Today's date in any other unit lies outside.
 pub(crate) const PLAUSIBLE_MILLIS: std::ops::Range<u64> = 100_000_000_000..100_000_000_000_000;
 
+/// About 2009 to 2119, in days since 1900.
+const SPREADSHEET_DAYS: std::ops::Range<u64> = 40_000..80_000;
+
 const UNREADABLE: &str =
     "is not a valid instant; write it like 2027-01-05T09:00:00Z, or in Unix milliseconds";
 
@@ -78,6 +81,9 @@ fn unix_millis(text: &str, number: f64) -> Result<UnixMillis, ParseError> {
             .to_owned()
     } else if millis == 0 || PLAUSIBLE_MILLIS.contains(&millis) {
         return Ok(UnixMillis(millis));
+    } else if SPREADSHEET_DAYS.contains(&millis) {
+        "looks like a spreadsheet's number for a date; format the cell like 2027-01-05 09:00"
+            .to_owned()
     } else if millis >= PLAUSIBLE_MILLIS.end {
         "is thousands of years away, so it looks like Unix microseconds or nanoseconds; give \
          milliseconds"

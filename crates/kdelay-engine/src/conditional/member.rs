@@ -91,7 +91,9 @@ impl<'a> Member<'a> {
     pub(super) fn learn(&mut self, other: &Summary, from_a_loser: bool, now: UnixMillis) -> bool {
         let mut own = self.state;
         if self.wins() && !self.is_remembered() {
-            own.seen = now.max(other.last.appended).max(own.seen);
+            // A one-shot that is due is let go, so it must not draw in requests that it has not met.
+            let until_now = (own.series.is_some() || !other.overwrites).then_some(now);
+            own.seen = until_now.unwrap_or_default().max(other.last.appended).max(own.seen);
         }
         let is_cut_off = self.condition.floor.is_some_and(|floor| floor.is_after(other.first));
         if self.has_ended || is_cut_off || !belong_together(&own, other) {

@@ -11,6 +11,7 @@
 //! remembered, at its timestamp.
 
 mod member;
+mod overdue;
 pub(crate) mod summary;
 mod superseded;
 
@@ -24,6 +25,7 @@ use kdelay_slotlog::{
 };
 
 use self::member::{Member, condition_of, state_of};
+use self::overdue::Left;
 use self::summary::{agree, ends_memory, later, set_time, share_timing};
 use crate::clock::Now;
 use crate::id_ops::{IdOps, NeedsPayload};
@@ -64,7 +66,17 @@ pub(crate) fn apply(
         }
     }
 
-    let mut answer = None;
+    let mut left = None;
+    members.retain(|member| {
+        let gone = heard.and_then(|it| overdue::let_go(ops, hash, member, (&it, new.is_some())));
+        let stays = gone.is_none();
+        if let Some(Left::State(state)) = gone {
+            left = Some(state);
+        }
+        stays
+    });
+
+    let mut answer = left.filter(|_| new.is_none());
     for member in &mut members {
         match (&request.op, &heard) {
             (_, Some(heard)) if ends_memory(&member.condition.own, heard) => {
@@ -104,7 +116,9 @@ pub(crate) fn apply(
         let floors = members.iter().filter_map(|member| member.condition.floor);
         let (merged, floor, target) = (None, floors.reduce(later), target.into());
         let condition = Condition { own, merged, floor, has_checked: false, target };
-        members.push(Member::new(message, payload, condition));
+        let mut member = Member::new(message, payload, condition);
+        left.into_iter().for_each(|state| _ = member.learn(&state, false, now));
+        members.push(member);
     }
     settle(&mut members, now);
 

@@ -1,13 +1,14 @@
-//! Keeps an occurrence from firing twice when a plain registration has superseded both a series
-//! and a conditional one that had yet to hear of it.
+//! Keeps a message from firing twice when it has been superseded in two shards, each of which had
+//! yet to hear of the other's request.
 //!
-//! Invariant: the older of the two never gives way, since the newer may have been replaced outright.
+//! Invariant: the older of two series never gives way, since the newer may have been replaced
+//! outright.
 
 use kdelay_protocol::EventKind;
 use kdelay_slotlog::{Announcement, Flags, IdOp, NameHash, Summary, Version};
 
 use super::member::Member;
-use super::summary::{set_time, share_timing};
+use super::summary::{due, merge, set_time, share_timing};
 use crate::id_ops::{Found, IdOps, NeedsPayload};
 use crate::message::{decode, queued_at};
 
@@ -35,6 +36,14 @@ pub(super) fn hear(
             {
                 give_way(ops, &found, member, replaced_by);
             }
+        } else if is_in_time(heard, &member.state) {
+            let (answer, meta) = (merge(member.state, *heard), &member.payload.meta);
+            let answer =
+                Announcement { hash, op: IdOp::Merge(answer.into()), version: member.version };
+            ops.frame.announced.push(answer);
+            ops.frame.remove_named(at, &found.message);
+            ops.out.batch.counts.replaced += 1;
+            ops.report(EventKind::Replaced, &found.target, meta);
         } else if heard.remembered_until.is_none()
             && (!heard.overwrites || share_timing(heard, &member.state))
         {
@@ -46,6 +55,14 @@ pub(super) fn hear(
         }
     }
     Ok(())
+}
+
+/// Whether a later request would have taken over this one-shot before it was due.
+fn is_in_time(later: &Summary, state: &Summary) -> bool {
+    later.overwrites
+        && later.remembered_until.is_none()
+        && later.series.or(state.series).is_none()
+        && later.winner.appended < due(state)
 }
 
 /// Drops the occurrence, or moves it to the place that the older series had.

@@ -127,7 +127,13 @@ impl IdOps<'_, '_> {
 
     /// A series that is registered again begins after that moment. An occurrence that was due by
     /// then would be lost between the two, so it is kept under `hash`.
-    fn supersede(&mut self, found: &Found, payload: &Payload<'_>, hash: NameHash, by: Version) {
+    pub(crate) fn supersede(
+        &mut self,
+        found: &Found,
+        payload: &Payload<'_>,
+        hash: NameHash,
+        by: Version,
+    ) {
         let meta = Meta { moved: Some(by), ..payload.meta.clone() };
         let name = found.message.name.map(|name| Name { hash, ..name });
         let flags = found.message.flags.with(Flags::SUPERSEDED, true);

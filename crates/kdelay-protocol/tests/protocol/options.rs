@@ -57,6 +57,7 @@ fn an_option_that_cannot_be_honoured_is_refused_with_its_cause() {
         (&long(513), "over 512 bytes"),
         ("delay-op=cancel|delay-tag=a|delay-tag=b", "one cancel for each tag"),
         ("delay-op=cancel|delay-id=a|delay-target=*", "not a topic name"),
+        ("delay-until=46451.375", "a spreadsheet's number for a date"),
         ("delay-op=pause|delay-tag=a", "no delay-id"),
         ("delay-op=reschedule|delay-id=a|delay-for=1s|delay-tag=a", "cannot be changed"),
         ("delay-for=1s|delay-if-pending=keep", "add delay-id"),

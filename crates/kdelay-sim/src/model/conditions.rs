@@ -20,6 +20,7 @@ pub(super) struct Ending {
     pub due: u64,
     pub at: u64,
     pub fired: bool,
+    pub replaced_at: Option<u64>,
     /// Its id is remembered for certain until the one time, and perhaps until the other.
     pub remembered: Option<[u64; 2]>,
 }
@@ -47,7 +48,14 @@ impl Model {
         let span = sent.request.remember_ms.filter(|_| remembers && message.replaced_at.is_none());
         let remembered = span.map(|span| [commit.seal.wall + span, at + span]);
         if let Some(name) = sent.name() {
-            let ending = Ending { sent, due: message.due, at, fired, remembered };
+            let ending = Ending {
+                sent,
+                due: message.due,
+                at,
+                fired,
+                replaced_at: message.replaced_at,
+                remembered,
+            };
             self.endings.entry(name).or_default().push(ending);
         }
     }
@@ -137,6 +145,16 @@ impl Model {
         coverage.add(Seen::Remembered, (is_remembered && !was_pending).into());
         let is_justified =
             (keeps && was_pending) || (is_remembered && sent.request.max_wait_ms.is_none());
+        // A message that was due counts as delivered.
+        let is_about_to_leave = |it: &Message| {
+            (it.sent.request.remember_ms.is_some() && it.due <= sent.timestamp)
+                || it.replaced_at >= Some(sent.timestamp)
+        };
+        let mut held =
+            self.namesakes(sent).filter(is_other).filter_map(|it| self.pending.get(&it.origin));
+        let is_justified = is_justified
+            || held.any(is_about_to_leave)
+            || self.endings_of(sent).any(|it| it.replaced_at >= Some(sent.timestamp));
         check!("unjustified", is_justified, "{} was dropped", sent.source());
     }
 

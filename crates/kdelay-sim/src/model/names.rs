@@ -32,13 +32,15 @@ fn reaches(request: &Sent, message: &Message) -> bool {
     }
     let Some(replaced_at) = message.replaced_at else { return true };
     // It takes over the series as it finds it, and leaves earlier occurrences alone.
-    let timing = |it: &Sent| (it.request.kind, it.shift(), it.request.end);
+    let timing = |it: &Sent| it.is_series().then(|| (it.request.kind, it.shift(), it.request.end));
     if request.request.is_conditional() && timing(request) == timing(&message.sent) {
-        return false;
+        return !request.is_series() && request.timestamp < message.due;
     }
     let last_due = message.due.max(if message.sent.wants_all() { replaced_at } else { 0 });
     let fires_some_itself = request.is_series() && request.timestamp < last_due;
-    request.ends_superseded() || fires_some_itself
+    request.ends_superseded()
+        || fires_some_itself
+        || (request.is_series() && !message.sent.is_series())
 }
 
 impl Model {
@@ -260,12 +262,16 @@ impl Model {
         message
     }
 
-    /// The timestamps at which a series was registered again once this occurrence was due.
+    /// The timestamps at which a request could supersede it, since it was due.
     pub(super) fn registrations_once_due<'a>(
         &'a self,
         message: &'a Message,
     ) -> impl Iterator<Item = u64> {
+        let lets_it_go = |it: &&Rc<Sent>| {
+            it.version() > message.sent.version() && it.request.is_conditional() && it.ends_older()
+        };
         let series = self.later(message).filter(|it| it.is_series() && message.sent.is_series());
+        let series = series.chain(self.namesakes(&message.sent).filter(lets_it_go));
         series.map(|it| it.timestamp).filter(|&timestamp| timestamp >= message.due)
     }
 

@@ -250,3 +250,37 @@ fn a_conditional_message_waits_for_a_partition_that_cannot_be_read() {
     sim.settle();
     assert_eq!(delivered(&sim), ["first"]);
 }
+
+#[test]
+fn an_id_that_is_busier_than_the_cancel_barrier_is_quick_still_fires_on_time() {
+    let debounced = Request { max_wait_ms: Some(1_000), ..after("", 1_000) };
+    let series = every_second("a", None, Misfire::Once).if_pending(KeepDue);
+    for request in
+        [after("", 1_000).if_pending(KeepDue), after("", 1_000).if_pending(Keep), debounced, series]
+    {
+        for partitions in [1, 3] {
+            let (mut sim, mut rng) = (cluster(3), Rng::with_seed(1));
+            while sim.elapsed() < 4_900 {
+                sim.send(rng.i32(0..partitions), request.clone());
+                sim.run_for(3);
+            }
+            let late = lateness(&sim);
+            assert!(
+                late.len() == 4 && late.iter().all(|&ms| ms < 300),
+                "{late:?} for {request:?} in {partitions}"
+            );
+        }
+    }
+}
+
+#[test]
+fn a_message_that_is_overdue_behind_a_pause_is_taken_over() {
+    let mut sim = cluster(2);
+    sim.set_paused(SINGLE, true);
+    for (partition, value) in [(0, "first"), (0, "second"), (1, "third")] {
+        sim.send(partition, after(value, 100).if_pending(KeepDue));
+        sim.run_for(1_000);
+    }
+    sim.settle();
+    assert_eq!((delivered(&sim), due_times(&sim)), (vec!["third"], vec![200]));
+}

@@ -20,7 +20,6 @@ use super::error::{ApiError, ApiResult, NO_SUCH_ROUTE};
 use super::peers::{Members, PeerQuery};
 use super::state::Scope;
 use super::wire::{CancelStatus, ChangeOutcome, SourceResult};
-use crate::clock;
 use crate::message::MessageFilter;
 
 type ByPartition = BTreeMap<i32, CancelProgress>;
@@ -80,7 +79,7 @@ pub(super) fn by_filter(
         ));
     }
     let members = scope.members()?;
-    let call = announce(scope, &members, filter, clock::now())?;
+    let call = announce(scope, &members, filter, scope.local.wall_time())?;
     let status = wait(|| call.status(&members, &call.gather(scope, &members)), |it| it.in_force);
     Ok((if status.in_force { StatusCode::OK } else { StatusCode::ACCEPTED }, Json(status)))
 }
@@ -100,7 +99,8 @@ pub(super) fn by_source(
         )));
     }
     // A producer's clock may be ahead of this one.
-    let call = announce(scope, &members, filter, clock::now().max(UnixMillis(timestamp)))?;
+    let call =
+        announce(scope, &members, filter, scope.local.wall_time().max(UnixMillis(timestamp)))?;
     let part = wait(
         || call.gather(scope, &members).remove(&partition),
         |part| part.is_some_and(|part| part.cancelled > 0 || part.is_done),
