@@ -116,8 +116,8 @@ pub(super) fn belong_together(own: &Summary, other: &Summary) -> bool {
     if ends_memory(own, other) || ends_memory(other, own) {
         false
     } else if own.first.is_after(other.first) {
-        // A request may be read late, as behind a paused intake.
-        !own.first.is_after(other.last) || own.remembered_until.is_some()
+        // A request may be read late, as behind a paused intake. A replacement is never dropped.
+        !own.first.is_after(other.last) || (own.remembered_until.is_some() && !other.replaces)
     } else {
         !other.first.is_after(own.last) || other.first.appended <= pending_until(own)
     }

@@ -146,15 +146,18 @@ impl Model {
         let is_justified =
             (keeps && was_pending) || (is_remembered && sent.request.max_wait_ms.is_none());
         // A message that was due counts as delivered.
-        let is_about_to_leave = |it: &Message| {
-            (it.sent.request.remember_ms.is_some() && it.due <= sent.timestamp)
-                || it.replaced_at >= Some(sent.timestamp)
+        let was_moved =
+            self.namesakes(sent).any(|it| matches!(it.request.kind, Kind::Reschedule(_)));
+        let was_due = |it: &Sent, due: u64, replaced_at: Option<u64>| {
+            (it.request.remember_ms.is_some() && (due <= sent.timestamp || was_moved))
+                || replaced_at >= Some(sent.timestamp)
         };
         let mut held =
             self.namesakes(sent).filter(is_other).filter_map(|it| self.pending.get(&it.origin));
+        let mut ended = self.endings_of(sent).filter(|it| it.at >= sent.timestamp);
         let is_justified = is_justified
-            || held.any(is_about_to_leave)
-            || self.endings_of(sent).any(|it| it.replaced_at >= Some(sent.timestamp));
+            || held.any(|it| was_due(&it.sent, it.due, it.replaced_at))
+            || ended.any(|it| was_due(&it.sent, it.due, it.replaced_at));
         check!("unjustified", is_justified, "{} was dropped", sent.source());
     }
 

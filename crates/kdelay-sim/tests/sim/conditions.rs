@@ -284,3 +284,14 @@ fn a_message_that_is_overdue_behind_a_pause_is_taken_over() {
     sim.settle();
     assert_eq!((delivered(&sim), due_times(&sim)), (vec!["third"], vec![200]));
 }
+
+#[test]
+fn a_due_message_that_will_be_remembered_outlasts_the_requests_that_are_dropped_for_it() {
+    let mut sim = cluster(1);
+    sim.send(0, once("first", 0));
+    sim.send(0, after("second", 50).if_pending(KeepDue));
+    sim.run_for(1);
+    sim.send(0, after("third", 50).if_pending(Keep));
+    sim.settle();
+    assert_eq!(delivered(&sim), ["first"]);
+}
