@@ -109,7 +109,7 @@ impl Maintenance {
             self.rotate_at = now.steady + store.tuning.checkpoint_ms / 2;
             self.recent_live = [0, self.recent_live[0]];
         }
-        self.recent_live[0] = self.recent_live[0].max(store.live_bytes());
+        self.recent_live[0] = self.recent_live[0].max(store.snapshot_bytes());
         if now.steady < self.poll_timeout() {
             return None;
         }

@@ -20,8 +20,6 @@ const REST_MS: u64 = 3_000;
 const IDLE_TURNS: [u64; 2] = [40, 40];
 /// The most that a pending message costs beyond its request's bytes.
 const MESSAGE_OVERHEAD: usize = 130;
-/// The cold index may have a row that is of no use for each that is, until it is merged.
-const STALE_ROW_BYTES: usize = 3 * 67;
 const RATE_WINDOW_MS: u64 = 2_000;
 
 impl Sim {
@@ -135,7 +133,7 @@ impl Sim {
         let (live, (log, disk)) = (bytes + messages * MESSAGE_OVERHEAD, self.space(partition));
         // The newest log segment stays, and it may end with a whole batch.
         let slack = (tuning.slack_bytes + tuning.segment_bytes) as usize + 2 * tuning.batch_bytes;
-        let files = 3 * live + messages * STALE_ROW_BYTES + tuning.slack_bytes as usize + 2_000;
+        let files = 3 * live + tuning.slack_bytes as usize + 2_000;
         let fits = log <= 2 * live + slack && disk <= files;
         fits.then_some(())
             .ok_or_else(|| format!("{log} bytes of log and {disk} of files for {live} live"))

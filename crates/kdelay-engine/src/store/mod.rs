@@ -421,6 +421,14 @@ impl Store {
         self.payload_bytes + self.pending * MESSAGE_LOG_OVERHEAD
     }
 
+    /// What a snapshot of every message adds to the log. Were its own frames not counted, it could
+    /// leave the log so large that the next would be due at once.
+    pub(crate) fn snapshot_bytes(&self) -> u64 {
+        let live = self.live_bytes();
+        let frames = self.pending.min(live / self.tuning.move_bytes as u64);
+        live + frames * FRAME_LOG_OVERHEAD
+    }
+
     /// What the slot files have yet to be told.
     pub(crate) fn take_changes(&mut self) -> Vec<SlotChange> {
         std::mem::take(&mut self.changes)

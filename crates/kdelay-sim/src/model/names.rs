@@ -267,9 +267,8 @@ impl Model {
         &'a self,
         message: &'a Message,
     ) -> impl Iterator<Item = u64> {
-        let lets_it_go = |it: &&Rc<Sent>| {
-            it.version() > message.sent.version() && it.request.is_conditional()
-        };
+        let lets_it_go =
+            |it: &&Rc<Sent>| it.version() > message.sent.version() && it.request.is_conditional();
         let series = self.later(message).filter(|it| it.is_series() && message.sent.is_series());
         let series = series.chain(self.namesakes(&message.sent).filter(lets_it_go));
         series.map(|it| it.timestamp).filter(|&timestamp| timestamp >= message.due)
