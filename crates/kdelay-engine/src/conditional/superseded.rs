@@ -49,7 +49,9 @@ pub(super) fn hear(
         {
             // To the newer one it is as good as remembered, up to the registration that ends both.
             let remembered_until = Some(replaced_by.appended);
-            let answer = Summary { last: heard.last, remembered_until, ..member.state };
+            // What it inherited from may lie beyond a plain registration that only the other knows.
+            let (first, last) = (member.version, heard.last);
+            let answer = Summary { first, last, remembered_until, ..member.state };
             let op = IdOp::Merge(answer.into());
             ops.frame.announced.push(Announcement { hash, op, version: member.version });
         }
