@@ -4,7 +4,7 @@
 //! Invariant: the older of two series never gives way, since the newer may have been replaced
 //! outright.
 
-use kdelay_protocol::EventKind;
+use kdelay_protocol::{EventKind, UnixMillis};
 use kdelay_slotlog::{Announcement, Flags, IdOp, NameHash, Summary, Version};
 
 use super::member::Member;
@@ -47,8 +47,9 @@ pub(super) fn hear(
         } else if heard.remembered_until.is_none()
             && (!heard.overwrites || share_timing(heard, &member.state))
         {
-            // To the newer one it is as good as remembered, up to the registration that ends both.
-            let remembered_until = Some(replaced_by.appended);
+            // To the newer one it is as good as remembered, until the request that ends both. That
+            // one may be conditional itself, and must not be dropped.
+            let remembered_until = Some(UnixMillis(replaced_by.appended.0.saturating_sub(1)));
             // What it inherited from may lie beyond a plain registration that only the other knows.
             let (first, last) = (member.version, heard.last);
             let answer = Summary { first, last, remembered_until, ..member.state };

@@ -150,7 +150,7 @@ impl Model {
             self.namesakes(sent).any(|it| matches!(it.request.kind, Kind::Reschedule(_)));
         let was_due = |it: &Sent, due: u64, replaced_at: Option<u64>| {
             (it.request.remember_ms.is_some() && (due <= sent.timestamp || was_moved))
-                || replaced_at >= Some(sent.timestamp)
+                || replaced_at > Some(sent.timestamp)
         };
         let mut held =
             self.namesakes(sent).filter(is_other).filter_map(|it| self.pending.get(&it.origin));

@@ -295,3 +295,49 @@ fn a_due_message_that_will_be_remembered_outlasts_the_requests_that_are_dropped_
     sim.settle();
     assert_eq!(delivered(&sim), ["first"]);
 }
+
+/// One request in partition 0, and four more `gap` apart during an outage, for each way to spread
+/// them over three partitions. The value of each is its number.
+fn repeated_in_an_outage(request: &Request, gap: u64) -> impl Iterator<Item = (Sim, u64)> {
+    (0..81).flat_map(|order| [(order, 1), (order, 3)]).map(move |(order, nodes)| {
+        let mut sim = started(Setup { nodes, partitions: 3, ..Setup::default() });
+        sim.send(0, request.clone().value("0"));
+        sim.run_for(500);
+        sim.stop_all();
+        sim.run_for(2_000);
+        for nth in 1..=4 {
+            sim.send(order / 3_i32.pow(nth - 1) % 3, request.clone().value(nth.to_string()));
+            sim.run_for(gap);
+        }
+        sim.start_all();
+        sim.run_for(5_000);
+        (sim, order as u64)
+    })
+}
+
+#[test]
+fn a_series_that_is_registered_again_during_an_outage_goes_on() {
+    for misfire in [Misfire::Once, Misfire::All, Misfire::Skip] {
+        for gap in [300, 1_500] {
+            let series = every_second("a", None, misfire).if_pending(KeepDue);
+            for (mut sim, order) in repeated_in_an_outage(&series, gap) {
+                let before = delivered(&sim).len();
+                sim.run_for(3_000);
+                assert_eq!(delivered(&sim)[before..], ["4"; 3], "{misfire:?}, {gap}, {order}");
+            }
+        }
+    }
+}
+
+#[test]
+fn the_last_value_that_is_sent_during_an_outage_is_delivered() {
+    let debounced = Request { max_wait_ms: Some(1_000), ..after("", 1_000) };
+    for request in [after("", 1_000).if_pending(KeepDue), debounced] {
+        for gap in [100, 700, 1_500] {
+            for (sim, order) in repeated_in_an_outage(&request, gap) {
+                let values = delivered(&sim);
+                assert!(values.contains(&"4"), "{values:?} for {request:?}, {gap}, {order}");
+            }
+        }
+    }
+}
