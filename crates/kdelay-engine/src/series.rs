@@ -2,7 +2,7 @@
 //!
 //! Invariant: each occurrence that fires has its own number, and is planned after the one before.
 
-use kdelay_protocol::{Header, Misfire, ParseError, header};
+use kdelay_protocol::{Header, Misfire, ParseError, UnixMillis, header};
 use kdelay_slotlog::{Meta, Payload, Recurrence};
 
 use crate::clock::Now;
@@ -21,6 +21,11 @@ pub(crate) fn is_skipped(meta: &Meta<'_>, now: Now) -> bool {
             && (now.past(meta.due) > MISSED_AFTER_MS
                 || successor().is_some_and(|it| it <= now.wall))
     })
+}
+
+/// Whether an occurrence at `due` would fall after `delay-end`.
+pub(crate) fn is_past_end(meta: &Meta<'_>, due: UnixMillis) -> bool {
+    meta.recurrence.as_ref().and_then(|it| it.series.end).is_some_and(|end| due > end)
 }
 
 /// The series after its pending occurrence has fired or been skipped, unless that was the last.

@@ -275,7 +275,8 @@ fn fault_in(date: &str) -> Problem {
         date.split([' ', ',']).take(1).flat_map(|w| w.split(['/', '.', '-'])).collect();
     match numbers[..] {
         [first, _, _] if (1..=2).contains(&first.len()) => {
-            "could have the day or the month first; write it like 2027-01-05T09:00:00Z"
+            "has the day or the month first, an order that differs by country; write it like \
+             2027-01-05T09:00:00Z"
         }
         _ if crate::parse_duration(date).is_ok() => {
             "is a duration, not an instant; give a date such as 2027-01-05T09:00:00Z"

@@ -107,7 +107,8 @@ fn with_options<'a>(
 ) -> Result<Schedule<'a>, Refusal> {
     schedule.partition = controls.integer(Control::Partition, 0..=i32::MAX)?;
     schedule.max_late = controls.parse(Control::MaxLate, parse_duration)?;
-    schedule.is_tagged = controls.has(Control::Tag) && count_tags(record)? > 0;
+    let may_have_tags = controls.has(Control::Tag) || controls.has(Control::Backoff);
+    schedule.is_tagged = may_have_tags && count_tags(record)? > 0;
     if schedule.id.is_none() {
         let why = "applies only to a named message; remove it, or add delay-id";
         controls.forbid(&[Control::IfPending, Control::MaxWait, Control::Remember], why)?;
@@ -144,6 +145,11 @@ fn cancel_tag<'a>(
     record: Record<'a>,
     controls: &Controls<'a>,
 ) -> Result<Request<'a>, Refusal> {
+    use Control::{Backoff, Cron, Every, For, Until};
+    // One that has lost its id must not take a whole campaign with it.
+    let why = "is in a cancel with no delay-id, which looks like a copy of one schedule; add its \
+               id or, to cancel every message with the tag, remove the times";
+    controls.forbid(&[For, Until, Cron, Every, Backoff], why)?;
     let (1, Some(tag)) = (count_tags(record)?, record.tags().next()) else {
         return Err(Refusal::invalid(
             "a cancel has several delay-tag headers, which could mean all of them or any; send \

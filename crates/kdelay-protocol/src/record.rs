@@ -25,10 +25,17 @@ impl<'a> Record<'a> {
         self.headers.iter().rfind(|(found, _)| header::is(found, name))?.1
     }
 
-    /// The values of its `delay-tag` headers, as the service reads them.
+    /// The values of its `delay-tag` headers, as the service reads them. A retry without any keeps
+    /// those of the delivery that it copies.
     pub fn tags(&self) -> impl Iterator<Item = &'a [u8]> + Clone + use<'a> {
-        let tags = self.headers.iter().filter(|(name, _)| header::is(name, header::TAG));
-        tags.filter_map(|&(_, value)| value.map(tidy_bytes)).filter(|tag| !tag.is_empty())
+        let has = |name| self.values(name).next().is_some();
+        let is_retry = has(header::BACKOFF) && !has(header::TAG);
+        self.values(if is_retry { header::DELAYED_TAG } else { header::TAG })
+    }
+
+    fn values(&self, name: &'static str) -> impl Iterator<Item = &'a [u8]> + Clone + use<'a> {
+        let found = self.headers.iter().filter(move |(found, _)| header::is(found, name));
+        found.filter_map(|&(_, value)| value.map(tidy_bytes)).filter(|value| !value.is_empty())
     }
 
     pub(crate) fn first_header(&self, name: &str) -> Option<&'a [u8]> {

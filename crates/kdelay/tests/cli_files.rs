@@ -54,6 +54,17 @@ fn the_flags_fill_empty_cells_and_add_their_tags() {
 }
 
 #[test]
+fn the_zone_flag_goes_only_to_the_rows_that_can_use_it() {
+    let table = b"for,until\n1h,\n1mo,\n,2040-01-05 09:00\n";
+    let lines = kdelay("send --dry-run -t t --max-delay 99999d --zone UTC -f -")
+        .feed(table)
+        .exits(0)
+        .lines();
+    let has_zone = lines.iter().map(|line| line["headers"].to_string().contains("delay-zone"));
+    assert_eq!(Vec::from_iter(has_zone), [false, true, true]);
+}
+
+#[test]
 fn what_is_wrong_is_named_by_the_row_that_a_spreadsheet_shows() {
     let rows = "until,value\r\n\r\n2040-01-05T09:00Z,\"two\r\nlines\"\r\n\n5/1/2040 09:00,b\r\n";
     for (input, cause) in [
@@ -64,6 +75,11 @@ fn what_is_wrong_is_named_by_the_row_that_a_spreadsheet_shows() {
         ("for,value\n1h,Hello, Ann\n", "row 2: cell 3 is in no named column"),
         ("for,headers\n1h,lang=de\n", "row 2: headers is not a JSON object"),
         ("for,value\n1h,a\n1h,\"b\n1h,c\n", "row 3 opens a quote that is never closed"),
+        ("for, value\n1h, \"Hello, Ann\"\n", "row 2 has a space before an opening quote"),
+        (
+            "until,value\n2.20937E+12,a\n",
+            "row 2: until is 2.20937E+12, a time that the spreadsheet has rounded",
+        ),
         ("for,value\r1h,a\r", "carriage return"),
     ] {
         assert_eq!(dry_run(input).exits(1).says(cause).out, "");

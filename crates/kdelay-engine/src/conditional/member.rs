@@ -110,7 +110,11 @@ impl<'a> Member<'a> {
         }
         if self.version.is_after(merged.winner) && self.version.appended > pending_until(&merged) {
             // That message may have left before this request was sent. If not, it will answer.
-            if !self.wins() {
+            // A loser's word for how long an id is remembered may be out of date. And memory that
+            // ended before the winner's request says nothing of that winner.
+            let is_stale =
+                |until| from_a_loser || (own.winner != other.winner && own.winner.appended > until);
+            if !self.wins() && !other.remembered_until.is_some_and(is_stale) {
                 self.start_again();
             }
             return false;

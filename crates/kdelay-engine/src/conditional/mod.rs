@@ -30,6 +30,7 @@ use self::summary::{agree, ends_memory, later, set_time, share_timing};
 use crate::clock::Now;
 use crate::id_ops::{IdOps, NeedsPayload};
 use crate::message::{INTERNAL_TARGET, decode, queued_at, version_of};
+use crate::series::is_past_end;
 
 /// How long a request that has lost is kept at least.
 pub(crate) const LINGER_MS: u64 = 1_000;
@@ -100,6 +101,7 @@ pub(crate) fn apply(
                     answer = Some(member.state);
                 }
             }
+            (IdOp::Reschedule(due), _) if is_past_end(&member.payload.meta, *due) => {}
             (IdOp::Reschedule(due), _) if member.message.flags.has(Flags::CONDITIONAL) => {
                 member.reschedule(request.version, *due);
                 // The winner may not have heard yet that it came before this move.
@@ -129,11 +131,13 @@ pub(crate) fn apply(
         ops.frame.announced.push(Announcement { hash, op: IdOp::Merge(summary.into()), version });
     }
     let has_message = winner.is_some_and(|it| !it.is_remembered());
-    if has_message && matches!(request.op, IdOp::Reschedule(_)) {
+    let moves = |it: &Member<'_>| matches!(request.op, IdOp::Reschedule(due) if !is_past_end(&it.payload.meta, due));
+    let has_moved = has_message && winner.is_some_and(moves);
+    if has_moved {
         ops.frame.outcomes.push((hash, EventKind::Rescheduled));
     }
     write(ops, hash, members, has_message);
-    Ok(has_message && matches!(request.op, IdOp::Reschedule(_)))
+    Ok(has_moved)
 }
 
 /// A winner with other timing inherits nothing, so it acts as a plain schedule does.

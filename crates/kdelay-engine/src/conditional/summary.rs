@@ -101,10 +101,16 @@ pub(super) fn agree(one: &Summary, other: &Summary) -> bool {
     *one == Summary { last: one.last, seen: one.seen, ..*other }
 }
 
+/// Whether the request would replace that message, and so is not dropped for its memory.
+fn replaces(request: &Summary, message: &Summary) -> bool {
+    let has_other_timing = request.overwrites && !share_timing(request, message);
+    request.replaces || (has_other_timing && request.remembered_until.is_none())
+}
+
 /// Whether `later` is a replacement that came after the id was remembered.
 pub(super) fn ends_memory(remembered: &Summary, later: &Summary) -> bool {
     remembered.remembered_until.is_some()
-        && later.replaces
+        && replaces(later, remembered)
         && later.winner.is_after(remembered.winner)
 }
 
@@ -117,7 +123,7 @@ pub(super) fn belong_together(own: &Summary, other: &Summary) -> bool {
         false
     } else if own.first.is_after(other.first) {
         // A request may be read late, as behind a paused intake. A replacement is never dropped.
-        !own.first.is_after(other.last) || (own.remembered_until.is_some() && !other.replaces)
+        !own.first.is_after(other.last) || (own.remembered_until.is_some() && !replaces(other, own))
     } else {
         !other.first.is_after(own.last) || other.first.appended <= pending_until(own)
     }

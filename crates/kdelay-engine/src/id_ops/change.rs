@@ -46,6 +46,7 @@ impl IdOps<'_, '_> {
                 self.pause(found, payload, (false, version));
                 return false;
             }
+            (IdOp::Reschedule(due), _) if series::is_past_end(meta, *due) => return false,
             (IdOp::Reschedule(due), Some(payload)) => {
                 if meta.moved.is_none_or(|moved| version.is_after(moved)) {
                     self.reschedule(found, payload, *due, version);

@@ -12,6 +12,15 @@ fn tags_reach_the_delivery_in_order_and_replace_those_of_an_earlier_trip() {
 }
 
 #[test]
+fn a_retry_keeps_its_tags_unless_it_is_given_others() {
+    for (more, expected) in [("", "old"), ("|delay-tag=new", "new")] {
+        let text = format!("delay-backoff=1s|delayed-tag=old{more}");
+        assert!(scheduled(read(&text)).is_tagged);
+        assert_eq!(Vec::from_iter(record(&headers(&text)).tags()), [expected.as_bytes()]);
+    }
+}
+
+#[test]
 fn a_cancel_goes_by_its_id_if_it_has_one_and_otherwise_by_its_one_tag() {
     let by_id = Request::Cancel { target: Some("orders"), id: b"x", due: None };
     assert_eq!(read("delay-op=cancel|delay-tag=a|delay-tag=b|delay-id=x"), Ok(by_id));
@@ -58,6 +67,7 @@ fn an_option_that_cannot_be_honoured_is_refused_with_its_cause() {
         ("delay-op=cancel|delay-tag=a|delay-tag=b", "one cancel for each tag"),
         ("delay-op=cancel|delay-id=a|delay-target=*", "not a topic name"),
         ("delay-until=46451.375", "a spreadsheet's number for a date"),
+        ("delay-op=cancel|delay-id=|delay-tag=a|delay-for=1h", "a copy of one schedule"),
         ("delay-op=pause|delay-tag=a", "no delay-id"),
         ("delay-op=reschedule|delay-id=a|delay-for=1s|delay-tag=a", "cannot be changed"),
         ("delay-for=1s|delay-if-pending=keep", "add delay-id"),

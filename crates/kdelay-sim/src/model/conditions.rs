@@ -163,7 +163,12 @@ impl Model {
 
     /// Whether a request after `older` may have ended its message, or what was remembered of it.
     fn may_have_been_withdrawn(&self, older: &Sent) -> bool {
-        let ends_it = |it: &&Rc<Sent>| it.starts_afresh() || it.request.max_wait_ms.is_some();
+        let ends_it = |it: &&Rc<Sent>| {
+            it.starts_afresh()
+                || it.request.max_wait_ms.is_some()
+                || (it.request.if_pending == IfPending::KeepDue
+                    && !super::names::share_timing(it, older))
+        };
         self.namesakes(older).filter(ends_it).any(|it| it.version() > older.version())
     }
 

@@ -24,16 +24,25 @@ pub(super) fn check_subject(event: &Event, message: &Message) {
     check!("event", found == expected, "{event:?} should be about {expected:?}");
 }
 
+pub(super) fn share_timing(one: &Sent, other: &Sent) -> bool {
+    let timing = |it: &Sent| it.is_series().then(|| (it.request.kind, it.shift(), it.request.end));
+    timing(one) == timing(other)
+}
+
 fn reaches(request: &Sent, message: &Message) -> bool {
     if request.request.if_pending == IfPending::Keep
         || matches!(request.request.kind, Kind::Pause(_))
     {
         return false;
     }
+    if let (Kind::Reschedule(when), Some(end)) = (request.request.kind, message.sent.request.end)
+        && request.due(when) > end
+    {
+        return false;
+    }
     let Some(replaced_at) = message.replaced_at else { return true };
     // It takes over the series as it finds it, and leaves earlier occurrences alone.
-    let timing = |it: &Sent| it.is_series().then(|| (it.request.kind, it.shift(), it.request.end));
-    if request.request.is_conditional() && timing(request) == timing(&message.sent) {
+    if request.request.is_conditional() && share_timing(request, &message.sent) {
         return !request.is_series() && request.timestamp < message.due;
     }
     let last_due = message.due.max(if message.sent.wants_all() { replaced_at } else { 0 });

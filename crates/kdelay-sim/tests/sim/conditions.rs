@@ -341,3 +341,79 @@ fn the_last_value_that_is_sent_during_an_outage_is_delivered() {
         }
     }
 }
+
+/// Sends 40 requests to any of three partitions, whose nodes fall behind by turns. The value of
+/// each is its number.
+fn repeated_unevenly(seed: u64, request: impl Fn(&mut Rng, u64) -> Request) -> Sim {
+    let (mut sim, mut rng) = (cluster(3), Rng::with_seed(seed));
+    for nth in 1..=40 {
+        sim.send(rng.i32(0..3), request(&mut rng, nth).value(nth.to_string()));
+        sim.delay_fetches(rng.usize(..3), rng.u64(..300), rng.u64(..100));
+        sim.run_for(rng.u64(1..150));
+    }
+    (0..3).for_each(|node| sim.delay_fetches(node, 0, 0));
+    sim.run_until(10_500);
+    sim
+}
+
+#[test]
+fn a_series_that_is_registered_all_the_time_from_any_partition_goes_on_as_one() {
+    let kind = Kind::Series { every_ms: 100, times: None, misfire: Misfire::Once, cron: false };
+    for seed in 0..40 {
+        let sim = repeated_unevenly(seed, |rng, _| {
+            Request::new(kind, SINGLE).id("a").if_pending([Keep, KeepDue, KeepDue][rng.usize(..3)])
+        });
+        let last_second = due_times(&sim).into_iter().filter(|due| (9_000..10_000).contains(due));
+        assert_eq!(last_second.count(), 10, "seed {seed}");
+    }
+}
+
+#[test]
+fn the_last_value_of_a_digest_is_delivered_whichever_partition_is_behind() {
+    for seed in 0..40 {
+        let sim = repeated_unevenly(seed, |rng, nth| match rng.u8(..4) {
+            0 if nth < 40 => after("", rng.u64(..300)).if_pending(Keep),
+            1 => Request { max_wait_ms: Some(300), ..after("", rng.u64(..300)) },
+            _ => after("", rng.u64(..300)).if_pending(KeepDue),
+        });
+        assert!(delivered(&sim).contains(&"40"), "seed {seed}");
+    }
+}
+
+#[test]
+fn a_series_that_is_remembered_begins_again_only_with_other_timing() {
+    for partition in [0, 1] {
+        let mut sim = cluster(2);
+        let series = |times| every_second("a", Some(times), Misfire::Once).if_pending(KeepDue);
+        sim.send(0, Request { remember_ms: Some(60_000), ..series(1).value("first") });
+        for (times, value) in [(1, "again"), (2, "renewed")] {
+            sim.run_for(3_000);
+            sim.send(partition, series(times).value(value));
+        }
+        sim.settle();
+        assert_eq!(delivered(&sim), ["first", "renewed", "renewed"]);
+    }
+}
+
+#[test]
+fn a_reschedule_past_the_end_of_a_series_changes_nothing() {
+    for (mode, partition) in [(Replace, 0), (Replace, 1), (KeepDue, 0), (KeepDue, 1)] {
+        let mut sim = cluster(2);
+        let series = every_second("a", None, Misfire::Once).if_pending(mode);
+        sim.send(0, Request { end: Some(START + 2_500), ..series });
+        sim.run_for(100);
+        sim.send(partition, reschedule("a", 2_501));
+        sim.settle();
+        assert_eq!((due_times(&sim), count(&sim, EventKind::Unmatched)), (vec![1_000, 2_000], 1));
+    }
+}
+
+#[test]
+fn an_id_that_is_remembered_is_sent_once_whichever_partition_is_behind() {
+    for seed in 0..40 {
+        let sim = repeated_unevenly(seed, |rng, _| {
+            once("", rng.u64(..300)).if_pending(if rng.bool() { Keep } else { KeepDue })
+        });
+        assert_eq!(delivered(&sim).len(), 1, "seed {seed}");
+    }
+}

@@ -146,11 +146,21 @@ impl NewMessage {
         if self.value.is_none() && self.value_base64.is_none() {
             (self.value, self.value_base64) = (shared.value.take(), shared.value_base64.take());
         }
+        let has_own_zone = is_given(&self.zone);
         for ((_, own), (_, default)) in self.controls().into_iter().zip(shared.controls()) {
             *own = own.take().filter(|text| !text.is_blank()).or(default.take());
         }
+        if !has_own_zone && !self.may_need_zone() {
+            self.zone = None;
+        }
         let tags = [shared.tags, self.tags].concat();
         Self { headers: [shared.headers, self.headers].concat(), tags, ..self }
+    }
+
+    fn may_need_zone(&self) -> bool {
+        let is_not_fixed = |it: &HeaderText| kdelay_protocol::parse_duration(&it.0).is_err();
+        [&self.cron, &self.until, &self.start, &self.end].into_iter().any(is_given)
+            || [&self.delay, &self.every].into_iter().flatten().any(is_not_fixed)
     }
 
     fn is_series(&self) -> bool {

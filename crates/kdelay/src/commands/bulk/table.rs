@@ -45,6 +45,9 @@ pub(super) fn each(mut input: impl BufRead, visit: Visit<'_>) -> Result<()> {
         let Ok(mut row) = StringRecord::from_byte_record(record.clone()) else {
             bail!("{}\n help: save the file as CSV UTF-8", unsent("is not UTF-8"));
         };
+        let is_quoted_late =
+            |cell: &str| cell.starts_with(' ') && cell.trim_start().starts_with('"');
+        ensure!(!row.iter().any(is_quoted_late), unsent("has a space before an opening quote"));
         row.trim();
         match &columns {
             _ if row.as_slice().is_empty() => {}
@@ -90,7 +93,20 @@ fn message(columns: &[Option<Column>], row: &StringRecord) -> Result<NewMessage,
                 index + 1
             ));
         };
+        if is_rounded(cell) && ["until", "start", "end"].contains(&column.name().as_str()) {
+            return Err(format!(
+                "{} is {cell}, a time that the spreadsheet has rounded; format the column as text \
+                 or as whole numbers, and save it again",
+                column.name()
+            ));
+        }
         column.fill(&mut message, cell)?;
     }
     Ok(message)
+}
+
+/// A spreadsheet saves a long number as it shows it, such as `1.79914E+12`.
+fn is_rounded(cell: &str) -> bool {
+    let digits = cell.strip_suffix("E+12").map(|number| number.replace(['.', ','], ""));
+    digits.is_some_and(|it| it.len() < "1799139600000".len() && it.parse::<u64>().is_ok())
 }
