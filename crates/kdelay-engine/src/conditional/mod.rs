@@ -77,7 +77,7 @@ pub(crate) fn apply(
         stays
     });
 
-    let mut answer = left.filter(|_| new.is_none());
+    let (mut answer, left_answer) = (None, left.filter(|_| new.is_none()));
     for member in &mut members {
         match (&request.op, &heard) {
             (_, Some(heard)) if ends_memory(&member.condition.own, heard) => {
@@ -126,7 +126,8 @@ pub(crate) fn apply(
 
     let winner = members.iter().find(|it| it.wins() && !it.has_ended);
     let news = winner.filter(|it| it.is_fresh).map(|it| it.state);
-    for summary in answer.into_iter().chain(news) {
+    // The message that has been let go knows better than a request that lost to it.
+    for summary in left_answer.or(answer).into_iter().chain(news) {
         let version = Version { partition, ..request.version };
         ops.frame.announced.push(Announcement { hash, op: IdOp::Merge(summary.into()), version });
     }

@@ -7,6 +7,8 @@ use kdelay_protocol::{Cadence, IfPending, Record, UnixMillis, stated_start};
 use kdelay_slotlog::{Meta, Move, Recurrence, SeriesPlace, Summary, Version};
 use siphasher::sip::SipHasher13;
 
+use crate::series::is_past_end;
+
 /// The two, the earlier by `of` first.
 fn in_order<T>(one: T, other: T, of: impl Fn(&T) -> Version) -> [T; 2] {
     if of(&one).is_after(of(&other)) { [other, one] } else { [one, other] }
@@ -72,7 +74,12 @@ pub(super) fn refreshed(stored: Summary, meta: &Meta<'_>) -> Summary {
 
 /// Gives a message the time, and the place in its series, that the summary has.
 pub(super) fn set_time(meta: &mut Meta<'_>, summary: &Summary) {
-    meta.due = due(summary);
+    // A request that has lost passes on a move without knowing the series' end.
+    if !is_past_end(meta, due(summary)) {
+        meta.due = due(summary);
+    } else if meta.recurrence.as_ref().is_some_and(|it| it.planned != summary.planned) {
+        meta.due = summary.planned;
+    }
     if let Some((recurrence, place)) = meta.recurrence.as_mut().zip(summary.series) {
         (recurrence.planned, recurrence.occurrence) = (summary.planned, place.occurrence);
         recurrence.series.cadence.anchor_mut().into_iter().for_each(|it| *it = place.anchor);

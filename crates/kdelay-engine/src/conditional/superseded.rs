@@ -45,7 +45,7 @@ pub(super) fn hear(
             ops.out.batch.counts.replaced += 1;
             ops.report(EventKind::Replaced, &found.target, meta);
         } else if heard.remembered_until.is_none()
-            && (!heard.overwrites || share_timing(heard, &member.state))
+            && (!heard.overwrites || (heard.series.is_some() && share_timing(heard, &member.state)))
         {
             // To the newer one it is as good as remembered, until the request that ends both. That
             // one may be conditional itself, and must not be dropped.
