@@ -96,7 +96,7 @@ impl<'a> Member<'a> {
             own.seen = until_now.unwrap_or_default().max(other.last.appended).max(own.seen);
         }
         let is_cut_off = self.condition.floor.is_some_and(|floor| floor.is_after(other.first));
-        // It was counted as delivered ahead of time, and has yet to leave.
+        // A superseded message answers as if it had left, and may hear that back.
         let is_own_end =
             other.winner == self.version && other.remembered_until.is_some() && self.was_pending();
         if self.has_ended || is_cut_off || is_own_end || !belong_together(&own, other) {

@@ -25,7 +25,7 @@ use kdelay_slotlog::{
 };
 
 use self::member::{Member, condition_of, state_of};
-use self::overdue::Left;
+use self::overdue::Precedence;
 use self::summary::{agree, ends_memory, later, set_time, share_timing};
 use crate::clock::Now;
 use crate::id_ops::{IdOps, NeedsPayload};
@@ -67,17 +67,17 @@ pub(crate) fn apply(
         }
     }
 
-    let mut left = None;
+    let (mut place, mut is_kept) = (None, false);
     members.retain(|member| {
-        let gone = heard.and_then(|it| overdue::let_go(ops, hash, member, (&it, new.is_some())));
-        let stays = gone.is_none();
-        if let Some(Left::State(state)) = gone {
-            left = Some(state);
-        }
-        stays
+        let precedence =
+            heard.and_then(|it| overdue::let_go(ops, hash, member, (&it, new.is_some())));
+        is_kept |= matches!(precedence, Some(Precedence::Kept));
+        let Some(Precedence::Superseded(next)) = precedence else { return true };
+        place = next;
+        false
     });
 
-    let (mut answer, left_answer) = (None, left.filter(|_| new.is_none()));
+    let mut answer = None;
     for member in &mut members {
         match (&request.op, &heard) {
             (_, Some(heard)) if ends_memory(&member.condition.own, heard) => {
@@ -117,17 +117,17 @@ pub(crate) fn apply(
     if let Some((NewRequest { message, target, payload }, own)) = new.zip(heard) {
         let floors = members.iter().filter_map(|member| member.condition.floor);
         let (merged, floor, target) = (None, floors.reduce(later), target.into());
+        let own = Summary { overwrites: own.overwrites && !is_kept, ..own };
         let condition = Condition { own, merged, floor, has_checked: false, target };
         let mut member = Member::new(message, payload, condition);
-        left.into_iter().for_each(|state| _ = member.learn(&state, false, now));
+        place.into_iter().for_each(|state| _ = member.learn(&state, false, now));
         members.push(member);
     }
     settle(&mut members, now);
 
     let winner = members.iter().find(|it| it.wins() && !it.has_ended);
     let news = winner.filter(|it| it.is_fresh).map(|it| it.state);
-    // The message that has been let go knows better than a request that lost to it.
-    for summary in left_answer.or(answer).into_iter().chain(news) {
+    for summary in answer.into_iter().chain(news) {
         let version = Version { partition, ..request.version };
         ops.frame.announced.push(Announcement { hash, op: IdOp::Merge(summary.into()), version });
     }

@@ -18,11 +18,12 @@ use crate::series;
 /// A series that is further behind than this is taken over as it is.
 const MOST_MISSED: usize = 64;
 
-/// What the request learns of a message that goes first.
-pub(super) enum Left {
-    Nothing,
-    /// Where its series goes on, or that its id is remembered.
-    State(Summary),
+/// How a message that is due goes before a request.
+pub(super) enum Precedence {
+    /// It is superseded. If it is of a series, the request goes on from this place.
+    Superseded(Option<Summary>),
+    /// Its id will be remembered, so it stays and the request counts as a `keep`.
+    Kept,
 }
 
 /// `None` unless the member goes first. `is_local` if the request is this shard's.
@@ -31,7 +32,7 @@ pub(super) fn let_go(
     hash: NameHash,
     member: &Member<'_>,
     (request, is_local): (&Summary, bool),
-) -> Option<Left> {
+) -> Option<Precedence> {
     let (found, state, meta) = (member.found.as_ref()?, member.state, &member.payload.meta);
     let takes_over = request.overwrites
         && request.remembered_until.is_none()
@@ -51,23 +52,18 @@ pub(super) fn let_go(
     }
     let state = Summary { last: request.last, ..state };
     let remembers = meta.options.as_ref().is_some_and(|it| it.remember_ms.is_some());
-    let left = match continuation(meta, request.first.appended, ops.out.now)? {
+    let place = match continuation(meta, request.first.appended, ops.out.now)? {
         Some(next) => {
             let next = next.recurrence?;
             let series = state.series.map(|it| SeriesPlace { occurrence: next.occurrence, ..it });
-            Left::State(Summary { planned: next.planned, moved: None, series, ..state })
+            Some(Summary { planned: next.planned, moved: None, series, ..state })
         }
-        // The request is dropped, so the message need not make way.
-        None if remembers && !request.replaces => {
-            return Some(Left::State(Summary {
-                remembered_until: Some(request.last.appended),
-                ..state
-            }));
-        }
-        None => Left::Nothing,
+        // Another shard's request has been announced as one that takes over.
+        None if remembers && !request.replaces => return is_local.then_some(Precedence::Kept),
+        None => None,
     };
     ops.supersede(found, &member.payload, ops.free_hash(hash, &found.message), request.first);
-    Some(left)
+    Some(Precedence::Superseded(place))
 }
 
 /// The series once all that it would fire up to `at` has fired, if it goes on. `None` if that is
