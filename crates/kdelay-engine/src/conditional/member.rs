@@ -3,7 +3,9 @@
 use kdelay_protocol::UnixMillis;
 use kdelay_slotlog::{Condition, Flags, Message, Move, Payload, Summary, Version};
 
-use super::summary::{self, agree, belong_together, later_move, merge, pending_until, refreshed};
+use super::summary::{
+    self, agree, belong_together, later_move, merge, pending_until, refreshed, share_times,
+};
 use crate::id_ops::Found;
 use crate::message::version_of;
 
@@ -19,6 +21,8 @@ pub(super) struct Member<'a> {
     before: (Summary, Option<Version>),
     /// It has only its own request to go by, and no other shard knows that yet.
     pub is_fresh: bool,
+    /// Another shard has been told to announce again, and has to be waited for.
+    pub awaits_answer: bool,
     pub has_ended: bool,
 }
 
@@ -59,6 +63,7 @@ impl<'a> Member<'a> {
             state,
             before,
             is_fresh,
+            awaits_answer: false,
             has_ended,
         }
     }
@@ -80,8 +85,8 @@ impl<'a> Member<'a> {
         let differs = !agree(&self.state, &self.before.0) || self.condition.floor != self.before.1;
         // Its flag has others told if a cancel by tag or filter removes it.
         let is_plain = !self.message.flags.has(Flags::CONDITIONAL);
-        let has_first_loser = is_plain && self.state.last != self.before.0.last;
-        self.is_fresh || ((differs || has_first_loser) && !self.is_remembered())
+        let has_met_another = self.awaits_answer || self.state.last != self.before.0.last;
+        self.is_fresh || ((differs || (is_plain && has_met_another)) && !self.is_remembered())
     }
 
     /// Takes in what another knows. Returns whether that concerns it.
@@ -102,8 +107,18 @@ impl<'a> Member<'a> {
         if self.has_ended || is_cut_off || is_own_end || !belong_together(&own, other) {
             return false;
         }
-        let merged = merge(own, *other);
+        let moved = other.moved.filter(|it| own.moved.is_some() || !self.has_taken(it.by));
+        let merged = merge(own, Summary { moved, ..*other });
+        // What was due before the winner's request is for the shard that has that message to say.
+        let is_overdue = share_times(&own, other)
+            && merged.moved.is_none()
+            && merged.planned <= merged.winner.appended;
+        let is_second_hand = match self.wins() {
+            true => merged.winner != other.winner && merged.planned < own.planned,
+            false => merged.winner != own.winner,
+        };
         if (from_a_loser && merged.winner != own.winner)
+            || (is_overdue && is_second_hand)
             || (!self.wins() && merged.winner != other.winner)
         {
             return false;
@@ -121,6 +136,22 @@ impl<'a> Member<'a> {
         }
         self.state = merged;
         true
+    }
+
+    /// Whether it is a series that has taken this move, and may have fired since.
+    fn has_taken(&self, moved: Version) -> bool {
+        let is_current = !self.is_fresh && !self.message.flags.has(Flags::SUPERSEDED);
+        let latest = self.payload.meta.moved.filter(|_| is_current && self.state.series.is_some());
+        latest.is_some_and(|latest| !moved.is_after(latest))
+    }
+
+    /// Whether it is a `keep`, and the other began before it and has gone on past it.
+    pub(super) fn lies_within(&self, other: &Summary) -> bool {
+        let is_cut_off = self.condition.floor.is_some_and(|floor| floor.is_after(other.first));
+        let is_around =
+            self.state.first.is_after(other.first) && other.winner.is_after(self.version);
+        let is_pending = other.series.is_some() && other.remembered_until.is_none();
+        !self.state.overwrites && is_around && is_pending && !is_cut_off
     }
 
     /// Its floor, if the other has merged requests from both sides of that.
@@ -143,6 +174,15 @@ impl<'a> Member<'a> {
         }
     }
 
+    /// A `keep` that starts again for an earlier series leaves it what has fallen due meanwhile.
+    pub(super) fn pass_over(&mut self, now: UnixMillis) {
+        let is_behind = self.is_fresh && !self.state.overwrites && self.state.planned <= now;
+        let series = self.payload.meta.recurrence.as_ref().filter(|_| is_behind);
+        if let Some(next) = series.and_then(|it| it.series.next_after(now)) {
+            self.state.planned = next;
+        }
+    }
+
     /// A cancel by tag or filter has removed `winner`, with all that was requested before `at`.
     pub(super) fn withdraw(&mut self, winner: Version, at: UnixMillis) {
         if self.state.winner == winner && !self.wins() && self.version.appended >= at {
@@ -152,7 +192,6 @@ impl<'a> Member<'a> {
 
     pub(super) fn reschedule(&mut self, by: Version, due: UnixMillis) {
         let (moved, own) = (Some(Move { by, due, max_wait_ms: None }), &mut self.condition.own);
-        // A series that has fired since its last move must not take that move again.
         if self.payload.meta.moved.is_some_and(|latest| !by.is_after(latest)) {
             return;
         }
@@ -167,6 +206,10 @@ impl<'a> Member<'a> {
     /// One that a later request has replaced stays replaced.
     pub(super) fn start_again(&mut self) {
         self.has_ended |= self.state.winner.is_after(self.version);
-        (self.state, self.is_fresh) = (self.condition.own, true);
+        let (own, Summary { planned, series, .. }) = (self.condition.own, self.state);
+        // It may have fired the occurrences in between.
+        let stays = share_times(&own, &self.state) && planned > own.planned;
+        self.state = if stays { Summary { planned, series, ..own } } else { own };
+        self.is_fresh = true;
     }
 }

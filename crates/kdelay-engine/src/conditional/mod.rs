@@ -54,6 +54,9 @@ pub(crate) fn apply(
     if let Some(summary) = heard.filter(|_| new.is_none()) {
         superseded::hear(ops, hash, &summary)?;
     }
+    if let IdOp::Floor(floor) = &request.op {
+        superseded::raise_floor(ops, hash, **floor)?;
+    }
     if let Some(summary) = heard.filter(|it| it.overwrites && it.remembered_until.is_none()) {
         replace_other_kinds(ops, hash, &summary)?;
     }
@@ -86,12 +89,14 @@ pub(crate) fn apply(
             (_, Some(_)) if new.is_some() => {}
             (_, Some(heard)) if let Some(floor) = member.floor_within(heard) => {
                 let version = Version { partition, ..request.version };
-                ops.frame.announced.push(Announcement {
-                    hash,
-                    op: IdOp::Floor(floor.into()),
-                    version,
-                });
+                // A `keep` has just refused its answer, and needs another.
+                let again = Some(member.state).filter(|it| member.wins() && !it.overwrites);
+                let said =
+                    [Some(IdOp::Floor(floor.into())), again.map(|it| IdOp::Merge(it.into()))];
+                let said = said.into_iter().flatten().map(|op| Announcement { hash, op, version });
+                ops.frame.announced.extend(said);
                 ops.frame.announce_again(member.message.serial);
+                member.awaits_answer = true;
             }
             (_, Some(heard)) => {
                 let knows_more = member.learn(heard, false, now) && !agree(&member.state, heard);
@@ -111,6 +116,10 @@ pub(crate) fn apply(
             (IdOp::Reschedule(_) | IdOp::Check, _) => {}
             (IdOp::Floor(floor), _) => member.raise_floor(**floor),
             (IdOp::Withdrawn(winner), _) => member.withdraw(**winner, request.version.appended),
+            (IdOp::ScheduleSeries, _) => {
+                member.raise_floor(request.version);
+                member.pass_over(now);
+            }
             _ => member.raise_floor(request.version),
         }
     }

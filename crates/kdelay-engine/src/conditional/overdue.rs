@@ -2,15 +2,17 @@
 //!
 //! Each takeover begins the wait at the cancel barrier again, so a busy id would otherwise never
 //! fire. The message is superseded, and the request goes on as if it had been delivered on time.
+//! That also keeps an occurrence from firing twice: only requests from before its time compete for
+//! it, and the cancel barrier makes each of those hear of the others.
 //!
 //! Invariant: a shard lets one message of a name go at a time, and none that is paused. So a target
 //! that is slow gets one more message for an id at most, and one that is paused gets none.
 
-use kdelay_protocol::UnixMillis;
-use kdelay_slotlog::{Meta, NameHash, SeriesPlace, Summary};
+use kdelay_protocol::{EventKind, UnixMillis};
+use kdelay_slotlog::{Announcement, IdOp, Meta, NameHash, SeriesPlace, Summary, Version};
 
 use super::member::Member;
-use super::summary::{due, share_timing};
+use super::summary::{due, later, share_timing};
 use crate::clock::Now;
 use crate::id_ops::IdOps;
 use crate::series;
@@ -20,7 +22,7 @@ const MOST_MISSED: usize = 64;
 
 /// How a message that is due goes before a request.
 pub(super) enum Precedence {
-    /// It is superseded. If it is of a series, the request goes on from this place.
+    /// It has made way. If it is of a series, the request goes on from this place.
     Superseded(Option<Summary>),
     /// Its id will be remembered, so it stays and the request counts as a `keep`.
     Kept,
@@ -34,25 +36,17 @@ pub(super) fn let_go(
     (request, is_local): (&Summary, bool),
 ) -> Option<Precedence> {
     let (found, state, meta) = (member.found.as_ref()?, member.state, &member.payload.meta);
-    let takes_over = request.overwrites
-        && request.remembered_until.is_none()
-        && share_timing(request, &state)
-        && request.first.is_after(state.last);
-    let is_free = member.was_pending()
-        && !meta.is_paused()
-        && ops.store.pauses.targets.binary_search(&member.condition.target).is_err()
-        && ops.occurrences(hash).next().is_none();
-    // Only a local request is sure to learn a series' count.
-    if !takes_over
-        || !is_free
-        || request.first.appended < due(&state)
-        || (state.series.is_some() && !is_local)
-    {
+    let by = successor(&state, request).filter(|by| by.appended >= due(&state))?;
+    let is_paused = meta.is_paused()
+        || ops.store.pauses.targets.binary_search(&member.condition.target).is_ok();
+    let fires = ops.may_supersede(hash, meta);
+    let is_free = member.was_pending() && !is_paused && !member.lies_within(request);
+    if !is_free || !(fires || state.series.is_some()) {
         return None;
     }
-    let state = Summary { last: request.last, ..state };
+    let state = Summary { last: later(state.last, request.last), ..state };
     let remembers = meta.options.as_ref().is_some_and(|it| it.remember_ms.is_some());
-    let place = match continuation(meta, request.first.appended, ops.out.now)? {
+    let place = match continuation(meta, (by.appended, fires), ops.out.now)? {
         Some(next) => {
             let next = next.recurrence?;
             let series = state.series.map(|it| SeriesPlace { occurrence: next.occurrence, ..it });
@@ -62,16 +56,48 @@ pub(super) fn let_go(
         None if remembers && !request.replaces => return is_local.then_some(Precedence::Kept),
         None => None,
     };
-    ops.supersede(found, &member.payload, ops.free_hash(hash, &found.message), request.first);
+    if let Some(place) = place.filter(|_| !is_local) {
+        let version = Version { partition: ops.frame.partition, ..by };
+        let floor = member.floor_within(request).map(|floor| IdOp::Floor(floor.into()));
+        let answer = IdOp::Merge(Summary { winner: by, overwrites: true, ..place }.into());
+        let answers = floor.into_iter().chain([answer]);
+        ops.frame.announced.extend(answers.map(|op| Announcement { hash, op, version }));
+    }
+    if fires {
+        ops.supersede(found, &member.payload, ops.free_hash(hash, &found.message), by);
+    } else {
+        // An earlier occurrence is still waiting, and makes up for this one too.
+        ops.frame.remove_named(found.at, &found.message);
+        ops.frame.outcomes.push((hash, EventKind::Replaced));
+        ops.out.batch.counts.replaced += 1;
+        ops.report(EventKind::Replaced, &found.target, meta);
+    }
     Some(Precedence::Superseded(place))
 }
 
-/// The series once all that it would fire up to `at` has fired, if it goes on. `None` if that is
-/// too much to work out.
-fn continuation<'a>(meta: &Meta<'a>, at: UnixMillis, now: Now) -> Option<Option<Meta<'a>>> {
+/// The request that would take over from the message, and has not yet taken its time.
+fn successor(state: &Summary, request: &Summary) -> Option<Version> {
+    if !request.overwrites || request.remembered_until.is_some() || !share_timing(request, state) {
+        return None;
+    }
+    let is_new = request.first.is_after(state.last);
+    if state.series.is_none() {
+        return is_new.then_some(request.first);
+    }
+    let goes_on = is_new || due(request) > request.winner.appended;
+    (goes_on && request.winner.is_after(state.winner)).then_some(request.winner)
+}
+
+/// The series once all that is due up to `at` has fired, or been passed over, if it goes on. `None`
+/// if that is too much to work out.
+fn continuation<'a>(
+    meta: &Meta<'a>,
+    (at, fires): (UnixMillis, bool),
+    now: Now,
+) -> Option<Option<Meta<'a>>> {
     let (mut meta, then) = (meta.clone(), Now { wall: at, ..now });
     for _ in 0..MOST_MISSED {
-        match series::next(&meta, !series::is_skipped(&meta, now), then).ok()? {
+        match series::next(&meta, fires && !series::is_skipped(&meta, now), then).ok()? {
             Some(next) if next.due <= at => meta = next,
             next => return Some(next),
         }

@@ -103,6 +103,12 @@ pub(super) fn share_timing(one: &Summary, other: &Summary) -> bool {
     one.series.map(|it| it.timing) == other.series.map(|it| it.timing)
 }
 
+/// Whether two series have the same occurrences.
+pub(super) fn share_times(one: &Summary, other: &Summary) -> bool {
+    let times = |it: &Summary| it.series.map(|it| (it.timing, it.anchor));
+    one.series.is_some() && times(one) == times(other)
+}
+
 /// Whether they come to the same message. How far each has looked does not count.
 pub(super) fn agree(one: &Summary, other: &Summary) -> bool {
     *one == Summary { last: one.last, seen: one.seen, ..*other }
@@ -136,6 +142,18 @@ pub(super) fn belong_together(own: &Summary, other: &Summary) -> bool {
     }
 }
 
+/// The place of a series whose newer registration let an occurrence go before it heard of the
+/// older. Going back to the older one's place would repeat that occurrence.
+fn overtaken(older: &Summary, newer: &Summary) -> Option<(UnixMillis, Option<SeriesPlace>)> {
+    let (behind, ahead) = older.series.zip(newer.series)?;
+    let is_ahead = older.first != newer.first
+        && ahead.occurrence > 1
+        && ahead.anchor == behind.anchor
+        && newer.planned > older.planned;
+    let occurrence = behind.occurrence + ahead.occurrence - 1;
+    is_ahead.then_some((newer.planned, Some(SeriesPlace { occurrence, ..ahead })))
+}
+
 pub(super) fn merge(one: Summary, other: Summary) -> Summary {
     let (last, [older, newer]) = (later(one.last, other.last), in_order(one, other, |it| it.first));
     let ended = std::cmp::max_by_key(one, other, |it| it.remembered_until);
@@ -153,7 +171,8 @@ pub(super) fn merge(one: Summary, other: Summary) -> Summary {
     let is_further_on = older.first == newer.first && older.planned != newer.planned;
     let start = if is_further_on && newer.planned > older.planned { newer } else { older };
     let moved = if is_further_on { start.moved } else { later_move(one.moved, other.moved) };
-    let (first, planned, series) = (start.first, start.planned, start.series);
+    let (planned, series) = overtaken(&older, &newer).unwrap_or((start.planned, start.series));
+    let first = start.first;
     Summary {
         first,
         last,

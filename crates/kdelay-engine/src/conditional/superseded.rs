@@ -1,16 +1,17 @@
 //! Keeps a message from firing twice when it has been superseded in two shards, each of which had
 //! yet to hear of the other's request.
 //!
-//! Invariant: the older of two series never gives way, since the newer may have been replaced
-//! outright.
+//! Invariant: the older of two series gives way only if their times are the same. A newer one with
+//! other times cannot have known that it was due, and may have been replaced outright.
 
 use kdelay_protocol::{EventKind, UnixMillis};
-use kdelay_slotlog::{Announcement, Flags, IdOp, NameHash, Summary, Version};
+use kdelay_slotlog::{Announcement, Flags, IdOp, Message, Meta, NameHash, Summary, Version};
 
 use super::member::Member;
-use super::summary::{due, merge, set_time, share_timing};
+use super::summary::{due, merge, set_time, share_times, share_timing};
 use crate::id_ops::{Found, IdOps, NeedsPayload};
 use crate::message::{decode, queued_at};
+use crate::series;
 
 pub(super) fn hear(
     ops: &mut IdOps<'_, '_>,
@@ -36,7 +37,7 @@ pub(super) fn hear(
             {
                 give_way(ops, &found, member, replaced_by);
             }
-        } else if is_in_time(heard, &member.state) {
+        } else if is_in_time(heard, &member.state) || member.lies_within(heard) {
             let (answer, meta) = (merge(member.state, *heard), &member.payload.meta);
             let answer =
                 Announcement { hash, op: IdOp::Merge(answer.into()), version: member.version };
@@ -44,6 +45,13 @@ pub(super) fn hear(
             ops.frame.remove_named(at, &found.message);
             ops.out.batch.counts.replaced += 1;
             ops.report(EventKind::Replaced, &found.target, meta);
+        } else if is_rival(heard, &member.state) {
+            if heard.winner.appended < replaced_by.appended
+                && series::wants_all(&member.payload.meta)
+            {
+                let name = found.message.name.expect("it was found by name");
+                ops.supersede(&found, &member.payload, name.hash, heard.winner);
+            }
         } else if heard.remembered_until.is_none()
             && (!heard.overwrites || (heard.series.is_some() && share_timing(heard, &member.state)))
         {
@@ -60,16 +68,51 @@ pub(super) fn hear(
     Ok(())
 }
 
-/// Whether a later request would have taken over this one-shot before it was due.
-fn is_in_time(later: &Summary, state: &Summary) -> bool {
+/// An occurrence whose summary reached past `floor` was turned away by the shard that has that
+/// request, so it announces itself again. It keeps its time until that shard has given another.
+pub(super) fn raise_floor(
+    ops: &mut IdOps<'_, '_>,
+    hash: NameHash,
+    floor: Version,
+) -> Result<(), NeedsPayload> {
+    for at in Vec::from_iter(ops.occurrences(hash)) {
+        let (found, bytes) = (ops.found(at), ops.payload(at).ok_or(NeedsPayload)?);
+        let mut member = Member::stored(ops.frame.partition, ops.found(at), decode(&bytes));
+        let version = member.version;
+        if !floor.is_after(member.state.first)
+            || !version.is_after(floor)
+            || ops.remove_if_cancelled(&found, &member.payload)
+        {
+            continue;
+        }
+        (member.state.first, member.condition.floor) = (version, Some(floor));
+        let op = IdOp::Merge(member.state.into());
+        ops.frame.announced.push(Announcement { hash, op, version });
+        ops.frame.announce_again(found.message.serial);
+        let meta = member.payload.meta.clone();
+        store(ops, &found, member, (found.message, meta));
+    }
+    Ok(())
+}
+
+/// Whether a later request is a series that knows by itself when this one is due.
+fn is_rival(later: &Summary, state: &Summary) -> bool {
     later.overwrites
         && later.remembered_until.is_none()
-        && later.series.or(state.series).is_none()
-        && later.winner.appended < due(state)
+        && share_times(later, state)
+        && state.moved.is_none()
+}
+
+/// Whether a later request would have taken over this message before it was due.
+fn is_in_time(later: &Summary, state: &Summary) -> bool {
+    let is_one_shot = later.overwrites
+        && later.remembered_until.is_none()
+        && later.series.or(state.series).is_none();
+    (is_one_shot || is_rival(later, state)) && later.winner.appended < due(state)
 }
 
 /// Drops the occurrence, or moves it to the place that the older series had.
-fn give_way(ops: &mut IdOps<'_, '_>, found: &Found, mut member: Member<'_>, replaced_by: Version) {
+fn give_way(ops: &mut IdOps<'_, '_>, found: &Found, member: Member<'_>, replaced_by: Version) {
     let (before, mut meta, mut message) =
         (&member.payload.meta, member.payload.meta.clone(), found.message);
     set_time(&mut meta, &member.state);
@@ -83,6 +126,15 @@ fn give_way(ops: &mut IdOps<'_, '_>, found: &Found, mut member: Member<'_>, repl
         ops.out.batch.counts.rescheduled += 1;
         ops.report(EventKind::Rescheduled, &found.target, &meta);
     }
+    store(ops, found, member, (message, meta));
+}
+
+fn store<'a>(
+    ops: &mut IdOps<'_, '_>,
+    found: &Found,
+    mut member: Member<'a>,
+    (message, mut meta): (Message, Meta<'a>),
+) {
     member.condition.merged = Some(member.state);
     meta.options_mut().condition = Some(member.condition);
     ops.remove_to_replace(found, &message);

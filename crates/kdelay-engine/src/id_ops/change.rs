@@ -122,7 +122,7 @@ impl IdOps<'_, '_> {
     }
 
     /// Unless a series wants all that it missed, one occurrence that is waiting is enough.
-    fn may_supersede(&self, name: NameHash, meta: &Meta<'_>) -> bool {
+    pub(crate) fn may_supersede(&self, name: NameHash, meta: &Meta<'_>) -> bool {
         series::wants_all(meta) || self.occurrences(name).next().is_none()
     }
 

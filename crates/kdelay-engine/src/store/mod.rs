@@ -425,7 +425,9 @@ impl Store {
     /// leave the log so large that the next would be due at once.
     pub(crate) fn snapshot_bytes(&self) -> u64 {
         let live = self.live_bytes();
-        let frames = self.pending.min(live / self.tuning.move_bytes as u64);
+        // A portion ends with its cold slot, and a snapshot passes each slot four times.
+        let portions = live / self.tuning.move_bytes as u64 + 4 * self.cold.slots.len() as u64;
+        let frames = self.pending.min(portions);
         live + frames * FRAME_LOG_OVERHEAD
     }
 

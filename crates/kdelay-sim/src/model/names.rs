@@ -43,7 +43,8 @@ fn reaches(request: &Sent, message: &Message) -> bool {
     let Some(replaced_at) = message.replaced_at else { return true };
     // It takes over the series as it finds it, and leaves earlier occurrences alone.
     if request.request.is_conditional() && share_timing(request, &message.sent) {
-        return !request.is_series() && request.timestamp < message.due;
+        let is_kept = message.sent.request.if_pending == IfPending::Keep && request.is_series();
+        return request.timestamp < message.due || is_kept;
     }
     let last_due = message.due.max(if message.sent.wants_all() { replaced_at } else { 0 });
     let fires_some_itself = request.is_series() && request.timestamp < last_due;
@@ -192,6 +193,7 @@ impl Model {
             (old.sent.origin.0, old.sent.name()) == (new.sent.origin.0, new.sent.name())
                 && old.sent.request.kind == new.sent.request.kind
                 && old.sent.shift() == new.sent.shift()
+                && old.sent.request.end == new.sent.request.end
         };
         let has_passed = |old: &&Message| old.sent.timestamp < new.due && new.due < old.planned;
         let older = self.shard(new.sent.origin.0).filter(|it| it.sent.origin < new.sent.origin);
@@ -314,7 +316,10 @@ impl Model {
             self.cancels_of(message).filter(|_| request.id.is_some() || !request.tags.is_empty());
         let all = self.unapplied(message, true).chain(cancels).chain(self.pause_of(message));
         let counts = |it: &&Rc<Sent>| {
-            !it.request.is_conditional() || !(self.has_peeked || self.has_lost.contains(&it.origin))
+            // Its own occurrence may have been passed over for an earlier one that still waited.
+            let is_rival = it.is_series() && message.replaced_at.is_some();
+            let may_not_count = is_rival || self.has_peeked || self.has_lost.contains(&it.origin);
+            !it.request.is_conditional() || !may_not_count
         };
         for sent in all.filter(counts).filter(|sent| sent.latest_clock < message.due) {
             let relayed = self.taken.get(&sent.origin).is_some_and(|&(at, clock)| {

@@ -369,6 +369,21 @@ fn a_series_that_is_registered_all_the_time_from_any_partition_goes_on_as_one() 
 }
 
 #[test]
+fn a_series_that_is_registered_in_every_way_from_any_partition_fires_no_occurrence_twice() {
+    for (seed, misfire) in (0..40).flat_map(|seed| [(seed, Misfire::Once), (seed, Misfire::All)]) {
+        let kind = Kind::Series { every_ms: 300, times: None, misfire, cron: false };
+        let sim = repeated_unevenly(seed, |rng, _| {
+            let mode = [Keep, KeepDue, KeepDue, Replace, Replace][rng.usize(..5)];
+            Request::new(kind, SINGLE).id("a").if_pending(mode)
+        });
+        let mut dues = due_times(&sim);
+        dues.sort_unstable();
+        assert!(dues.windows(2).all(|pair| pair[0] < pair[1]), "seed {seed}: {dues:?}");
+        assert_eq!(dues.iter().filter(|due| (7_000..10_000).contains(*due)).count(), 10, "{seed}");
+    }
+}
+
+#[test]
 fn the_last_value_of_a_digest_is_delivered_whichever_partition_is_behind() {
     for seed in 0..40 {
         let sim = repeated_unevenly(seed, |rng, nth| match rng.u8(..4) {
