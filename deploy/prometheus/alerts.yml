@@ -195,3 +195,46 @@ groups:
         annotations:
           summary: The internal topics of {{ $labels.intake }} cannot be trimmed, so they grow.
           runbook: docs/runbook.md#kdelaytrimfailing
+
+      # The count moves with partition 0, so a restart must not begin the wait again.
+      - alert: KdelayDeadLettersOpen
+        expr: max without (instance, pod) (max_over_time(kdelay_open_dead_letters[30m])) > 0
+        for: 3d
+        labels: {severity: warning}
+        annotations:
+          summary: "{{ $labels.intake }} has had open dead letters for three days."
+          runbook: docs/runbook.md#kdelaydeadlettersopen
+
+      - alert: KdelayStandbyMissing
+        expr: |
+          kdelay_standby_partitions + kdelay_owned_partitions < kdelay_intake_partitions
+            and max_over_time(kdelay_standby_partitions[1d]) > 0
+        for: 30m
+        labels: {severity: warning}
+        annotations:
+          summary: "{{ $labels.instance }} lacks standby copies of {{ $labels.intake }}."
+          runbook: docs/runbook.md#kdelaystandbymissing
+
+      - alert: KdelayCancelsSlow
+        expr: sum without (instance, pod) (kdelay_cancels_in_progress) > 250000
+        for: 15m
+        labels: {severity: warning}
+        annotations:
+          summary: "Cancels by tag pile up in {{ $labels.intake }}."
+          runbook: docs/runbook.md#kdelaycancelsslow
+
+      - alert: KdelayErasureOverdue
+        expr: max without (instance, pod) (kdelay_erasure_overdue_seconds) > 0
+        for: 5m
+        labels: {severity: warning}
+        annotations:
+          summary: "{{ $labels.intake }} keeps ended payloads past --erase-after."
+          runbook: docs/runbook.md#kdelayerasureoverdue
+
+      - alert: KdelayCertificateExpiring
+        expr: (kdelay_tls_expiry_timestamp_seconds > 0) - time() < 7 * 86400
+        for: 15m
+        labels: {severity: warning}
+        annotations:
+          summary: "The certificate of {{ $labels.instance }} expires within a week."
+          runbook: docs/runbook.md#kdelaycertificateexpiring

@@ -213,7 +213,8 @@ impl Batch {
         Ok(self.entries.len() - 1)
     }
 
-    pub(crate) fn report(&mut self, event: Event, delivery: Option<usize>) {
+    pub(crate) fn report(&mut self, event: Event, delivery: Option<usize>) -> &mut Event {
         self.events.push((event, delivery));
+        &mut self.events.last_mut().expect("it was just added").0
     }
 }

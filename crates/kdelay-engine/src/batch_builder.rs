@@ -5,7 +5,7 @@ use std::fmt::Write;
 use std::sync::Arc;
 
 use kdelay_protocol::{Event, EventKind, Reason, Record, Source, UnixMillis, dead_letter_headers};
-use kdelay_slotlog::{Meta, Payload};
+use kdelay_slotlog::{Meta, Payload, Version};
 
 use crate::batch::{Batch, Destination, HeaderSink};
 use crate::clock::Now;
@@ -28,6 +28,16 @@ pub(crate) struct BatchBuilder<'a> {
     pub delivery_room: usize,
     /// How many deliveries it has for each target.
     pub sent: BTreeMap<Arc<str>, usize>,
+    /// How many of them count against each rate limit.
+    pub limited: BTreeMap<Arc<str>, u64>,
+    /// Who asked for what is being applied.
+    pub by: Option<Requester>,
+}
+
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub(crate) enum Requester {
+    Token(Arc<str>),
+    Request(Version),
 }
 
 /// The message that an event is about.
@@ -40,36 +50,63 @@ pub(crate) struct Subject<'a> {
 }
 
 impl<'a> Subject<'a> {
-    pub(crate) fn of(config: &'a Config, partition: i32, meta: &Meta<'a>, target: &'a str) -> Self {
+    pub(crate) fn of(
+        config: &'a Config,
+        partition: i32,
+        meta: &'a Meta<'a>,
+        target: &'a str,
+    ) -> Self {
         let source = source_of(config, partition, meta);
         Self { source, id: meta.id, target: Some(target), due: Some(meta.due) }
     }
 }
 
-impl BatchBuilder<'_> {
+impl<'a> BatchBuilder<'a> {
+    /// One that has no room.
+    pub(crate) fn full(config: &'a Config, now: Now) -> Self {
+        let (batch, probe, turn, intake_room, delivery_room, sent, limited, by) =
+            Default::default();
+        Self { config, now, batch, probe, turn, intake_room, delivery_room, sent, limited, by }
+    }
+
     pub(crate) fn spend_intake(&mut self, bytes: usize) {
         self.intake_room = self.intake_room.saturating_sub(bytes);
     }
 
-    /// `delivery` is the index of the record whose partition and offset the event gets.
-    pub(crate) fn report(&mut self, event: EventKind, about: &Subject, delivery: Option<usize>) {
+    /// Returns the event, if the message gets any. `delivery` is the index of the record whose
+    /// partition and offset it gets.
+    pub(crate) fn report(
+        &mut self,
+        kind: EventKind,
+        about: &Subject,
+        delivery: Option<usize>,
+    ) -> Option<&mut Event> {
         if !self.config.events.cover(about.id.is_some()) {
-            return;
+            return None;
         }
-        // Growing it as it is written would take three allocations for every event.
-        let mut source = String::with_capacity(about.source.topic.len() + SOURCE_NUMBERS_BYTES);
-        write!(source, "{}", about.source).expect("a string takes any text");
         let event = Event {
-            event,
-            at: self.now.wall,
             due: about.due,
             id: about.id.map(|id| String::from_utf8_lossy(id).into_owned()),
             target: about.target.map(str::to_owned),
-            source,
-            partition: None,
-            offset: None,
+            by: self.requester(kind),
+            ..Event::new(kind, self.now.wall, text_of(about.source))
         };
-        self.batch.report(event, delivery);
+        Some(self.batch.report(event, delivery))
+    }
+
+    /// A request is not named in the events that have it as their own source.
+    fn requester(&self, kind: EventKind) -> Option<String> {
+        use EventKind::{Cancelled, Paused, Replaced, Rescheduled, Resumed};
+        let is_change = matches!(kind, Replaced | Rescheduled | Cancelled | Paused | Resumed);
+        match *self.by.as_ref()? {
+            Requester::Token(ref name) => Some(name.to_string()),
+            Requester::Request(Version { appended, partition, serial }) => {
+                let (topic, offset) = (&self.config.intake, serial.0);
+                let source =
+                    Source { topic, partition, offset, timestamp: appended, occurrence: None };
+                (is_change && partition != Version::NO_PARTITION).then(|| text_of(source))
+            }
+        }
     }
 
     pub(crate) fn dead_letter(
@@ -94,6 +131,15 @@ impl BatchBuilder<'_> {
             .push(&Destination::Dead, None, body, |_, _| true, headers)
             .expect("it has no limit");
         *self.batch.counts.dead_letters.entry(reason).or_default() += 1;
-        self.report(EventKind::DeadLettered, about, None);
+        if let Some(event) = self.report(EventKind::DeadLettered, about, None) {
+            event.detail = Some(reason.as_str().to_owned());
+        }
     }
+}
+
+/// Growing it as it is written would take three allocations for every event.
+fn text_of(source: Source<'_>) -> String {
+    let mut text = String::with_capacity(source.topic.len() + SOURCE_NUMBERS_BYTES);
+    write!(text, "{source}").expect("a string takes any text");
+    text
 }

@@ -42,6 +42,8 @@ pub struct Config {
     pub max_pending: Option<u64>,
     /// A request that is longer overdue than this when it is read is a dead letter.
     pub overdue_limit: Option<Duration>,
+    /// The payload of a message that has ended leaves the log and the slot files within this.
+    pub erase_after: Option<Duration>,
     pub partitioner: Partitioner,
     /// The size of these bytes under the codec for deliveries that are too large for their target.
     pub compressed_bytes: fn(&[u8]) -> usize,
@@ -124,6 +126,26 @@ impl Default for Tuning {
             pause_repeat_offsets: 10_000,
             queued_announcements: 1 << 18,
             most_cancels: 1 << 19,
+        }
+    }
+}
+
+impl Config {
+    /// As a service has it unless it is told otherwise.
+    pub fn new(intake: String, rules: Rules) -> Self {
+        Self {
+            intake,
+            rules,
+            events: Events::default(),
+            target_grace: Duration::from_secs(3_600),
+            relay_wait: Duration::from_secs(30),
+            max_pending: None,
+            overdue_limit: None,
+            erase_after: None,
+            partitioner: Partitioner::default(),
+            compressed_bytes: <[u8]>::len,
+            max_request_bytes: usize::MAX,
+            tuning: Tuning::default(),
         }
     }
 }

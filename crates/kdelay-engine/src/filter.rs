@@ -3,9 +3,11 @@
 use kdelay_protocol::{Dialect, UnixMillis};
 use kdelay_slotlog::{DueKey, Filter, Payload};
 
-/// A pending message, with all that a filter may ask about.
+use crate::message::source_in;
+
+/// A message, with all that a filter may ask about.
 #[derive(Clone, Copy)]
-pub(crate) struct Candidate<'a> {
+pub struct Candidate<'a> {
     pub partition: i32,
     pub key: DueKey,
     pub target: &'a str,
@@ -22,18 +24,19 @@ impl<'a> Candidate<'a> {
         self.payload.request().tags().filter(move |_| has_tags)
     }
 
-    pub(crate) fn meets(&self, filter: &Filter) -> bool {
+    pub fn meets(&self, filter: &Filter) -> bool {
         let (meta, request) = (&self.payload.meta, self.payload.request());
         let has_header = |(name, value): &(Vec<u8>, Vec<u8>)| {
             let mut headers = request.headers.iter();
             headers.any(|it| it.0.eq_ignore_ascii_case(name) && it.1 == Some(value))
         };
-        filter.source.is_none_or(|it| it == (self.partition, meta.offset.0, meta.timestamp.0))
+        let source = source_in("", self.partition, meta);
+        filter.source.is_none_or(|it| it == (source.partition, source.offset, source.timestamp.0))
             && filter.target.as_ref().is_none_or(|target| target == self.target)
             && is_within(self.key.due, filter.from, filter.until)
             // A paused message queues at the end of time, whenever it is due.
             && (!meta.is_paused() || is_within(meta.due, filter.from, None))
-            && is_within(meta.timestamp, filter.requested_from, filter.requested_until)
+            && is_within(source.timestamp, filter.requested_from, filter.requested_until)
             && (!filter.series || meta.recurrence.is_some())
             && filter
                 .id_prefix

@@ -21,6 +21,7 @@ mod config;
 mod context;
 mod dispatch;
 mod engine;
+mod erasure;
 mod filter;
 mod id_ops;
 mod ingest;
@@ -49,13 +50,16 @@ pub use batch::{Batch, BatchCounts, Destination, Outgoing};
 pub use command::{Command, DiskOp, GroupBarrierResult, ShardId};
 pub use config::{Config, Events, Partitioner, Tuning};
 pub use engine::{Engine, IdsPositions};
-pub use ingest::DiskState;
+pub use filter::Candidate;
+pub use ingest::{DiskState, check_import};
 pub use kdelay_slotlog::Filter;
 pub use pending::{Pending, PendingOptions, PendingSeries};
 pub use query::{
     CancelProgress, CountQuery, Counts, Cursor, ListQuery, MatchQuery, Matched, Query, Reply,
 };
-pub use replay::{CommittedFrame, Halt, PartitionBounds, Replay, ReplayError, Restored};
+pub use replay::{
+    CommittedFrame, Contents, Halt, PartitionBounds, Replay, ReplayError, Restored, Stored,
+};
 pub use status::{MaintenanceCounts, ShardStatus, TargetStatus};
 pub use targets::{Abort, Blame, TopicMetadata};
 pub use throttle::Throttle;

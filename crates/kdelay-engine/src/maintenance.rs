@@ -208,16 +208,22 @@ impl Maintenance {
             store.segments.close_newest();
             return Some(snapshot(rewrite_below));
         }
-        let local = (to_split(store, now).inspect(|_| counts.splits += 1))
+        // A quarter at a time, so that the copies do not swell the log much before it shrinks.
+        let cut = |store: &Store| store.segments.cut(store.live_bytes() / 4);
+        let split = to_split(store, now).inspect(|_| counts.splits += 1);
+        let unerased =
+            store.erasure.map(|it| it.below).filter(|&it| store.segments.count_below(it) > 0);
+        if let Some((below, cut)) = unerased.zip(cut(store)).filter(|_| split.is_none()) {
+            return Some(snapshot(below.min(cut)));
+        }
+        let local = split
             .or_else(|| to_compact(store, allowed, now).inspect(|_| counts.compactions += 1))
             .or_else(|| to_merge(store, now).inspect(|_| counts.merges += 1));
         if let Some(slot) = local {
             store.close(slot);
             return Some(Job { slot, next: 0, snapshot_below: None });
         }
-        // A quarter at a time, so that the copies do not swell the log much before it shrinks.
-        let cut = || store.segments.cut(store.live_bytes() / 4);
-        (store.segments.log_bytes() > allowed).then(cut).flatten().map(snapshot)
+        cut(store).filter(|_| store.segments.log_bytes() > allowed).map(snapshot)
     }
 
     /// The job's next messages, up to a cold slot, and whether it has looked at all.

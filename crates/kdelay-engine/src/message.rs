@@ -56,13 +56,17 @@ pub(crate) fn name_hash(config: &Config, target: Option<&str>, id: &[u8]) -> Nam
     NameHash(hasher.finish128().as_bytes())
 }
 
-pub(crate) fn source_of<'a>(config: &'a Config, partition: i32, meta: &Meta<'_>) -> Source<'a> {
+pub(crate) fn source_of<'a>(config: &'a Config, partition: i32, meta: &'a Meta<'_>) -> Source<'a> {
+    source_in(&config.intake, partition, meta)
+}
+
+pub(crate) fn source_in<'a>(topic: &'a str, partition: i32, meta: &'a Meta<'_>) -> Source<'a> {
+    let (offset, timestamp) = (meta.offset.0, meta.timestamp);
+    let own = Source { topic, partition, offset, timestamp, occurrence: None };
+    let source = meta.origin().unwrap_or(own);
     Source {
-        topic: &config.intake,
-        partition,
-        offset: meta.offset.0,
-        timestamp: meta.timestamp,
-        occurrence: meta.recurrence.as_ref().map(|recurrence| recurrence.occurrence),
+        occurrence: meta.recurrence.as_ref().map(|it| it.occurrence).or(source.occurrence),
+        ..source
     }
 }
 

@@ -10,9 +10,9 @@ use bytes::Bytes;
 use hashbrown::{HashMap, HashSet};
 use kdelay_protocol::{EventKind, Record, UnixMillis};
 use kdelay_slotlog::{
-    Announcement, Cancel, CancelChanges, DecodeError, Features, Flags, Frame, FrameHeader, IdOp,
-    IdsOffset, Inserted, IntakeOffset, LogOffset, Message, Meta, NameHash, Notice, Pauses, Payload,
-    Removed, Selector, Serial, Version,
+    Announcement, Cancel, CancelChanges, DecodeError, Erasure, Features, Flags, Frame, FrameHeader,
+    IdOp, IdsOffset, Inserted, IntakeOffset, LogOffset, Message, Meta, NameHash, Notice, Pauses,
+    Payload, Removed, Selector, Serial, Version,
 };
 
 use crate::barrier::BarrierProgress;
@@ -41,7 +41,8 @@ pub(crate) struct Taken {
     pub topic: Arc<str>,
     /// Not empty.
     pub items: Vec<QueueItem>,
-    pub last_delivered: Option<Place>,
+    /// With the topic that it went to.
+    pub last_delivered: Option<(Place, Arc<str>)>,
 }
 
 #[derive(Default)]
@@ -74,6 +75,7 @@ pub(crate) struct PendingFrame {
     pub cancelled: BTreeMap<IdsOffset, u64>,
     /// See [`Features::options`].
     pub has_options: bool,
+    pub has_origins: bool,
     /// It removes what the sweep had found.
     pub sweeps: bool,
     pub outcomes: Vec<(NameHash, EventKind)>,
@@ -231,11 +233,13 @@ impl PendingFrame {
         }
         self.outcomes.extend(message.name.map(|name| (name.hash, EventKind::Cancelled)));
         out.batch.counts.cancelled += 1;
+        let outer = std::mem::replace(&mut out.by, by.requester);
         out.report(
             EventKind::Cancelled,
             &Subject::of(out.config, self.partition, meta, target),
             None,
         );
+        out.by = outer;
     }
 
     pub(crate) fn copy(&mut self, store: &Store, place: Place, payload: Bytes) {
@@ -268,6 +272,10 @@ impl PendingFrame {
         self.outdated.push(place);
     }
 
+    pub(crate) fn removes_messages(&self) -> bool {
+        !self.removed.is_empty()
+    }
+
     pub(crate) fn changes_messages(&self) -> bool {
         !self.outdated.is_empty() || !self.inserted.is_empty()
     }
@@ -285,13 +293,14 @@ impl PendingFrame {
     pub(crate) fn seal(
         &mut self,
         header: FrameHeader,
-        pauses: Pauses,
+        (pauses, erasure): (Pauses, Option<Erasure>),
         pending: u64,
         to: &mut Batch,
     ) {
         let frame = Frame {
             header,
             pauses,
+            erasure,
             targets: self.targets.iter().map(|target| target.to_string()).collect(),
             removed: std::mem::take(&mut self.removed),
             inserted: std::mem::take(&mut self.inserted).into_iter().flatten().collect(),
@@ -302,6 +311,7 @@ impl PendingFrame {
             features: Features {
                 options: self.has_options || !self.cancels.is_empty(),
                 paused_ids: self.barrier.pauses_ids,
+                origins: self.has_origins,
             },
             ..Frame::default()
         };

@@ -123,7 +123,9 @@ impl Queries {
     ) -> Option<ColdRead> {
         let hash = |target: Option<&str>, id: &[u8]| name_hash(&cx.config, target, id);
         let names = match query {
-            Query::List(query) => return self.begin_listing(token, query, Purpose::List, cx),
+            Query::List(query) => {
+                return self.begin_listing(token, query, Purpose::List, store, cx);
+            }
             Query::Match(query) => {
                 let after = query.after.get(&self.partition).copied();
                 if after == Some(None) {
@@ -134,7 +136,7 @@ impl Queries {
                     after: after.flatten(),
                     ..ListQuery::new(query.filter, usize::MAX, 0)
                 };
-                return self.begin_listing(token, list, Purpose::Count, cx);
+                return self.begin_listing(token, list, Purpose::Count, store, cx);
             }
             Query::CancelProgress(_) => unreachable!("the sweep answers that"),
             Query::Count(query) => {
@@ -161,11 +163,13 @@ impl Queries {
         token: u64,
         query: ListQuery,
         purpose: Purpose,
+        store: &Store,
         cx: &mut Context,
     ) -> Option<ColdRead> {
         let after = query.after.map(|after| after.next_in(self.partition));
         let from = after.max(Some(DueKey::first_at(query.from)))?;
-        let is_elsewhere = query.filter.source.is_some_and(|it| it.0 != self.partition);
+        let is_elsewhere =
+            !store.features.origins && query.filter.source.is_some_and(|it| it.0 != self.partition);
         let listing = Listing::new(query, purpose, from, cx.now.steady);
         if is_elsewhere {
             self.reply(token, listing.into_reply(None), cx);

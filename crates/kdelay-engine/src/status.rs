@@ -15,6 +15,8 @@ pub struct ShardStatus {
     pub remembered: u64,
     /// The cancels by tag or filter whose messages are still being removed.
     pub cancels: usize,
+    /// How far past `--erase-after` the payload that has waited longest for its erasure is.
+    pub erasure_overdue_ms: u64,
     /// The next request that has yet to be committed.
     pub intake_position: IntakeOffset,
     /// Why no new message is taken in, if none is.
@@ -43,6 +45,12 @@ pub struct TargetStatus {
     pub overdue_ms: u64,
     pub paused: bool,
     pub rate_limit: Option<f64>,
+    /// The limit was set while running, and is not the configured one.
+    #[serde(default, rename = "rate_limit_overridden")]
+    pub is_limit_set: bool,
+    /// The topic that its messages are delivered to instead.
+    #[serde(default)]
+    pub redirect: Option<String>,
     pub fault: Option<String>,
 }
 
@@ -57,6 +65,8 @@ impl TargetStatus {
                 sum.overdue_ms = sum.overdue_ms.max(part.overdue_ms);
                 sum.paused |= part.paused;
                 sum.rate_limit = sum.rate_limit.or(part.rate_limit);
+                sum.is_limit_set |= part.is_limit_set;
+                sum.redirect = sum.redirect.take().or(part.redirect.take());
                 sum.fault = sum.fault.take().or(part.fault.take());
             }
             part.target == sum.target

@@ -209,7 +209,9 @@ impl Pass {
         slots.sort_unstable();
         Self {
             below: store.cancels.iter().next_back().map_or(0, |it| it.0.number + 1),
-            only: store.cancels.entry_filter(store.header.serial_base),
+            only: store
+                .cancels
+                .entry_filter(store.header.serial_base == 0 && !store.features.origins),
             all_slots: slots.len(),
             slots: slots.into_iter().rev().map(|(_, id)| id).collect(),
             next: 0,

@@ -28,34 +28,18 @@ pub(crate) fn at(ms: u64) -> Now {
 
 pub(crate) fn context(ms: u64) -> Context {
     let config = Config {
-        intake: "delay".into(),
-        rules: Rules::default(),
         events: Events::Off,
         target_grace: Duration::MAX,
         relay_wait: Duration::from_secs(5),
-        max_pending: None,
-        overdue_limit: None,
-        partitioner: Default::default(),
-        compressed_bytes: <[u8]>::len,
         max_request_bytes: 1 << 20,
-        tuning: Tuning::default(),
+        ..Config::new("delay".into(), Rules::default())
     };
     Context { now: at(ms), ..Context::new(config, Arc::default()) }
 }
 
 /// An ordinary batch that has no room left.
 pub(crate) fn full_batch(cx: &Context) -> BatchBuilder<'_> {
-    let (batch, probe, turn, intake_room, delivery_room, sent) = Default::default();
-    BatchBuilder {
-        config: &cx.config,
-        now: cx.now,
-        batch,
-        probe,
-        turn,
-        intake_room,
-        delivery_room,
-        sent,
-    }
+    BatchBuilder::full(&cx.config, cx.now)
 }
 
 pub(crate) fn unnamed(serial: u64, due_ms: u64) -> Message {

@@ -12,7 +12,7 @@ mod rules;
 
 use std::time::{Duration, Instant};
 
-use kdelay_node::{Layout, Topics};
+use kdelay_node::{ErrorKind, Layout, Topics};
 use kdelay_protocol::Dialect;
 
 pub use self::commands::{Commands, SOME_PRINCIPAL};
@@ -77,6 +77,69 @@ pub(crate) fn recreate_outputs(cluster: &Cluster, topics: &Topics) -> Result<usi
         found = wait_until_ready(cluster, topics, &roles, &missing)?;
     }
     Ok(found.layout()?.dead_max_bytes)
+}
+
+/// Creates the topic that records what has been resent and imported, unless it is there.
+pub fn prepare_done(cluster: &Cluster, topics: &Topics) -> Result<()> {
+    let (name, commands) = (&topics.done, Commands::new(cluster.brokers(), SOME_PRINCIPAL));
+    let refuse = |problem: &str, remedy| {
+        Err(refusal(&[Finding::error(format!("{name} {problem}"), remedy)]))
+    };
+    let (deadline, mut has_created) = (Instant::now() + TIMEOUT, false);
+    loop {
+        match cluster.describe_topics(&[name], TIMEOUT)?.remove(0) {
+            Ok(info) if info.may_read && info.may_write => {
+                if info.partitions.first().is_some_and(|it| it.has_leader) {
+                    break;
+                }
+            }
+            Err(error) if error.kind == ErrorKind::Missing && !has_created => {
+                create(cluster, &IntakeMetadata::fetch(cluster, topics)?, Role::Done, 1)?;
+                has_created = true;
+            }
+            Err(error) if error.kind != ErrorKind::TopicDenied => {}
+            _ => {
+                let allow = commands.allow(Role::Done.operations(), "topic", name);
+                return refuse(
+                    "records what has been resent or imported, and the ACLs deny it",
+                    allow,
+                );
+            }
+        }
+        if Instant::now() >= deadline {
+            return Err(not_ready(name));
+        }
+        std::thread::sleep(POLL_PAUSE);
+    }
+    let settings = cluster.topic_configs(&[name], TIMEOUT)?.remove(0).unwrap_or_default();
+    for (key, wanted) in
+        [("cleanup.policy", "delete"), ("retention.ms", "-1"), ("retention.bytes", "-1")]
+    {
+        if let Some(value) = settings.get(key).filter(|&value| value != wanted) {
+            let problem = format!("has {key}={value}, so what it forgets could be sent twice");
+            return refuse(&problem, commands.set(name, key, wanted));
+        }
+    }
+    Ok(())
+}
+
+/// Warns if the brokers keep trimmed records on their disks for longer than `erase_after`.
+pub fn check_erasure(
+    cluster: &Cluster,
+    topics: &Topics,
+    erase_after: Duration,
+) -> Result<Option<Finding>> {
+    let (name, most_ms) = (&topics.state, erase_after.as_millis() / 2);
+    let settings = cluster.topic_configs(&[name], TIMEOUT)?.remove(0).unwrap_or_default();
+    let found = settings.get("segment.ms").and_then(|value| value.parse::<u128>().ok());
+    Ok(found.filter(|&found| found > most_ms).map(|found| {
+        let problem = format!(
+            "{name} has segment.ms={found}, so what --erase-after trims can stay on the brokers' \
+             disks for that long, although no client can read it"
+        );
+        let commands = Commands::new(cluster.brokers(), SOME_PRINCIPAL);
+        Finding::warning(problem, commands.set(name, "segment.ms", &(most_ms / 2).to_string()))
+    }))
 }
 
 /// The checks of `prepare`, changing nothing: those of the settings, and those of the replicas if

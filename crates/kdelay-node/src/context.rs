@@ -31,8 +31,10 @@ pub(crate) struct NodeContext<H> {
 
 impl<H: Host> NodeContext<H> {
     pub(crate) fn new(host: H, settings: NodeSettings) -> Self {
+        // Its reports from before a restart must not pass for this process's.
+        let process = format!("{:x}", host.random());
         Self {
-            throttle: Arc::new(Throttle::new(&settings.rate_limits)),
+            throttle: Arc::new(Throttle::new(process, settings.rate_limits.clone())),
             failure: OnceLock::new(),
             clock: (!settings.shares_clock).then(|| Mutex::new(TrustedClock::new(&host))),
             host,

@@ -15,6 +15,7 @@ mod clock;
 mod commit;
 mod context;
 mod error;
+mod export;
 mod handover;
 mod host;
 mod intake_handle;
@@ -33,6 +34,7 @@ mod worker;
 
 pub use broker::*;
 pub use error::{ErrorKind, KafkaError, Result};
+pub use export::{ExportedShard, Step, export};
 pub use host::Host;
 pub use intake_handle::{Answer, IntakeHandle, Owner, Page, QueryError, Watch};
 pub use kdelay_engine::TargetStatus;

@@ -101,6 +101,12 @@ impl Replayer {
         Some(self)
     }
 
+    /// Takes the ends of the intake and of `T.ids` from newer bounds.
+    pub(crate) fn with_ends(mut self, bounds: &PartitionBounds) -> Self {
+        self.replay.set_ends(bounds.intake_end, bounds.ids_end);
+        self
+    }
+
     pub(crate) fn position(&self) -> LogOffset {
         self.position
     }

@@ -78,15 +78,17 @@ pub struct Topics {
     pub ids: String,
     pub dead: String,
     pub events: String,
+    /// Which dead letters have been dealt with, and how far each import has come.
+    pub done: String,
     /// The consumer group. Transactional ids begin with this and a dot.
     pub group: String,
 }
 
 impl Topics {
     pub fn of(intake: &str) -> Self {
-        let [state, ids, dead, events] = COMPANION_SUFFIXES.map(|it| format!("{intake}{it}"));
+        let [state, ids, dead, events, done] = COMPANION_SUFFIXES.map(|it| format!("{intake}{it}"));
         let group = format!("kdelay.{intake}");
-        Self { intake: intake.to_owned(), state, ids, dead, events, group }
+        Self { intake: intake.to_owned(), state, ids, dead, events, done, group }
     }
 }
 

@@ -37,8 +37,7 @@ impl StatusBoard {
     pub(crate) fn publish(&self, worker: usize, new: WorkerStatus, all: u32, meters: &Meters) {
         let mut workers = self.workers.lock();
         workers[worker] = new;
-        let mut targets = TargetStatus::merge(targets(&workers));
-        targets.extend_from_slice(&self.limited);
+        let targets = TargetStatus::merge(targets(&workers).chain(self.limited.iter().cloned()));
         meters.set_gauges(&workers, &targets, all);
         meters.set_progress(&workers, self.standby());
 

@@ -55,6 +55,8 @@ const GAUGES: &[(&str, &str)] = &[
     ("kdelay_overdue_seconds", "Age of the oldest due message that is not yet delivered."),
     ("kdelay_target_paused", "1 while an operator has paused the target."),
     ("kdelay_target_rate_limit", "Messages a second allowed over the cluster; 0 for no limit."),
+    ("kdelay_target_redirected", "1 while an operator has redirected the target."),
+    ("kdelay_erasure_overdue_seconds", "How far past --erase-after the oldest ended payload is."),
     ("kdelay_target_faulty", "1 while the target is missing, denied, unavailable or failing."),
 ];
 
@@ -86,8 +88,8 @@ pub fn describe_metrics() {
 
 struct TargetMeters {
     delivered: Counter,
-    /// Overdue, paused, rate limit, faulty.
-    gauges: [Gauge; 4],
+    /// Overdue, paused, rate limit, faulty, redirected.
+    gauges: [Gauge; 5],
 }
 
 impl TargetMeters {
@@ -98,6 +100,7 @@ impl TargetMeters {
             "kdelay_target_paused",
             "kdelay_target_rate_limit",
             "kdelay_target_faulty",
+            "kdelay_target_redirected",
         ];
         Self {
             delivered: counter!("kdelay_delivered_total", &labels),
@@ -236,11 +239,13 @@ impl Meters {
             shards.clone().map(|it| it.cancels).sum::<usize>() as f64,
         );
         set("kdelay_cold_messages", shards.clone().map(|it| it.cold).sum::<u64>() as f64);
+        let unerased_ms = shards.clone().map(|it| it.erasure_overdue_ms).max();
+        set("kdelay_erasure_overdue_seconds", unerased_ms.unwrap_or(0) as f64 / 1e3);
         let held_ms = shards.map(|it| it.held_ms).max();
         set("kdelay_named_hold_seconds", held_ms.unwrap_or(0) as f64 / 1e3);
 
         let mut targets = self.targets.lock();
-        let mut values: BTreeMap<&str, [f64; 4]> = BTreeMap::new();
+        let mut values: BTreeMap<&str, [f64; 5]> = BTreeMap::new();
         for status in all {
             let label = self.label(&mut targets, &status.target);
             // In the shared series, a target that is late on purpose would hide one that is stuck.
@@ -249,7 +254,9 @@ impl Meters {
             }
             let (overdue, limit) =
                 (status.overdue_ms as f64 / 1e3, status.rate_limit.unwrap_or(0.0));
-            let own = [overdue, status.paused.into(), limit, status.fault.is_some().into()];
+            let (is_faulty, is_redirected) = (status.fault.is_some(), status.redirect.is_some());
+            let own =
+                [overdue, status.paused.into(), limit, is_faulty.into(), is_redirected.into()];
             let shared = values.entry(label).or_default();
             shared.iter_mut().zip(own).for_each(|(shared, own)| *shared = shared.max(own));
         }

@@ -1,14 +1,16 @@
 //! Turns a request into a dead letter, and a dead letter back into a request.
 //!
-//! Invariant: a resent request shares no id with any other, so it replaces nothing.
+//! Invariant: a resent request is unnamed, so it replaces nothing. Its last header gives the source
+//! and the id that its delivery carries.
 
 use crate::builder::format_instant;
-use crate::controls::Controls;
+use crate::controls::{Control, Controls};
 use crate::delivery::{emit_number, emit_source};
 use crate::header::{self, DELAYED_DUE, DELAYED_ERROR, DELAYED_ERROR_DETAIL, DELAYED_SOURCE};
 use crate::read::Op;
 use crate::refusal::shortened;
-use crate::{Dialect, Reason, Record, Source, UnixMillis};
+use crate::request::checked_id;
+use crate::{Dialect, Reason, Record, Source, UnixMillis, checked_topic};
 
 /// Calls `emit` with each header of the dead letter for `request`: the request's, then the four
 /// that explain it, which replace any from an earlier trip. A long `detail` is cut.
@@ -48,6 +50,30 @@ pub struct Resend {
     pub due: UnixMillis,
 }
 
+/// What a resent message keeps of its first trip.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct Resent<'a> {
+    /// As in `delayed-source`.
+    pub source: &'a str,
+    /// The id of a named message.
+    pub id: Option<&'a [u8]>,
+}
+
+impl<'a> Resent<'a> {
+    /// Reads a `delayed-resend` header.
+    pub fn parse(value: &'a [u8]) -> Option<Self> {
+        let mut parts = value.splitn(2, |&byte| byte == b' ');
+        let (source, id) = (str::from_utf8(parts.next()?).ok()?, parts.next());
+        checked_topic(Source::parse(source)?.topic).ok()?;
+        id.is_none_or(|id| checked_id(id).is_ok()).then_some(Self { source, id })
+    }
+
+    fn to_header(self) -> Vec<u8> {
+        let id = self.id.into_iter().flat_map(|id| [b" ", id]);
+        [self.source.as_bytes()].into_iter().chain(id).flatten().copied().collect()
+    }
+}
+
 /// Why a dead letter cannot be sent again.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, thiserror::Error)]
 #[non_exhaustive]
@@ -66,6 +92,27 @@ pub enum ResendError {
 }
 
 impl Dialect {
+    /// The id of the message in a dead letter.
+    #[doc(hidden)]
+    pub fn dead_letter_id(self, dead_letter: Record<'_>) -> Option<&[u8]> {
+        match (dead_letter.last_header(header::DELAYED_RESEND).and_then(Resent::parse), self) {
+            (Some(resent), _) => resent.id,
+            (None, Self::Kdelay) => Controls::of(dead_letter.headers).bytes(Control::Id),
+            (None, Self::Etf1) => dead_letter.key,
+        }
+    }
+
+    /// The same as [`Self::resend`], for a delivery with the letter's own source and id.
+    #[doc(hidden)]
+    pub fn resend_as_original(self, dead_letter: Record<'_>) -> Result<Resend, ResendError> {
+        let mut resend = self.resend(dead_letter)?;
+        let source = dead_letter.last_header(DELAYED_SOURCE).and_then(|it| str::from_utf8(it).ok());
+        let id = self.dead_letter_id(dead_letter).filter(|id| checked_id(id).is_ok());
+        let value = Resent { source: source.unwrap_or_default(), id }.to_header();
+        resend.headers.push((header::DELAYED_RESEND.into(), Some(value)));
+        Ok(resend)
+    }
+
     /// The request that delivers `dead_letter` once, unnamed, at its original due time.
     ///
     /// It keeps the target, the partition, the tags and the user's own headers. A message whose retries ran

@@ -17,7 +17,7 @@ pub struct Event {
     pub id: Option<String>,
     /// The message's target.
     pub target: Option<String>,
-    /// As in `delayed-source`.
+    /// As in `delayed-source`. Empty if the event is about no single message.
     pub source: String,
     /// The delivery's partition.
     #[serde(skip_serializing_if = "Option::is_none")]
@@ -25,6 +25,29 @@ pub struct Event {
     /// The delivery's offset.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub offset: Option<u64>,
+    /// The topic that a redirect had it delivered to.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub redirected_to: Option<String>,
+    /// Why it was dead-lettered; what an unmatched request asked for; what an operator has set.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub detail: Option<String>,
+    /// Who made the change: a token's name, or a request's source.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub by: Option<String>,
+}
+
+impl Event {
+    /// One that says no more than this.
+    pub fn new(event: EventKind, at: UnixMillis, source: String) -> Self {
+        let (due, id, target, partition, offset, redirected_to, detail, by) = Default::default();
+        Self { event, at, due, id, target, source, partition, offset, redirected_to, detail, by }
+    }
+
+    /// Its record's key, which puts all that is about one id into one partition.
+    pub fn key(&self) -> &str {
+        let source = Some(&self.source).filter(|source| !source.is_empty());
+        self.id.as_ref().or(source).or(self.target.as_ref()).map_or("", String::as_str)
+    }
 }
 
 /// What an [`Event`] reports.
@@ -52,6 +75,20 @@ pub enum EventKind {
     Paused,
     /// It is no longer held.
     Resumed,
+    /// Its dead letter was sent again.
+    Resent,
+    /// Its dead letter was marked as dealt with.
+    Discarded,
+    /// An operator paused a target.
+    TargetPaused,
+    /// An operator resumed a target.
+    TargetResumed,
+    /// An operator set or removed a target's rate limit.
+    TargetLimited,
+    /// An operator set or removed a target's redirect.
+    TargetRedirected,
+    /// An operator cancelled all that meets a filter.
+    CancelledMatching,
 }
 
 impl EventKind {
@@ -68,6 +105,13 @@ impl EventKind {
             Self::Dropped => "dropped",
             Self::Paused => "paused",
             Self::Resumed => "resumed",
+            Self::Resent => "resent",
+            Self::Discarded => "discarded",
+            Self::TargetPaused => "target-paused",
+            Self::TargetResumed => "target-resumed",
+            Self::TargetLimited => "target-limited",
+            Self::TargetRedirected => "target-redirected",
+            Self::CancelledMatching => "cancelled-matching",
         }
     }
 }

@@ -60,6 +60,16 @@ pub const DELAYED_ERROR: &str = "delayed-error";
 /// A dead letter's cause and fix, in a sentence.
 pub const DELAYED_ERROR_DETAIL: &str = "delayed-error-detail";
 
+/// As a request's last header: the name of the token with which the API was asked to send it.
+#[doc(hidden)]
+pub const DELAYED_BY: &str = "delayed-by";
+/// As a request's last header: it resends a dead letter. Its source, and after a space its id.
+#[doc(hidden)]
+pub const DELAYED_RESEND: &str = "delayed-resend";
+/// As a request's last header: what `kdelay import` knows of the message.
+#[doc(hidden)]
+pub const IMPORT: &str = "delay-import";
+
 /// etf1 request: the due time, in Unix seconds.
 pub const SCHEDULER_EPOCH: &str = "scheduler-epoch";
 /// etf1 request: the topic to deliver to.

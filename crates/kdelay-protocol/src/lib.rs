@@ -54,7 +54,7 @@ pub use zone::Zone;
 // What only the service needs is hidden, and may change in any release.
 #[doc(hidden)]
 pub use self::{
-    dead_letter::{Resend, ResendError, dead_letter_headers},
+    dead_letter::{Resend, ResendError, Resent, dead_letter_headers},
     delivery::Stamp,
     event::{Event, EventKind},
     record::{Header, Record},

@@ -15,7 +15,7 @@ const TEN_YEARS: Duration = Duration::from_secs(3653 * 24 * 3600);
 /// The longest name that Kafka gives a topic.
 pub const MAX_TOPIC_BYTES: usize = 249;
 /// What follows an intake's name in the names of its other topics.
-pub const COMPANION_SUFFIXES: [&str; 4] = [".state", ".ids", ".dead", ".events"];
+pub const COMPANION_SUFFIXES: [&str; 5] = [".state", ".ids", ".dead", ".events", ".done"];
 
 keyword_enum! {
     /// The wire format of an intake's requests.

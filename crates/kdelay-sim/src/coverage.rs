@@ -27,7 +27,7 @@ seen! {
     LogEmptied LogMended Halt RestoreRead StandbyRead StandbyDropped Eviction
     Split Compaction Merge Snapshot MultiPieceFrame PausedList LogTrimmed IdsTrimmed TrimRefused
     IntakePaused PeekedAhead Pause Resume SustainedRate QuietStretch EventsOff
-    Delivered RateLimited Cancelled Replaced Rescheduled Unmatched AcrossPartitions Spread
+    Delivered RateLimited Redirected ErasureRound Cancelled Replaced Rescheduled Unmatched AcrossPartitions Spread
     Occurrence SkippedOccurrence SupersededOccurrence ShortenedSeries CarriedOn Retry
     DeadInvalid DeadForbidden DeadMissing DeadRejected DeadTooLate DeadExhausted
     Dropped DroppedElsewhere Remembered StartedAgain Inherited WinnerChecked IdPaused IdResumed PauseOutlasted

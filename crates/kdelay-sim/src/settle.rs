@@ -71,6 +71,12 @@ impl Sim {
         for target in self.model().paused.keys().copied().collect::<Vec<_>>() {
             self.set_paused(target, false);
         }
+        for (target, _) in self.model().redirects.clone() {
+            self.set_redirect(target, None);
+        }
+        for target in self.model().limits.clone() {
+            self.set_limit(target, None);
+        }
         for index in 0..self.machines.len() {
             self.set_disk_low(index, false);
             self.set_disk_full(index, false);

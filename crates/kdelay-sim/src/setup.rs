@@ -48,17 +48,9 @@ pub struct Setup {
 impl Default for Setup {
     fn default() -> Self {
         let config = Config {
-            intake: INTAKE.into(),
-            rules: Rules { intakes: vec![INTAKE.into()], ..Rules::default() },
-            events: Events::Named,
             target_grace: Duration::from_secs(2),
-            relay_wait: Duration::from_secs(30),
-            max_pending: None,
-            overdue_limit: None,
-            partitioner: Default::default(),
-            compressed_bytes: <[u8]>::len,
             max_request_bytes: 1 << 20,
-            tuning: Tuning::default(),
+            ..Config::new(INTAKE.into(), Rules { intakes: vec![INTAKE.into()], ..Rules::default() })
         };
         Self {
             seed: 0,
@@ -130,6 +122,7 @@ impl Setup {
         }
         config.max_request_bytes = 3_000;
         config.max_pending = (rng.u8(..5) == 0).then(|| rng.u64(12..80));
+        config.erase_after = (rng.u8(..4) == 0).then(|| Duration::from_secs(rng.u64(1..6)));
         config.relay_wait = pick(rng, &[PATIENT, Duration::from_secs(2)]);
         if rng.u8(..8) > 0 {
             let segment_bytes = pick(rng, &[500, 3_000]);

@@ -119,6 +119,19 @@ impl Sim {
         self.machines[machine].data_dir.bytes(partition)
     }
 
+    /// Whether these bytes lie in `T.state`, and whether on any machine's disk.
+    pub fn holds(&self, wanted: &str) -> [bool; 2] {
+        let has = |bytes: &[u8]| bytes.windows(wanted.len()).any(|it| it == wanted.as_bytes());
+        let in_log = self.cluster.lock().topics.state.iter().any(|log| {
+            let mut records = (log.start..log.end()).filter_map(|offset| log.uncommitted(offset));
+            records.any(|stored| stored.record.value.as_deref().is_some_and(has))
+        });
+        let on_disk = self.machines.iter().any(|machine| {
+            machine.data_dir.drive.lock().folders.iter().any(|folder| folder.contents().any(has))
+        });
+        [in_log, on_disk]
+    }
+
     /// Every notice that `T.ids` still holds.
     pub fn notices(&self) -> Vec<Notice> {
         let ids = &self.cluster.lock().topics.ids;

@@ -12,6 +12,8 @@ pub mod target {
     pub const ALL_LIMITED: [&str; 4] = [LIMITED, "limited-b", "limited-c", "limited-d"];
     /// Operators pause these two.
     pub const PAUSABLE: [&str; 2] = ["pausable-a", "pausable-b"];
+    /// Operators redirect the second of them here.
+    pub const ELSEWHERE: &str = "elsewhere";
     /// Its [`Health`](crate::Health) changes.
     pub const FLAKY: &str = "flaky";
     /// Never exists.

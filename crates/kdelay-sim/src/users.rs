@@ -7,7 +7,7 @@ use std::sync::Arc;
 use kdelay_engine::{Matched, Query, Reply};
 use kdelay_node::{Answer, IntakeHandle, QueryError};
 use kdelay_protocol::UnixMillis;
-use kdelay_slotlog::Notice;
+use kdelay_slotlog::{Notice, Rate};
 
 use crate::coverage::Seen;
 use crate::host::SimHost;
@@ -140,6 +140,28 @@ impl Sim {
             model.paused.extend(paused.then_some((target, since)));
             model.resumed.extend((!paused).then_some((target, now)));
         }
+    }
+
+    pub fn set_limit(&mut self, target: &'static str, per_second: Option<f64>) {
+        self.model.iter_mut().for_each(|model| _ = model.limits.insert(target));
+        self.set_override(Notice::Limit {
+            target: target.into(),
+            rate: per_second.and_then(Rate::new),
+        });
+    }
+
+    pub fn set_redirect(&mut self, target: &'static str, to: Option<&'static str>) {
+        self.model.iter_mut().for_each(|model| model.redirects.extend(to.map(|to| (target, to))));
+        self.set_override(Notice::Redirect { target: target.into(), to: to.map(Into::into) });
+    }
+
+    fn set_override(&mut self, notice: Notice) {
+        trace!("an operator sets {notice:?}");
+        self.append(
+            (Own::Ids, 0),
+            None,
+            RawRecord { value: Some(notice.encode()), ..RawRecord::default() },
+        );
     }
 
     /// An operator cancels what has been requested up to this millisecond, which then passes.

@@ -1,9 +1,12 @@
 //! A cancel of many messages. A shard keeps it until it has removed them all.
 
+use std::sync::Arc;
+
 use kdelay_protocol::UnixMillis;
 
 use crate::codec::{Decode, Encode};
 use crate::frame::NameHash;
+use crate::notice::Version;
 use crate::position::{IdsOffset, LogOffset, Serial};
 
 /// Which messages are meant. They must meet every condition.
@@ -32,12 +35,14 @@ pub struct Filter {
     pub requested_until: Option<UnixMillis>,
     /// Its request's partition, offset and timestamp.
     pub source: Option<(i32, u64, u64)>,
+    /// No condition: the name of the token that cancels by it.
+    pub by: Option<Arc<str>>,
 }
 
 #[derive(Clone, Debug, PartialEq, Eq, Encode, Decode)]
 pub enum Selector {
-    /// Hashed like a name, with `*` for every target.
-    Tag(NameHash),
+    /// Hashed like a name, with `*` for every target; and the request.
+    Tag(NameHash, Version),
     /// With the offset of its notice, by which its progress is asked for.
     Filter(Box<Filter>, IdsOffset),
 }

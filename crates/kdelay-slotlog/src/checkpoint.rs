@@ -12,7 +12,8 @@ use crate::cancel::LoggedCancel;
 use crate::codec::{Decode, DecodeError, Encode, Envelope, EnvelopeWriter, Magic};
 use crate::cold::{DueKey, RunMeta};
 use crate::disk::Disk;
-use crate::frame::{Features, FrameHeader, Pauses};
+use crate::frame::{Erasure, Features, FrameHeader};
+use crate::pauses::Pauses;
 use crate::position::{LogOffset, SlotId};
 
 pub(crate) const FILE: &str = "checkpoint";
@@ -25,7 +26,9 @@ const RUNS: u8 = 3;
 const REBUILD: u8 = 4;
 const CANCELS: u8 = 5;
 const FEATURES: u8 = 6;
-const KNOWN_TAGS: u8 = 7;
+const OVERRIDES: u8 = 7;
+const KNOWN_TAGS: u8 = 8;
+const ERASURE: u8 = 129;
 
 /// The due times that a log slot takes: `start` up to but not including `end`, in Unix milliseconds.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Hash, Encode, Decode)]
@@ -102,6 +105,7 @@ pub struct ShardImage {
     pub rebuild: Option<UnfinishedRebuild>,
     pub cancels: Vec<LoggedCancel>,
     pub features: Features,
+    pub erasure: Option<Erasure>,
 }
 
 impl ShardImage {
@@ -139,7 +143,7 @@ pub(crate) fn encode(image: &ShardImage, contents: &Contents) -> Vec<u8> {
         ..
     } = image;
     let mut out = EnvelopeWriter::new(MAGIC, 4096);
-    out.section(IMAGE, (cluster, header, pauses, log_end, segments, targets, slots));
+    out.section(IMAGE, (cluster, header, pauses.stored(), log_end, segments, targets, slots));
     out.section(FILES, &contents.slots);
     if !cold.slots.is_empty() {
         out.section(COLD, cold);
@@ -156,6 +160,12 @@ pub(crate) fn encode(image: &ShardImage, contents: &Contents) -> Vec<u8> {
     if image.features != Features::default() {
         out.section(FEATURES, image.features);
     }
+    if !pauses.overrides.is_empty() {
+        out.section(OVERRIDES, &pauses.overrides);
+    }
+    if image.erasure.is_some() {
+        out.section(ERASURE, image.erasure);
+    }
     out.finish()
 }
 
@@ -165,7 +175,8 @@ pub(crate) fn decode(bytes: &[u8]) -> Result<(ShardImage, Contents), DecodeError
     let image = ShardImage {
         cluster,
         header,
-        pauses,
+        pauses: Pauses::new(pauses, envelope.or_default(OVERRIDES)?),
+        erasure: envelope.or_default(ERASURE)?,
         log_end,
         segments,
         targets,

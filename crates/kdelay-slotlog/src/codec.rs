@@ -99,7 +99,10 @@ impl EnvelopeWriter {
 }
 
 /// The sections of an envelope whose checksum held.
-pub(crate) struct Envelope<'a>(Vec<Option<&'a [u8]>>);
+pub(crate) struct Envelope<'a> {
+    known: Vec<Option<&'a [u8]>>,
+    skippable: Vec<(u8, &'a [u8])>,
+}
 
 impl<'a> Envelope<'a> {
     /// Opens an envelope whose known tags are those below `known_tags`.
@@ -111,23 +114,24 @@ impl<'a> Envelope<'a> {
             return Err(DecodeError::Damaged("its checksum is wrong"));
         }
         let mut rest = strip_preamble(magic, covered)?;
-        let mut sections = vec![None; known_tags.into()];
+        let (mut known, mut skippable) = (vec![None; known_tags.into()], Vec::new());
         while let Some((&tag, after_tag)) = rest.split_first() {
             let (length, body) = after_tag.split_first_chunk::<4>().ok_or(CUT_SHORT)?;
             let (body, after) =
                 body.split_at_checked(u32::from_le_bytes(*length) as usize).ok_or(CUT_SHORT)?;
-            match sections.get_mut(usize::from(tag)) {
+            match known.get_mut(usize::from(tag)) {
                 Some(section) => *section = Some(body),
                 None if tag < FIRST_SKIPPABLE_TAG => return Err(DecodeError::Newer),
-                None => {}
+                None => skippable.push((tag, body)),
             }
             rest = after;
         }
-        Ok(Self(sections))
+        Ok(Self { known, skippable })
     }
 
     pub(crate) fn raw(&self, tag: u8) -> Option<&'a [u8]> {
-        self.0[usize::from(tag)]
+        let skippable = || self.skippable.iter().rfind(|it| it.0 == tag).map(|it| it.1);
+        self.known.get(usize::from(tag)).copied().unwrap_or_else(skippable)
     }
 
     pub(crate) fn required<T: BorrowDecode<'a, ()>>(&self, tag: u8) -> Result<T, DecodeError> {

@@ -67,6 +67,13 @@ impl LocalDataDir {
         Ok(id)
     }
 
+    /// Those that have a directory, whatever is in it.
+    pub fn partitions(&self, intake: &str) -> Vec<i32> {
+        let entries = fs::read_dir(self.intake_path(intake)).into_iter().flatten().flatten();
+        let numbers = entries.filter_map(|entry| entry.file_name().to_str()?.parse::<u16>().ok());
+        numbers.map(i32::from).collect()
+    }
+
     fn intake_path(&self, intake: &str) -> PathBuf {
         self.path.join("intakes").join(intake)
     }

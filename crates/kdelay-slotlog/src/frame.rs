@@ -10,6 +10,7 @@ use kdelay_protocol::UnixMillis;
 
 use crate::cancel::CancelChanges;
 use crate::codec::{self, Decode, DecodeError, Encode, Envelope, EnvelopeWriter, Magic};
+use crate::pauses::Pauses;
 use crate::position::{IdsOffset, IntakeOffset, LogOffset, Serial};
 
 const MAGIC: Magic = *b"KDFR";
@@ -22,7 +23,9 @@ const INSERTED: u8 = 5;
 const PAYLOADS: u8 = 6;
 const CANCELS: u8 = 7;
 const FEATURES: u8 = 8;
-const KNOWN_TAGS: u8 = 9;
+const OVERRIDES: u8 = 9;
+const KNOWN_TAGS: u8 = 10;
+const ERASURE: u8 = 129;
 
 /// Where a shard stands once its frame has committed.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Encode, Decode)]
@@ -45,15 +48,18 @@ pub struct FrameHeader {
     pub trim_offset: LogOffset,
 }
 
-/// The targets that an operator has paused.
-#[derive(Clone, Debug, Default, PartialEq, Eq, Encode, Decode)]
-pub struct Pauses {
-    /// Sorted.
-    pub targets: Vec<String>,
-    /// Just past the latest pause or resume.
-    pub changed_until: IdsOffset,
-    /// Replaying `T.ids` from here gives the whole of `targets`.
-    pub replay_from: IdsOffset,
+/// How far a shard is with erasing the payloads of messages that have ended.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Encode, Decode)]
+pub struct Erasure {
+    /// The latest round copies forward all that is pending below this offset. A frame that raises
+    /// it closes every slot, so that the copies leave the old files empty.
+    pub below: LogOffset,
+    /// When the first of the messages that this round erases ended.
+    #[bincode(with_serde)]
+    pub since: UnixMillis,
+    /// The same for the next round, if any message has ended since.
+    #[bincode(with_serde)]
+    pub next_since: Option<UnixMillis>,
 }
 
 /// What a shard has ever used. Once any is set, the first release halts at its frames.
@@ -63,6 +69,8 @@ pub struct Features {
     pub options: bool,
     /// Some id of the intake has been paused, in this shard or another.
     pub paused_ids: bool,
+    /// It has stored a message whose source is not where its request lies.
+    pub origins: bool,
 }
 
 /// The keyed 128-bit hash of a target and an id.
@@ -167,13 +175,15 @@ pub struct Frame {
     pub inserted: Vec<Inserted>,
     pub cancels: CancelChanges,
     pub features: Features,
+    /// `None` unless its writer erases.
+    pub erasure: Option<Erasure>,
 }
 
 impl Frame {
     /// The shard needs nothing in `T.ids` below this offset, and nor would a new one.
     pub fn ids_trim_offset(&self) -> IdsOffset {
         let cursor = self.header.ids_cursor;
-        if self.pauses.targets.is_empty() { cursor } else { cursor.min(self.pauses.replay_from) }
+        if self.pauses.is_empty() { cursor } else { cursor.min(self.pauses.replay_from) }
     }
 
     pub fn encode(&self) -> Vec<u8> {
@@ -183,7 +193,13 @@ impl Frame {
         out.section(HEADER, self.header);
         out.section(WRITER, &self.writer);
         if self.pauses != Pauses::default() {
-            out.section(PAUSES, &self.pauses);
+            out.section(PAUSES, self.pauses.stored());
+        }
+        if !self.pauses.overrides.is_empty() {
+            out.section(OVERRIDES, &self.pauses.overrides);
+        }
+        if self.erasure.is_some() {
+            out.section(ERASURE, self.erasure);
         }
         if self.cancels != CancelChanges::default() {
             out.section(CANCELS, &self.cancels);
@@ -224,7 +240,8 @@ impl Frame {
         let mut frame = Self {
             header: envelope.required(HEADER)?,
             writer: envelope.required(WRITER)?,
-            pauses: envelope.or_default(PAUSES)?,
+            pauses: Pauses::new(envelope.or_default(PAUSES)?, envelope.or_default(OVERRIDES)?),
+            erasure: envelope.or_default(ERASURE)?,
             targets: envelope.or_default(TARGETS)?,
             cancels: envelope.or_default(CANCELS)?,
             features: envelope.or_default(FEATURES)?,

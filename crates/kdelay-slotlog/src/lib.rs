@@ -14,9 +14,11 @@ mod error;
 mod file_pair;
 mod files;
 mod frame;
+mod imported;
 mod index;
 mod notice;
 mod page_cache;
+mod pauses;
 mod payload;
 mod piece;
 mod position;
@@ -34,10 +36,12 @@ pub use disk::{Directory, Disk};
 pub use error::CacheError;
 pub use files::{FileLimits, SlotChange, SlotFiles};
 pub use frame::{
-    Features, Flags, Frame, FrameHeader, Inserted, Message, Name, NameHash, Pauses, Removed,
+    Erasure, Features, Flags, Frame, FrameHeader, Inserted, Message, Name, NameHash, Removed,
 };
+pub use imported::{Imported, Role};
 pub use index::{Extent, IndexEntry, PAYLOAD_OVERHEAD};
-pub use notice::{Announcement, IdOp, Notice, Version};
+pub use notice::{Announcement, IdOp, Notice, Usage, Version};
+pub use pauses::{MAX_OVERRIDES, Override, Overrides, Pauses, Rate};
 pub use payload::{Meta, Options, Payload, Recurrence};
 pub use piece::{Assembler, MAX_PIECE_BYTES, pieces};
 pub use position::{IdsOffset, IntakeOffset, LogOffset, Serial, SlotId};

@@ -1,18 +1,25 @@
 //! A notice: one record of `T.ids`, which every shard of the intake reads.
 
+use std::sync::Arc;
+
 use kdelay_protocol::UnixMillis;
 
 use crate::cancel::Filter;
 use crate::codec::{Decode, DecodeError, Encode, Envelope, EnvelopeWriter, Magic};
 use crate::condition::Summary;
 use crate::frame::NameHash;
+use crate::pauses::{Overrides, Rate};
 use crate::position::{IdsOffset, Serial};
 
 const MAGIC: Magic = *b"KDID";
 const REQUESTS: u8 = 0;
 const PAUSE: u8 = 1;
 const PAUSED_LIST: u8 = 2;
-const KNOWN_TAGS: u8 = 3;
+const LIMIT: u8 = 3;
+const REDIRECT: u8 = 4;
+const OVERRIDES: u8 = 5;
+const KNOWN_TAGS: u8 = 6;
+const USAGE: u8 = 129;
 
 /// Orders the requests of different partitions; the greatest is the latest.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Encode, Decode)]
@@ -71,14 +78,41 @@ pub struct Announcement {
     pub version: Version,
 }
 
+/// What one instance has delivered to targets with rate limits, in one transaction.
+#[derive(Clone, Debug, PartialEq, Eq, Encode, Decode)]
+pub struct Usage {
+    pub instance: String,
+    /// Rises with each of that instance's.
+    pub sequence: u64,
+    pub delivered: Vec<(Arc<str>, u64)>,
+}
+
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub enum Notice {
     /// Named requests of one partition, in offset order.
     Requests(Vec<Announcement>),
     /// An operator pauses or resumes a target.
-    Pause { target: String, paused: bool },
-    /// All that was paused below `as_of`, so that older pauses can be trimmed.
-    PausedList { as_of: IdsOffset, targets: Vec<String> },
+    Pause {
+        target: String,
+        paused: bool,
+    },
+    /// An operator sets or removes a target's rate limit, or its redirect.
+    Limit {
+        target: String,
+        rate: Option<Rate>,
+    },
+    Redirect {
+        target: String,
+        to: Option<Arc<str>>,
+    },
+    /// All that operators had set below `as_of`, so that older notices can be trimmed.
+    PausedList {
+        as_of: IdsOffset,
+        targets: Vec<String>,
+        overrides: Overrides,
+    },
+    /// The first release passes over it.
+    Usage(Usage),
 }
 
 impl Notice {
@@ -94,7 +128,15 @@ impl Notice {
         match self {
             Self::Requests(announcements) => out.section(REQUESTS, announcements),
             Self::Pause { target, paused } => out.section(PAUSE, (target, paused)),
-            Self::PausedList { as_of, targets } => out.section(PAUSED_LIST, (as_of, targets)),
+            Self::Limit { target, rate } => out.section(LIMIT, (target, rate)),
+            Self::Redirect { target, to } => out.section(REDIRECT, (target, to)),
+            Self::PausedList { as_of, targets, overrides } => {
+                out.section(PAUSED_LIST, (as_of, targets));
+                if !overrides.is_empty() {
+                    out.section(OVERRIDES, overrides);
+                }
+            }
+            Self::Usage(usage) => out.section(USAGE, usage),
         }
         out.finish()
     }
@@ -106,7 +148,13 @@ impl Notice {
             Ok(Self::Pause { target, paused })
         } else if envelope.raw(PAUSED_LIST).is_some() {
             let (as_of, targets) = envelope.required(PAUSED_LIST)?;
-            Ok(Self::PausedList { as_of, targets })
+            Ok(Self::PausedList { as_of, targets, overrides: envelope.or_default(OVERRIDES)? })
+        } else if envelope.raw(LIMIT).is_some() {
+            envelope.required(LIMIT).map(|(target, rate)| Self::Limit { target, rate })
+        } else if envelope.raw(REDIRECT).is_some() {
+            envelope.required(REDIRECT).map(|(target, to)| Self::Redirect { target, to })
+        } else if envelope.raw(USAGE).is_some() {
+            envelope.required(USAGE).map(Self::Usage)
         } else {
             envelope.or_default(REQUESTS).map(Self::Requests)
         }

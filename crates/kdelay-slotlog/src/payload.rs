@@ -3,7 +3,9 @@
 //! Invariant: a stored request is never parsed again, so new settings or parsers cannot change
 //! the meaning of a pending message.
 
-use kdelay_protocol::{Cadence, Dialect, Header, Misfire, Record, Series, UnixMillis, header};
+use kdelay_protocol::{
+    Cadence, Dialect, Header, Misfire, Record, Series, Source, UnixMillis, header,
+};
 
 use crate::codec::{self, BorrowDecode, Decode, DecodeError, Encode};
 use crate::condition::Condition;
@@ -35,6 +37,8 @@ pub struct Options {
     pub condition: Option<Condition>,
     /// Cancels with lower numbers did not match it before its time changed.
     pub cancels_below: u64,
+    /// The source of its first request, if it has been resent or imported since.
+    pub origin: Option<String>,
 }
 
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
@@ -61,6 +65,10 @@ impl Meta<'_> {
 
     pub fn condition(&self) -> Option<&Condition> {
         self.options.as_ref()?.condition.as_ref()
+    }
+
+    pub fn origin(&self) -> Option<Source<'_>> {
+        Source::parse(self.options.as_ref()?.origin.as_ref()?)
     }
 
     pub fn pause(&self) -> Option<(bool, Version)> {

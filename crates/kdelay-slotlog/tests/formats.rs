@@ -53,7 +53,16 @@ fn frame() -> impl Strategy<Value = Frame> {
             removed,
             inserted,
             cancels: CancelChanges { added: Vec::new(), done_below: n[0] % 2 * n[1] },
-            features: Features { options: n[2] % 2 == 0, paused_ids: n[3] % 2 == 0 },
+            features: Features {
+                options: n[2] % 2 == 0,
+                paused_ids: n[3] % 2 == 0,
+                origins: n[4] % 2 == 0,
+            },
+            erasure: (n[5] % 2 == 0).then_some(Erasure {
+                below: LogOffset(n[6]),
+                since: UnixMillis(n[7]),
+                next_since: None,
+            }),
         })
 }
 
@@ -199,10 +208,15 @@ fn every_kind_of_notice_has_the_documented_bytes() {
     };
     check(Notice::Pause { target: "a".into(), paused: true }, 1, b"\x01a\x01");
     check(
-        Notice::PausedList { as_of: IdsOffset(9), targets: vec!["a".into()] },
+        Notice::PausedList { as_of: IdsOffset(9), targets: vec!["a".into()], overrides: [].into() },
         2,
         b"\x09\x01\x01a",
     );
+    let rate = Rate::new(2.0);
+    check(Notice::Limit { target: "a".into(), rate }, 3, b"\x01a\x01\xfd\0\0\0\0\0\0\0\x40");
+    check(Notice::Redirect { target: "a".into(), to: Some("b".into()) }, 4, b"\x01a\x01\x01b");
+    let usage = Usage { instance: "i".into(), sequence: 7, delivered: vec![("a".into(), 9)] };
+    check(Notice::Usage(usage), 129, b"\x01i\x07\x01\x01a\x09");
     let ops: [(IdOp, &[u8]); 5] = [
         (IdOp::Schedule, &[0]),
         (IdOp::ScheduleSeries, &[1]),
@@ -260,6 +274,7 @@ fn options_cancels_and_summaries_have_the_documented_bytes() {
         pause: Some((true, version(8))),
         condition,
         cancels_below: 29,
+        origin: Some("s".into()),
     };
     let cadence =
         Cadence::Months { months: 1, anchor: UnixMillis(2), first: 3, zone: "UTC".into() };
@@ -280,7 +295,7 @@ fn options_cancels_and_summaries_have_the_documented_bytes() {
         &[255],
         &[1, 6, 1, 1, 7, 1, 1, 8, 2, 9, 1],
         &summary,
-        b"\0\x01\x1a\x02\x1b\x01\x01t\x1d",
+        b"\0\x01\x1a\x02\x1b\x01\x01t\x1d\x01\x01s",
         b"\x05\x01\x01a",
     ];
     assert_eq!(encoded, expected.concat());
@@ -296,7 +311,7 @@ fn options_cancels_and_summaries_have_the_documented_bytes() {
     let added = vec![Cancel { number: 2, selector, below: Serial(5), before: UnixMillis(6) }];
     let frame = Frame { cancels: CancelChanges { added, done_below: 7 }, ..Frame::default() };
     let section =
-        b"\x07\x15\0\0\0\x01\x02\x01\0\x01\x01a\0\0\0\x01\0\x01\x03\0\0\0\x04\x05\x06\x07";
+        b"\x07\x16\0\0\0\x01\x02\x01\0\x01\x01a\0\0\0\x01\0\x01\x03\0\0\0\0\x04\x05\x06\x07";
     let encoded = frame.encode();
     assert!(encoded[..encoded.len() - 4].ends_with(section), "{encoded:?}");
     assert_eq!(Frame::decode(&encoded.into()), Ok(frame));

@@ -9,7 +9,8 @@ use clap::{ArgMatches, Command, CommandFactory, FromArgMatches, Parser, Subcomma
 use clap_complete::Shell;
 
 use crate::commands::{
-    Exit, advance, cancel, change, dead, demo, dev, doctor, get, ls, pause, send, stats, trace,
+    Exit, advance, cancel, change, dead, demo, dev, doctor, export, get, import, ls, overrides,
+    pause, send, stats, trace,
 };
 use crate::config::{ServeOptions, ServerConfig};
 use crate::server;
@@ -99,7 +100,9 @@ Examples:
     )]
     Get(get::Get),
     /// Show what has happened to a message
-    #[command(after_help = "Example:\n  kdelay trace order-42 --group billing")]
+    #[command(
+        after_help = "Examples:\n  kdelay trace order-42 --group billing\n  kdelay trace order-42 --from 3d --until 2d"
+    )]
     Trace(trace::ShowTrace),
     /// Show instances, partitions, targets and lateness
     #[command(after_help = "Example:\n  kdelay stats --url http://kdelay-0:9470")]
@@ -114,9 +117,36 @@ Examples:
         after_help = "Examples:\n  kdelay resume --target emails\n  kdelay resume sub-7 --target bills"
     )]
     Resume(pause::SetPaused),
-    /// List dead letters, or send them again
+    /// Limit how fast a target gets its messages, with no restart
+    #[command(after_help = "Examples:\n  kdelay limit emails 50\n  kdelay limit emails off")]
+    Limit(overrides::SetLimit),
+    /// Deliver one target's messages to another topic
+    #[command(after_help = "\
+Ids, pauses and lists keep the old name.
+
+Examples:
+  kdelay redirect orders orders-v2
+  kdelay redirect orders off")]
+    Redirect(overrides::SetRedirect),
+    /// List, count, resend or discard dead letters
     #[command(subcommand, after_help = "Example:\n  kdelay dead ls")]
-    Dead(Dead),
+    Dead(Box<Dead>),
+    /// Write all that is pending to standard output, as JSON Lines
+    #[command(after_help = "\
+It needs no running service, and is exact once that is stopped. It keeps a copy of the messages
+under TMPDIR while it runs.
+
+Examples:
+  kdelay export --brokers kafka:9092 > pending.jsonl
+  kdelay export --data-dir /var/lib/kdelay > rescued.jsonl")]
+    Export(Box<export::Export>),
+    /// Load an export, with its due times, ids, sources and counts
+    #[command(after_help = "\
+Run again, after an interruption or in full, it repeats nothing.
+
+Example:
+  kdelay import --brokers new-kafka:9092 pending.jsonl")]
+    Import(import::Import),
     /// Check the connection, topics, ACLs and clocks, and print the commands that fix them
     #[command(after_help = "\
 It takes the settings of `serve`. It changes nothing, but writes two records to the intake in a
@@ -136,17 +166,27 @@ Examples:
 
 #[derive(Subcommand)]
 enum Dead {
-    /// List dead letters, newest first
-    #[command(after_help = "Example:\n  kdelay dead ls --reason target-missing")]
+    /// List open dead letters, newest first
+    #[command(
+        after_help = "Examples:\n  kdelay dead ls --reason target-missing\n  kdelay dead ls --id order-42 --all-states"
+    )]
     Ls(dead::ListDead),
-    /// Send dead letters again, unnamed and at their original due times
+    /// Count dead letters by target and reason
+    #[command(after_help = "Example:\n  kdelay dead count")]
+    Count(dead::CountDead),
+    /// Deliver dead letters after all, each once, with their own sources and ids
     #[command(after_help = "\
-A dead letter stays in its topic, so resending it twice delivers it twice.
+A letter whose id has been cancelled since is sent only if its place alone is given.
 
 Examples:
   kdelay dead resend 0/17 0/19
   kdelay dead resend --target orders --reason target-missing --dry-run")]
     Resend(dead::ResendDead),
+    /// Mark dead letters as dealt with
+    #[command(
+        after_help = "Examples:\n  kdelay dead discard 0/17\n  kdelay dead discard --reason too-late"
+    )]
+    Discard(dead::CloseDead),
 }
 
 pub(crate) fn run() -> Result<Exit> {
@@ -167,8 +207,16 @@ pub(crate) fn run() -> Result<Exit> {
         Cli::Stats(stats) => stats.run(),
         Cli::Pause(pause) => pause.run(flags, true),
         Cli::Resume(resume) => resume.run(flags, false),
-        Cli::Dead(Dead::Ls(ls)) => ls.run(),
-        Cli::Dead(Dead::Resend(resend)) => resend.run(),
+        Cli::Limit(limit) => limit.run(),
+        Cli::Redirect(redirect) => redirect.run(),
+        Cli::Dead(dead) => match *dead {
+            Dead::Ls(ls) => ls.run(),
+            Dead::Count(count) => count.run(),
+            Dead::Resend(resend) => resend.run(),
+            Dead::Discard(letters) => letters.discard(),
+        },
+        Cli::Export(export) => export.run(flags),
+        Cli::Import(import) => import.run(flags),
         Cli::Doctor(doctor) => doctor.run(flags),
         Cli::Completions { shell } => completions(shell),
         Cli::Man { directory } => manual(&directory),

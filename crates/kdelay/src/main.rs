@@ -4,12 +4,17 @@ mod cli;
 mod clock;
 mod commands;
 mod config;
+mod dead;
+mod done;
+mod export;
 mod http;
 mod http_client;
 mod logging;
 mod message;
+mod scan;
 mod server;
 mod service;
+mod tls;
 
 use std::io::{self, ErrorKind, Write};
 use std::process;

@@ -15,8 +15,9 @@ use tokio::task::spawn_blocking;
 
 use crate::config::{ServerConfig, Settings};
 use crate::http::connections::{self, ConnectionLimits};
-use crate::http::{Access, AppState, router};
+use crate::http::{Access, AppState, keep_count, router};
 use crate::service::{self, Service};
+use crate::tls::Tls;
 
 const UPKEEP_INTERVAL: Duration = Duration::from_secs(1);
 
@@ -32,22 +33,24 @@ pub(crate) fn run(config: ServerConfig, script: Option<Script>) -> Result<()> {
 }
 
 async fn serve(config: ServerConfig, script: Option<Script>) -> Result<()> {
-    let ServerConfig { mut settings, http, token, .. } = config;
+    let ServerConfig { mut settings, http, tokens, tls, .. } = config;
     let mut stop_signal = stop_signals(settings.embedded)?;
     let listener = TcpListener::bind(http).await.map_err(|error| {
         anyhow!("cannot listen on {http}: {error}\n help: choose another address with --http")
     })?;
     let address = listener.local_addr()?;
     if settings.advertised_url.is_empty() {
-        settings.advertised_url = own_url(address);
+        settings.advertised_url = own_url(tls.scheme(), address);
     }
-    let access = Access::new(address, token);
-    announce(&settings, address, &access);
+    let access = Access::new(address, tokens);
     let metrics = install_metrics()?;
-    let app = Arc::new(AppState::new(settings.clone(), access, metrics.clone()));
+    let tls = Tls::watch(tls)?;
+    announce(&settings, address, &access);
+    let app = Arc::new(AppState::new(settings.clone(), (access, tls.clone()), metrics.clone()));
     tokio::spawn(connections::serve(
         listener,
         router(app.clone()),
+        tls,
         ConnectionLimits::of_process()?,
     ));
 
@@ -56,6 +59,8 @@ async fn serve(config: ServerConfig, script: Option<Script>) -> Result<()> {
         () = stop_signal() => return Ok(()),
     };
     app.started(service.clone());
+    let counted = app.clone();
+    std::thread::Builder::new().name("dead-letters".into()).spawn(move || keep_count(&counted))?;
     let script = async {
         let Some(script) = script else { return std::future::pending().await };
         let service = service.clone();
@@ -94,11 +99,11 @@ fn install_metrics() -> Result<PrometheusHandle> {
     Ok(metrics)
 }
 
-fn own_url(address: SocketAddr) -> String {
+fn own_url(scheme: &str, address: SocketAddr) -> String {
     if address.ip().is_unspecified() {
-        return format!("http://{}:{}", gethostname::gethostname().display(), address.port());
+        return format!("{scheme}://{}:{}", gethostname::gethostname().display(), address.port());
     }
-    format!("http://{address}")
+    format!("{scheme}://{address}")
 }
 
 fn announce(settings: &Settings, address: SocketAddr, access: &Access) {
@@ -129,7 +134,7 @@ fn stop_signals(embedded: bool) -> Result<impl AsyncFnMut()> {
                 // `dev` and `demo` would otherwise keep their ports after their terminal closes.
                 _ = hang_up.recv() => if embedded { return },
             }
-            tracing::info!("ignoring SIGHUP: settings and secrets are read only at start");
+            tracing::info!("ignoring SIGHUP: settings and tokens are read only at start");
         }
     })
 }

@@ -26,6 +26,11 @@ pub(crate) fn start(settings: &Settings) -> Result<Service> {
     let mut intakes = Vec::new();
     for intake @ IntakeSettings { topics, rules, options } in &settings.intakes {
         let layout = topics::prepare(&cluster, topics, options.partitions, rules.dialect)?;
+        let erasure =
+            options.erase_after.map(|limit| topics::check_erasure(&cluster, topics, limit));
+        if let Some(Ok(Some(finding))) = erasure {
+            tracing::warn!(remedy = %finding.remedy, "{}", finding.problem);
+        }
         intakes.push((intake.for_engine(layout), layout));
     }
     let host =

@@ -6,23 +6,13 @@ use std::collections::BTreeSet;
 use std::net::TcpStream;
 use std::process::Command;
 
-use cli_support::openapi::{DOCUMENT, validate};
+use cli_support::openapi::{DOCUMENT, operations, validate};
 use cli_support::{Api, Dev, Run, column, items, kdelay};
 use kdelay_testkit::{Metrics, Port, Process, Record, eventually, scratch_dir, seconds};
 use serde_json::{Value, json};
 
 const TOKEN: &str = "a-token-for-tests";
 const JSON: (&str, &str) = ("content-type", "application/json");
-
-/// Every operation under `/api/v1`, as a method and a path.
-fn operations() -> BTreeSet<(String, String)> {
-    let paths = DOCUMENT["paths"].as_object().unwrap().iter();
-    let paths = paths.filter(|(_, methods)| methods.get("servers").is_none());
-    let operations = paths.flat_map(|(path, methods)| {
-        methods.as_object().unwrap().keys().map(move |method| (method.to_uppercase(), path.clone()))
-    });
-    operations.collect()
-}
 
 fn status(api: &Api, method: &str, path: &str, headers: &[(&str, &str)]) -> u16 {
     api.raw(method, path, headers, "").unwrap().status().as_u16()
@@ -110,6 +100,12 @@ fn every_operation_answers_as_the_document_says() {
     assert_eq!(call("/dead-letters", None)["dead_letters"][0]["key_base64"], "/w==");
     let resend = json!({"dead_letters": [{"partition": 0, "offset": 0}], "dry_run": true});
     assert_eq!(call("/dead-letters/resend", Some(resend))["results"][0]["outcome"], "refused");
+    assert_eq!(call("/dead-letters/counts?all_states=true", None)["open"], 1);
+    let discard = json!({"dead_letters": [{"partition": 0, "offset": 0}]});
+    assert_eq!(call("/dead-letters/discard", Some(discard))["results"][0]["state"], "discarded");
+    assert_eq!(call("/limit", Some(json!({"target": "t", "rate": 0.5})))["rate"], 0.5);
+    assert_eq!(call("/redirect", Some(json!({"target": "u", "to": "t"})))["to"], "t");
+    assert_eq!(call("/stats", None)["targets"][1]["redirect"], "t");
     assert_eq!(tried, operations());
 
     let metrics = Metrics::parse(dev.api.raw("GET", "/metrics", &[], "").unwrap().body());

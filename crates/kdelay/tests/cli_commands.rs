@@ -68,6 +68,19 @@ fn a_message_can_be_found_moved_cancelled_and_traced() {
 }
 
 #[test]
+fn a_trace_keeps_to_its_range_of_times() {
+    let dev = Dev::start("--topic t");
+    dev.cli("send -t t --for 2d --id a --value v").run().exits(0);
+    dev.api.wait_for_pending(1);
+    dev.cli("advance 3d").run().exits(0);
+    let kinds =
+        |range: &str| column(&dev.cli(&format!("trace a --json {range}")).run().lines(), "event");
+    assert_eq!(kinds("--from 4d"), ["scheduled", "delivered"]);
+    assert_eq!([kinds("--until 2d"), kinds("--from '2d ago'")], [["scheduled"], ["delivered"]]);
+    dev.cli("trace a --from 1h --until 2h").run().exits(1).says("--from must be earlier");
+}
+
+#[test]
 fn a_cancel_can_go_straight_to_kafka() {
     let dev = Dev::start("--topic orders");
     dev.cli("send -t orders --for 1h --id o-1").run().exits(0);
@@ -241,7 +254,7 @@ fn dead_letters_are_listed_and_resent_once_asked() {
     dev.cli("send -t t --for 300ms --value last").run().exits(0);
     let deliveries = dev.collect("t").wait_for(2, seconds(30));
     assert_eq!([deliveries[0].value_text(), deliveries[1].value_text()], ["again", "last"]);
-    assert_eq!(deliveries[0].header("delayed-id"), None);
+    assert_eq!(deliveries[0].header("delayed-id"), Some("late"));
     assert_eq!(deliveries[0].due(), Some(1_577_836_800_000));
 }
 
@@ -274,7 +287,7 @@ fn a_producers_text_never_steers_the_terminal() {
 fn a_service_that_is_not_there_is_named_with_its_flag() {
     let port = Port::free();
     kdelay(&format!("ls --url {port}")).run().exits(1).says("--url").says(&port.to_string());
-    kdelay(&format!("ls --url https://{port}")).run().exits(2).says("plain HTTP");
+    kdelay(&format!("ls --url ftp://{port}")).run().exits(2).says("HTTP and HTTPS");
 }
 
 #[test]

@@ -30,9 +30,17 @@ kafka:
 
 # The token of the API, the console and the calls between instances. Give one of the two.
 token:
-  # A Secret of yours, with the key `token`.
+  # A Secret of yours, with the key `token`. Its other keys become files in /etc/kdelay/token too,
+  # for [tokens.NAME] tables in `config`.
   existingSecret: ""
   value: ""
+
+tls:
+  # A Secret with tls.crt and tls.key turns HTTPS on; the pods follow its renewals. The certificate
+  # must be for *.RELEASE-peers.NAMESPACE.svc, and for the names that your users call.
+  existingSecret: ""
+  # The key of its authority's certificate in that Secret. Empty if the image trusts it already.
+  caKey: ca.crt
 
 # The TOML file of docs/configuration.md. The chart itself sets brokers, http, data-dir,
 # advertise-url, standby and the token. Keep secrets out: this becomes a ConfigMap.

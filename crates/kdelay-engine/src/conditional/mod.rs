@@ -291,12 +291,22 @@ pub(crate) fn remembered<'a>(
     let span = payload.meta.options.as_ref()?.remember_ms?;
     let until = UnixMillis(now.wall.0.saturating_add(span)).min(UnixMillis::MAX_DUE);
     let condition = condition_of(version_of(partition, message), payload, target);
-    let own = Summary { remembered_until: Some(until), ..state_of(&condition, message, payload) };
-    let condition = Some(Condition { own, merged: None, floor: None, ..condition });
-    let Meta { offset, timestamp, dialect, id, .. } = payload.meta;
+    let state = state_of(&condition, message, payload);
+    Some(remembered_until(until, (state, target), message, &payload.meta))
+}
+
+/// A remembered id, for a message that ended in this state.
+pub(crate) fn remembered_until<'a>(
+    until: UnixMillis,
+    (state, target): (Summary, &str),
+    message: &Message,
+    &Meta { offset, timestamp, dialect, id, .. }: &Meta<'a>,
+) -> (Message, Meta<'a>) {
+    let (own, target) = (Summary { remembered_until: Some(until), ..state }, target.to_owned());
+    let condition = Some(Condition { own, merged: None, floor: None, has_checked: false, target });
     let options = Some(Options { condition, ..Options::default() }.into());
     let meta = Meta { offset, timestamp, due: until, dialect, id, options, ..Meta::default() };
     // The cancel barrier vouches only for requests that are a second older than the due time.
     let due = UnixMillis(until.0 + LINGER_MS);
-    Some((Message { due, flags: Flags::INTERNAL, ..*message }, meta))
+    (Message { due, flags: Flags::INTERNAL, ..*message }, meta)
 }

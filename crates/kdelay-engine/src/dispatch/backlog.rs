@@ -49,7 +49,7 @@ impl Backlog {
     }
 
     /// Also gives back the memory of those that it drops.
-    pub(super) fn retain(&mut self, keep: impl Fn(&QueueItem) -> bool) {
+    pub(super) fn retain(&mut self, keep: impl FnMut(&QueueItem) -> bool) {
         let Self { open, closed, .. } = std::mem::take(self);
         let runs = closed.into_iter().map(|run| run.0).chain([open]);
         runs.flatten().filter(keep).for_each(|item| self.push(item));

@@ -25,6 +25,8 @@ const RECORD_BYTES: usize = 128;
 const MOST_ROUND_TRIPS: usize = 8;
 
 pub(super) struct DeliveryBuilder<'a, 'b> {
+    /// The messages' own target, which a redirect makes differ from the router's topic.
+    target: &'a Arc<str>,
     router: Router<'a>,
     destination: Destination,
     store: &'a Store,
@@ -40,7 +42,7 @@ pub(super) struct DeliveryBuilder<'a, 'b> {
 impl<'a, 'b> DeliveryBuilder<'a, 'b> {
     /// It may write about `share` bytes, and at most `permits` deliveries.
     pub(super) fn new(
-        router: Router<'a>,
+        (target, router): (&'a Arc<str>, Router<'a>),
         (share, permits): (usize, usize),
         store: &'a Store,
         frame: &'a mut PendingFrame,
@@ -54,6 +56,7 @@ impl<'a, 'b> DeliveryBuilder<'a, 'b> {
         let stop_at = out.delivery_room.saturating_sub(share);
         let destination = Destination::Target { topic: Arc::clone(router.topic), max_bytes };
         Self {
+            target,
             router,
             destination,
             store,
@@ -72,7 +75,7 @@ impl<'a, 'b> DeliveryBuilder<'a, 'b> {
 
     /// Takes what is due, and before `horizon`. Returns how many deliveries it made.
     pub(super) fn drain(mut self, queue: &mut TargetQueue, horizon: DueKey) -> usize {
-        let (mut items, now, topic) = (Vec::new(), self.out.now, self.router.topic);
+        let (mut items, now, topic) = (Vec::new(), self.out.now, self.target);
         let store = self.store;
         while self.has_room()
             && let Some((item, bytes)) = queue.ready()
@@ -121,11 +124,11 @@ impl<'a, 'b> DeliveryBuilder<'a, 'b> {
         }
 
         if !items.is_empty() {
-            let last_delivered = self.last_delivered;
+            let last_delivered = self.last_delivered.map(|it| (it, Arc::clone(self.router.topic)));
             self.frame.taken.push(Taken { topic: Arc::clone(topic), items, last_delivered });
         }
         if self.delivered > 0 {
-            *self.out.sent.entry(Arc::clone(topic)).or_default() += self.delivered;
+            *self.out.sent.entry(Arc::clone(self.router.topic)).or_default() += self.delivered;
         }
         self.delivered
     }
@@ -163,7 +166,7 @@ impl<'a, 'b> DeliveryBuilder<'a, 'b> {
             else {
                 let message = queued_at(message, payload.meta.due, self.out.now.wall, self.out.now);
                 let contents = (payload.meta.clone(), payload.request());
-                self.frame.insert_changed(self.store, (message, self.router.topic), contents);
+                self.frame.insert_changed(self.store, (message, self.target), contents);
                 return;
             };
             route = next;
@@ -171,7 +174,7 @@ impl<'a, 'b> DeliveryBuilder<'a, 'b> {
     }
 
     fn remember(&mut self, message: &Message, payload: &Payload<'_>) {
-        let place = (self.frame.partition, &**self.router.topic);
+        let place = (self.frame.partition, &**self.target);
         if !message.flags.has(Flags::SUPERSEDED)
             && let Some((message, meta)) = remembered(place, message, payload, self.out.now)
         {
@@ -181,7 +184,7 @@ impl<'a, 'b> DeliveryBuilder<'a, 'b> {
 
     /// Writes a delivery or a dead letter, and says which. `None` for a skipped occurrence.
     fn fire(&mut self, route: Route, payload: &Payload<'_>) -> Option<EventKind> {
-        let (partition, topic) = (self.frame.partition, self.router.topic);
+        let (partition, topic) = (self.frame.partition, self.target);
         let about = Subject::of(self.out.config, partition, &payload.meta, topic);
         let (reason, detail) = match route {
             Route::Partition(partition) => match self.deliver(payload, &about, partition) {
@@ -208,7 +211,7 @@ impl<'a, 'b> DeliveryBuilder<'a, 'b> {
                 "the series ends here, since this version of kdelay cannot read its schedule: \
                  {cause}; then register the series again"
             );
-            let (partition, topic) = (self.frame.partition, self.router.topic);
+            let (partition, topic) = (self.frame.partition, self.target);
             let about = Subject::of(self.out.config, partition, &payload.meta, topic);
             let occurrence = about.source.occurrence.map(|it| it + u64::from(fired));
             let rest =
@@ -231,7 +234,7 @@ impl<'a, 'b> DeliveryBuilder<'a, 'b> {
             _ => usize::MAX,
         };
         let Meta { due, id, attempt, .. } = *meta;
-        let stamp = Stamp { source: about.source, due, target, id, attempt };
+        let stamp = Stamp { source: about.source, due, target: self.target, id, attempt };
         let body = (meta.dialect.delivery_key(request), request.value);
         let (compressed_bytes, mut too_large) = (self.out.config.compressed_bytes, false);
         // Its producer may have compressed it to get it into the intake.
@@ -252,7 +255,9 @@ impl<'a, 'b> DeliveryBuilder<'a, 'b> {
         })?;
         batch.compressed.extend(too_large.then(|| Arc::clone(self.router.topic)));
         batch.counts.expected_at.push(due.max(meta.timestamp));
-        self.out.report(EventKind::Delivered, about, Some(index));
+        if let Some(event) = self.out.report(EventKind::Delivered, about, Some(index)) {
+            event.redirected_to = (self.target != self.router.topic).then(|| target.to_owned());
+        }
         Ok(())
     }
 }

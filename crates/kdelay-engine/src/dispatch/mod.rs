@@ -102,9 +102,13 @@ impl Dispatcher {
     pub(crate) fn enqueue_due(
         &mut self,
         store: &mut Store,
-        barrier: &mut CancelBarrier,
+        (barrier, pauses): (&mut CancelBarrier, &PausedTargets),
         cx: &mut Context,
     ) {
+        for (topic, queue) in self.queues.iter_mut().filter(|it| it.1.has_waiting()) {
+            let (target, _) = cx.targets.keep_fresh(pauses.destination(topic), cx.now);
+            queue.unload_waiting(store, topic, target.revision());
+        }
         let near = self.timers.advance(store, cx.now).into_iter().filter_map(|place| {
             let message = store.get(place)?.message;
             barrier.prepare_for(&message, cx.now);
@@ -119,7 +123,8 @@ impl Dispatcher {
         }
         if self.review_at <= cx.now.steady {
             self.review_at = cx.now.steady + REVIEW_TARGETS_MS;
-            store.targets.iter().for_each(|(topic, _)| cx.targets.note_pending(topic, cx.now));
+            let topics = store.targets.iter().map(|(topic, _)| pauses.destination(topic));
+            topics.for_each(|topic| cx.targets.note_pending(topic, cx.now));
         }
     }
 
@@ -149,7 +154,7 @@ impl Dispatcher {
                 read_ahead.add(topic, queue, NO_DUE, true);
                 continue;
             }
-            let (target, is_faulty) = cx.targets.keep_fresh(topic, now);
+            let (target, is_faulty) = cx.targets.keep_fresh(pauses.destination(topic), now);
             queue.requeue(store, target.revision(), target.grace_over_until(grace_ms));
             any_empty |= queue.is_empty();
             let head = queue.head().filter(|_| !pauses.contains(topic));
@@ -165,7 +170,7 @@ impl Dispatcher {
             }
             let leaves_until = target.leaves_until(grace_ms, now);
             let head = head.filter(|head| Some(head.due) <= leaves_until);
-            let limited = cx.throttle.limit(topic).is_some();
+            let limited = pauses.limit(topic, &cx.throttle).is_some();
             if between_batches {
                 queue.watch(head.filter(|it| !limited && !is_faulty && it.due <= now.wall), now);
             }
@@ -221,8 +226,14 @@ impl Dispatcher {
     }
 
     /// The targets that a batch could deliver to now, each with the due time of its next message.
-    pub(crate) fn ready_targets(&self, now: Now) -> impl Iterator<Item = (&Arc<str>, UnixMillis)> {
-        let heads = self.queues.iter().filter_map(|(topic, it)| Some((topic, it.ready()?.0.due)));
+    pub(crate) fn ready_targets<'a>(
+        &'a self,
+        pauses: &'a PausedTargets,
+        now: Now,
+    ) -> impl Iterator<Item = (&'a Arc<str>, UnixMillis)> {
+        let queues = self.queues.iter();
+        let heads =
+            queues.filter_map(|(topic, it)| Some((pauses.destination(topic), it.ready()?.0.due)));
         heads.filter(move |&(_, due)| due <= now.wall)
     }
 
@@ -259,15 +270,23 @@ impl Dispatcher {
         let first = out.turn.wrapping_mul(7_919) % ready.len().max(1);
         ready.rotate_left(first);
         for (topic, queue) in ready.into_iter().filter(|(topic, _)| !pauses.contains(topic)) {
-            let Some((target, quota)) = cx.targets.quota(topic, out.probe) else { continue };
+            let destination = pauses.destination(topic);
+            let Some((target, quota)) = cx.targets.quota(destination, out.probe) else { continue };
             let Some(metadata) = target.metadata(now) else { continue };
-            let quota = quota.saturating_sub(out.sent.get(topic).copied().unwrap_or(0));
-            let permits = quota.min(cx.throttle.permits(topic, now.wall));
-            if permits > 0 {
-                let router = Router { topic, target, metadata, rejected };
-                let builder = DeliveryBuilder::new(router, (share, permits), store, frame, out);
-                let until = queued_until(store, topic, horizon);
-                cx.throttle.spend(topic, builder.drain(queue, until));
+            let quota = quota.saturating_sub(out.sent.get(destination).copied().unwrap_or(0));
+            let (intake, limit) = (&cx.config.intake, pauses.limit(topic, &cx.throttle));
+            let permits =
+                limit.map_or(quota, |it| quota.min(cx.throttle.permits(intake, it, now.wall)));
+            if permits == 0 {
+                continue;
+            }
+            let router = Router { topic: destination, target, metadata, rejected };
+            let builder =
+                DeliveryBuilder::new((topic, router), (share, permits), store, frame, out);
+            let delivered = builder.drain(queue, queued_until(store, topic, horizon));
+            if let Some(limit) = limit.filter(|_| delivered > 0) {
+                cx.throttle.spend(intake, limit, delivered, now.wall);
+                *out.limited.entry(Arc::clone(limit.topic)).or_default() += delivered as u64;
             }
         }
     }
@@ -279,8 +298,9 @@ impl Dispatcher {
     /// `rejected` are targets that had one record in the batch and refused it.
     pub(crate) fn aborted(&mut self, taken: Vec<Taken>, rejected: &[(&Arc<str>, &String)]) {
         for Taken { topic, items, last_delivered } in taken {
-            let said = rejected.iter().find(|it| *it.0 == topic).map(|it| it.1.clone());
-            self.rejected.extend(last_delivered.zip(said));
+            self.rejected.extend(last_delivered.and_then(|(place, destination)| {
+                Some((place, rejected.iter().find(|it| *it.0 == destination)?.1.clone()))
+            }));
             let queue = self.queues.entry(topic).or_default();
             items.into_iter().for_each(|item| queue.push(item));
         }

@@ -46,6 +46,8 @@ pub(super) struct TargetQueue {
     missing: Backlog,
     /// The revision of the target's metadata under which they were set aside.
     revision: u64,
+    /// How many of `unwritable` stayed when the cold ones were last left to the disk, if any were.
+    kept: Option<usize>,
     watched: Option<(QueueItem, Steady)>,
 }
 
@@ -55,7 +57,7 @@ impl TargetQueue {
     }
 
     pub(super) fn is_empty(&self) -> bool {
-        self.len() == 0
+        self.len() == 0 && self.kept.is_none()
     }
 
     pub(super) fn set_aside_len(&self) -> usize {
@@ -151,6 +153,25 @@ impl TargetQueue {
         if self.backlog.len() > before {
             self.prune(store, || store.pending());
         }
+    }
+
+    /// Leaves the cold messages that wait for a partition to the disk, once they are many, and has
+    /// them loaded again when the target's metadata changes. Call it before [`Self::requeue`].
+    pub(super) fn unload_waiting(&mut self, store: &mut Store, topic: &str, revision: u64) {
+        let (first, least) = (self.unwritable.first(), store.tuning.memory_messages / 32 + 2);
+        if revision != self.revision || first.is_none() {
+            self.kept.take().into_iter().for_each(|_| store.load_again(topic));
+        } else if self.unwritable.len() > 2 * self.kept.unwrap_or(0).max(least) {
+            // The first stays, to show how overdue the target is.
+            self.unwritable.retain(|item| {
+                store.holds(item.place) && (Some(*item) == first || !store.unload(item.place))
+            });
+            self.kept = Some(self.unwritable.len());
+        }
+    }
+
+    pub(super) fn has_waiting(&self) -> bool {
+        self.kept.is_some() || self.unwritable.len() > 0
     }
 
     /// Gives back the memory of a queue that cannot move.

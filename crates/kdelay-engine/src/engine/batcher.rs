@@ -2,11 +2,10 @@
 //!
 //! Invariant: a batch is reported as committed or aborted before the next is sealed.
 
-use std::collections::BTreeMap;
 use std::ops::Range;
 use std::sync::Arc;
 
-use kdelay_slotlog::LogOffset;
+use kdelay_slotlog::{LogOffset, Notice};
 
 use super::shard_set::ShardSet;
 use crate::batch::{Batch, BatchCounts, Sizes};
@@ -59,7 +58,10 @@ impl Batcher {
 
         let (now, most) = (cx.now, cx.config.tuning.batch_targets);
         let crowded = ready.iter().map(|it| it.dispatcher.queues()).sum::<usize>() > most;
-        let due = ready.iter().filter(|_| crowded).flat_map(|it| it.dispatcher.ready_targets(now));
+        let due = ready
+            .iter()
+            .filter(|_| crowded)
+            .flat_map(|it| it.dispatcher.ready_targets(&it.pauses, now));
         cx.targets.admit(due, most);
 
         // Probes and ordinary batches take turns at being first.
@@ -77,15 +79,13 @@ impl Batcher {
     ) -> Option<Batch> {
         let batch_bytes = self.batch_bytes;
         let mut out = BatchBuilder {
-            config: &cx.config,
-            now: cx.now,
             batch: Batch::with_room(std::mem::take(&mut self.last_sizes)),
             probe,
             turn: self.turn,
             intake_room: batch_bytes,
             // A transaction has a fixed cost, and a drain has nothing to overlap it with.
             delivery_room: widened(2 * batch_bytes, ready.len()),
-            sent: BTreeMap::new(),
+            ..BatchBuilder::full(&cx.config, cx.now)
         };
         ready.iter_mut().for_each(|shard| shard.begin_frame(&mut out, &mut cx.commands));
         let queues: usize = ready.iter().map(|shard| shard.dispatcher.queues()).sum();
@@ -101,6 +101,7 @@ impl Batcher {
         if out.batch.frames.is_empty() {
             return None;
         }
+        out.batch.notices.extend(cx.throttle.report(out.limited).map(Notice::Usage));
         let sent: Vec<_> = out.sent.into_iter().collect();
         out.batch.counts.delivered.clone_from(&sent);
         (self.last_was_probe, self.last_sizes) = (probe.is_some(), out.batch.sizes());

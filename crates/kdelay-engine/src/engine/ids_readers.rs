@@ -51,6 +51,9 @@ impl IdsReaders {
                 None
             }
         };
+        if let Some(Notice::Usage(usage)) = notice.as_deref() {
+            cx.throttle.hear(intake, IdsOffset(offset), usage, cx.now.wall);
+        }
         for shard in waiting {
             shard.pauses.accept(covered, notice.as_deref(), cx.now);
             shard.announcements.accept(covered, notice.as_ref(), &mut shard.barrier.polls);

@@ -137,6 +137,12 @@ impl Engine {
         place_readers(self.shards.iter().flat_map(Shard::ids_wanted), positions)
     }
 
+    /// Every shard has committed a frame, and has applied all of `T.ids` below this offset.
+    pub fn ids_applied(&self) -> Option<IdsOffset> {
+        let applied = |it: &Shard| it.announcements.cursor(0).min(it.pauses.next());
+        self.shards.iter().map(|it| it.log.has_committed().then(|| applied(it))).min()?
+    }
+
     /// `covered` holds no record of `T.ids` but `value`, which lies at its last offset.
     pub fn accept_notice(&mut self, covered: Range<IdsOffset>, value: Option<&[u8]>) {
         self.ids_readers.accept(&covered, value, &mut self.shards, &mut self.cx);
@@ -283,16 +289,17 @@ impl Engine {
     }
 
     pub fn shard_status(&self) -> Vec<ShardStatus> {
-        self.shards.iter().map(Shard::status).collect()
+        self.shards.iter().map(|shard| shard.status(&self.cx)).collect()
     }
 
-    /// Every target that has pending messages or is paused.
+    /// Every target that has pending messages, or for which an operator has set something.
     pub fn target_status(&self) -> Vec<TargetStatus> {
         let mut all = BTreeMap::new();
         self.shards.iter().for_each(|shard| shard.add_target_status(&mut all, self.cx.now));
         let all = all.into_iter().map(|(topic, status)| {
-            let fault = self.cx.targets.fault(&topic).map(str::to_owned);
-            let rate_limit = self.cx.throttle.limit(&topic);
+            let fault = self.cx.targets.fault(status.redirect.as_deref().unwrap_or(&topic));
+            let fault = fault.map(str::to_owned);
+            let rate_limit = status.rate_limit.or(self.cx.throttle.configured(&topic));
             TargetStatus { target: topic.to_string(), rate_limit, fault, ..status }
         });
         all.collect()

@@ -85,7 +85,7 @@ impl ShardSet {
         let read_ahead_bytes = read_ahead_bytes(self);
         for due in self.0.values_mut().filter(|it| it.deadlines.step <= now.steady) {
             due.shard.step(read_ahead_bytes, cx);
-            due.deadlines = due.shard.poll_timeout(now);
+            due.deadlines = due.shard.poll_timeout(&cx.config, now);
         }
     }
 

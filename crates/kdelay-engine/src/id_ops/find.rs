@@ -50,6 +50,7 @@ impl IdOps<'_, '_> {
     pub(super) fn needs_payload(&self, message: &Message, op: &IdOp, id_is_known: bool) -> bool {
         let known = id_is_known
             && !message.flags.has(Flags::OVERDUE)
+            && !self.store.features.origins
             && message.serial.0 >= self.store.header.serial_base;
         matches!(op, IdOp::Reschedule(_) | IdOp::CancelDue(_) | IdOp::Pause(..))
             || message.flags.has(Flags::SERIES)

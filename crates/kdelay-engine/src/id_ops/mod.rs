@@ -16,7 +16,7 @@ use hashbrown::HashMap;
 use kdelay_protocol::UnixMillis;
 use kdelay_slotlog::{Announcement, IdOp, IdsOffset, Message, Payload, Selector, Version};
 
-use crate::batch_builder::BatchBuilder;
+use crate::batch_builder::{BatchBuilder, Requester};
 use crate::conditional;
 use crate::message::decode;
 use crate::pending_frame::{MessageRef, PendingFrame};
@@ -58,12 +58,19 @@ impl<'a, 'b> IdOps<'a, 'b> {
         announcement: &Announcement,
         offset: IdsOffset,
     ) -> Result<(), NeedsPayload> {
+        self.out.by = Some(Requester::Request(match &announcement.op {
+            IdOp::Merge(summary) => summary.winner,
+            IdOp::Floor(request) | IdOp::Pause(_, Some(request)) => **request,
+            _ => announcement.version,
+        }));
         match &announcement.op {
             IdOp::Poll => self.frame.polled = Some(IdsOffset(offset.0 + 1)),
             IdOp::Polled(_) => {}
             IdOp::CancelFilter(filter) => {
                 let before = UnixMillis(announcement.version.appended.0.saturating_add(1));
-                if filter.source.is_none_or(|it| it.0 == self.frame.partition) {
+                if self.frame.has_origins
+                    || filter.source.is_none_or(|it| it.0 == self.frame.partition)
+                {
                     let selector = Selector::Filter(filter.clone(), offset);
                     self.frame.add_cancel(self.store, selector, (self.frame.next_serial, before));
                 }
@@ -115,7 +122,7 @@ impl<'a, 'b> IdOps<'a, 'b> {
             let before = version.appended.0.saturating_add(wins_a_tie.into());
             (self.frame.next_serial, UnixMillis(before.min(ANY_TIME.0 - 1)))
         };
-        self.frame.add_cancel(self.store, Selector::Tag(*hash), reach);
+        self.frame.add_cancel(self.store, Selector::Tag(*hash, *version), reach);
     }
 
     /// Returns whether the request matches any of these messages.
@@ -152,11 +159,10 @@ impl<'a, 'b> IdOps<'a, 'b> {
     pub(crate) fn remove_if_cancelled(&mut self, found: &Found, payload: &Payload<'_>) -> bool {
         let message = (&found.message, &*found.target);
         let cancel = self.frame.cancel_of((self.store, self.out.config), message, payload);
-        if let Some(by) = cancel {
-            self.frame.remove_named(found.at, &found.message);
-            self.frame.report_cancelled(by, message, &payload.meta, self.out);
-        }
-        cancel.is_some()
+        let Some(by) = cancel else { return false };
+        self.frame.remove_named(found.at, &found.message);
+        self.frame.report_cancelled(by, message, &payload.meta, self.out);
+        true
     }
 
     /// `None` if it has not been read.

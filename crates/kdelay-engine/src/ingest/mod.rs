@@ -10,15 +10,17 @@
 mod apply;
 mod backpressure;
 mod parser;
+mod trailer;
 
 use std::collections::VecDeque;
 
 use kdelay_protocol::{Record, Source};
-use kdelay_slotlog::{Flags, IdOp, IntakeOffset, NameHash};
+use kdelay_slotlog::{Announcement, Flags, IdOp, IntakeOffset, NameHash};
 
 pub use self::backpressure::DiskState;
 use self::backpressure::{Backpressure, IntakeLimits};
 use self::parser::{Action, ParsedRequest, Parser};
+pub use self::trailer::check_import;
 use crate::clock::{Now, Steady};
 use crate::context::Context;
 use crate::id_ops::IdOps;
@@ -185,9 +187,8 @@ impl Ingest {
                 return self.prefetch.begin_read(ops.payloads_needed(rest));
             }
             if request.offset >= self.announced {
-                ops.frame
-                    .announced
-                    .extend(announcement.filter(|it| !matches!(it.op, IdOp::Merge(_))));
+                let is_news = |it: &Announcement| !matches!(it.op, IdOp::Merge(_) | IdOp::Check);
+                ops.frame.announced.extend(announcement.filter(is_news));
             }
             ops.frame.requests += 1;
             ops.out.spend_intake(request.bytes());

@@ -11,9 +11,10 @@ use kdelay_protocol::{
     format_duration, header,
 };
 use kdelay_slotlog::{
-    Flags, IdOp, IntakeOffset, Meta, NameHash, Options, Payload, Recurrence, Serial, Version,
+    Flags, IdOp, IntakeOffset, Meta, NameHash, Options, Payload, Recurrence, Role, Serial, Version,
 };
 
+use super::trailer::{self, Trailer};
 use crate::conditional::summary;
 use crate::config::{Config, millis};
 use crate::context::Context;
@@ -23,7 +24,9 @@ const BLOCK_BYTES: usize = 64 << 10;
 
 pub(super) enum Action {
     /// Takes a message in.
-    Insert { target: Arc<str>, due: UnixMillis, flags: Flags, has_options: bool },
+    Insert { target: Arc<str>, due: UnixMillis, flags: Flags, has_options: bool, has_origin: bool },
+    /// Takes in what an export had beside a name's message.
+    Restore { target: Arc<str>, role: Role },
     /// A cancel, a reschedule, a pause or a resume.
     Amend { target: Option<Arc<str>> },
     /// Makes a dead letter.
@@ -37,6 +40,8 @@ pub(super) struct ParsedRequest {
     pub timestamp: UnixMillis,
     pub named: Option<(NameHash, IdOp)>,
     pub action: Action,
+    /// The token with which the API was asked to send it.
+    pub by: Option<Arc<str>>,
     /// For an amendment or a peek, it holds no more than the id.
     pub payload: Bytes,
 }
@@ -51,7 +56,7 @@ impl ParsedRequest {
     }
 
     pub(super) fn inserts(&self) -> bool {
-        matches!(self.action, Action::Insert { .. })
+        matches!(self.action, Action::Insert { .. } | Action::Restore { .. })
     }
 }
 
@@ -75,13 +80,46 @@ impl Parser {
         let (config, offset, timestamp) =
             (&cx.config, IntakeOffset(source.offset), source.timestamp);
         let mut meta = Meta { offset, timestamp, dialect: config.rules.dialect, ..Meta::default() };
+        let version = Version { appended: timestamp, partition: source.partition, serial };
         let mut kept = Record::default();
+        let (record, trailer) = Trailer::split(record);
+        let (mut role, mut origin) = (Role::Pending, None);
         let request = check_size(config, source, record).and_then(|()| {
             kept = record;
-            config.rules.read(record, source)
+            match trailer {
+                Trailer::Import(value) => {
+                    let (schedule, imported) = trailer::read_import(&config.rules, record, value)?;
+                    (role, meta.dialect, origin) =
+                        (imported.role, imported.dialect, Some(imported));
+                    Ok(Request::Schedule(schedule))
+                }
+                // It is overdue on purpose.
+                Trailer::Resend(_) => config.rules.read(record, source),
+                _ => check_overdue(config.rules.read(record, source)?, cx),
+            }
         });
-        let request = request.and_then(|request| check_overdue(request, cx));
         let (named, due, action) = match request {
+            Ok(Request::Schedule(schedule)) if let Trailer::Resend(resent) = trailer => {
+                let Schedule { target, due, partition, is_tagged, .. } = schedule;
+                (meta.id, meta.due, meta.partition) = (resent.id, due, partition);
+                meta.options_mut().origin = Some(resent.source.to_owned());
+                let flags = Flags::default().with(Flags::TAGGED, is_tagged);
+                let target = self.share(target);
+                (
+                    None,
+                    Some(due),
+                    Action::Insert { target, due, flags, has_options: true, has_origin: true },
+                )
+            }
+            Ok(Request::Schedule(schedule))
+                if matches!(role, Role::Superseded(_) | Role::Remembered(_)) =>
+            {
+                let (target, due) = (schedule.target, schedule.due);
+                meta = scheduled(meta, schedule);
+                origin.into_iter().for_each(|it| it.apply(&mut meta, version));
+                let named = meta.id.map(|id| (name_hash(config, Some(target), id), IdOp::Check));
+                (named, Some(due), Action::Restore { target: self.share(target), role })
+            }
             Ok(Request::Schedule(schedule)) => {
                 let Schedule { target, mut due, if_pending, max_wait, .. } = schedule;
                 let is_conditional = if_pending != IfPending::Replace || max_wait.is_some();
@@ -93,24 +131,22 @@ impl Parser {
                     |it: &Series| it.end.is_some() || matches!(it.cadence, Cadence::Months { .. });
                 let has_options = is_conditional
                     || is_tagged
+                    || origin.is_some()
                     || schedule.remember.is_some()
                     || schedule.series.as_ref().is_some_and(is_new);
                 meta = scheduled(meta, schedule);
+                origin.into_iter().for_each(|it| it.apply(&mut meta, version));
+                let flags = flags.with(Flags::PAUSED, meta.is_paused());
                 if is_conditional {
-                    let version =
-                        Version { appended: timestamp, partition: source.partition, serial };
                     let alone = summary::alone(version, &meta, record);
                     let own = summary::of_request(alone, if_pending, max_wait.map(millis));
                     (op, due) = (IdOp::Merge(own.into()), summary::due(&own));
                 }
                 // What a conditional request does is known only once it is taken in.
-                let id = meta.id.filter(|_| !(peeking && is_conditional));
+                let id = meta.id.filter(|_| role == Role::Pending && !(peeking && is_conditional));
                 let named = id.map(|id| (name_hash(config, Some(target), id), op));
-                (
-                    named,
-                    Some(due),
-                    Action::Insert { target: self.share(target), due, flags, has_options },
-                )
+                let (target, has_origin) = (self.share(target), meta.origin().is_some());
+                (named, Some(due), Action::Insert { target, due, flags, has_options, has_origin })
             }
             Ok(Request::CancelTag { target, tag }) => {
                 let hash = name_hash(config, target.or(Some(header::EVERY_TARGET)), tag);
@@ -142,7 +178,8 @@ impl Parser {
             kept = Record::default();
         }
         let payload = self.encode(&meta, kept);
-        (Some(ParsedRequest { offset, timestamp, named, action, payload }), due)
+        let by = if let Trailer::By(name) = trailer { Some(name.into()) } else { None };
+        (Some(ParsedRequest { offset, timestamp, named, action, by, payload }), due)
     }
 
     fn share(&mut self, target: &str) -> Arc<str> {

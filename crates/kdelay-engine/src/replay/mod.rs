@@ -3,16 +3,18 @@
 //! Invariant: a shard starts only from the whole of its log, unless the loss has been accepted.
 
 mod bounds;
+mod contents;
 mod locator;
 mod restored;
 
 use kdelay_protocol::UnixMillis;
 use kdelay_slotlog::{
-    Assembler, CacheError, ColdAnswer, ColdRead, DecodeError, DueKey, Frame, IndexEntry, LogOffset,
-    ShardImage, SlotChange, SlotId, UnfinishedRebuild,
+    Assembler, CacheError, ColdAnswer, ColdRead, DecodeError, DueKey, Frame, IdsOffset, IndexEntry,
+    IntakeOffset, LogOffset, ShardImage, SlotChange, SlotId, UnfinishedRebuild,
 };
 
 pub use self::bounds::{CommittedFrame, Halt, PartitionBounds};
+pub use self::contents::{Contents, Stored};
 use self::locator::Locator;
 pub use self::restored::Restored;
 use crate::config::Tuning;
@@ -133,6 +135,11 @@ impl Replay {
         self.accepted.is_none().then(image)
     }
 
+    /// For a log that has been read past its bounds, whose frames speak of later offsets.
+    pub fn set_ends(&mut self, intake_end: IntakeOffset, ids_end: IdsOffset) {
+        (self.bounds.intake_end, self.bounds.ids_end) = (intake_end, ids_end);
+    }
+
     /// Where to begin reading `T.state`. Read its committed records up to the end in the bounds.
     pub fn start(&self) -> LogOffset {
         self.start
@@ -232,6 +239,11 @@ impl Replay {
     /// For the slot files. Call it often, since it holds on to payloads.
     pub fn take_changes(&mut self) -> Vec<SlotChange> {
         self.store.take_changes()
+    }
+
+    /// All that it has read, once the slot files have been given its changes.
+    pub fn into_contents(self, partition: i32) -> Contents {
+        Contents::new(partition, self.store)
     }
 
     /// `fresh_log_id` should be random; it is used if the log is empty.

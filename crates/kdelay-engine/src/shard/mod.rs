@@ -8,7 +8,7 @@ mod reads;
 use std::collections::{BTreeMap, VecDeque};
 use std::sync::Arc;
 
-use kdelay_slotlog::{ColdRead, DecodeError, Frame, IdsOffset};
+use kdelay_slotlog::{ColdRead, DecodeError, Frame, IdsOffset, Rate};
 
 use self::reads::{ColdReader, FOR_MAINTENANCE, FOR_SWEEP, ReadToken};
 use crate::announcements::Announcements;
@@ -16,8 +16,10 @@ use crate::barrier::CancelBarrier;
 use crate::batch_builder::BatchBuilder;
 use crate::clock::{Deadlines, Now, Steady};
 use crate::command::{Command, ShardId};
+use crate::config::Config;
 use crate::context::Context;
 use crate::dispatch::Dispatcher;
+use crate::erasure;
 use crate::id_ops::IdOps;
 use crate::ingest::{DiskState, Ingest};
 use crate::log_writer::LogWriter;
@@ -127,7 +129,7 @@ impl Shard {
         if log.checkpoint_at() <= now.steady {
             log.checkpoint(store, &mut cx.commands);
         }
-        dispatcher.enqueue_due(store, barrier, cx);
+        dispatcher.enqueue_due(store, (barrier, pauses), cx);
         // The first frame's acknowledgement tells the brokers' time, before ours is acted on.
         let budget = log.has_committed().then_some(read_ahead_bytes);
         let read = dispatcher.step(store, (barrier, pauses), budget, between_batches, cx);
@@ -164,7 +166,7 @@ impl Shard {
     }
 
     /// Holds from the end of a step until the next input.
-    pub(crate) fn poll_timeout(&self, now: Now) -> Deadlines {
+    pub(crate) fn poll_timeout(&self, config: &Config, now: Now) -> Deadlines {
         if self.halt.is_some() && self.frame.is_none() {
             return Deadlines::NONE;
         }
@@ -183,6 +185,7 @@ impl Shard {
                 .only_if(self.takes_requests()),
             barrier.polls.poll_timeout(),
             self.sweep.frame_at(),
+            erasure::begins_at(store, config, now),
             maintenance.snapshot_at(),
             log.frame_at(store, self.pauses.current(), self.ids_cursor(0)),
         ];
@@ -215,6 +218,7 @@ impl Shard {
         let mut frame = PendingFrame::new(self.id.partition, *self.barrier.progress());
         frame.barrier.pauses_ids = self.store.features.paused_ids;
         frame.has_options = self.store.features.options;
+        frame.has_origins = self.store.features.origins;
         if out.probe.is_none() && self.takes_requests() {
             let Self { store, ingest, announcements, barrier, .. } = self;
             let mut ops = IdOps::new(store, &mut frame, out);
@@ -225,6 +229,7 @@ impl Shard {
             let for_announcements =
                 announcements.apply(ingest.is_paused_without_names(store), &mut ops);
             let cursor = announcements.cursor(frame.announcements);
+            out.by = None;
             frame.read_until = read_until;
             frame.barrier.catch_up(barrier.progress_at(read_until, cursor));
             self.read(for_requests.map(ReadToken::Requests), commands);
@@ -260,6 +265,7 @@ impl Shard {
         let has_news = position != store.header.intake_position
             || announced > self.ingest.announced()
             || frame.has_news(store)
+            || erasure::begins_at(store, out.config, now) <= now.steady
             || self.log.frame_at(store, pauses, self.ids_cursor(0)) <= now.steady;
         if !(frame.changes_messages() || ordinary && has_news) {
             self.ingest.consume(frame.requests, frame.read_until);
@@ -270,9 +276,10 @@ impl Shard {
             out.batch.announced.insert(self.id.partition, announced);
         }
         let real = frame.targets().iter().filter(|&target| &**target != INTERNAL_TARGET);
-        real.for_each(|target| targets.note_pending(target, now));
+        real.for_each(|target| targets.note_pending(self.pauses.destination(target), now));
         let header = self.log.next_header(store, position, self.ids_cursor(frame.announcements));
-        frame.seal(header, pauses.clone(), store.pending(), &mut out.batch);
+        let erasure = erasure::next(store, out.config, now, frame.removes_messages());
+        frame.seal(header, (pauses.clone(), erasure), store.pending(), &mut out.batch);
         // One shard does it for all.
         if self.id.partition == 0 {
             out.batch.notices.extend(self.pauses.list_again(&store.tuning, now));
@@ -316,13 +323,14 @@ impl Shard {
         self.read_cold(ColdReader::Queries, read, &mut cx.commands);
     }
 
-    pub(crate) fn status(&self) -> ShardStatus {
+    pub(crate) fn status(&self, cx: &Context) -> ShardStatus {
         let held = self.dispatcher.held();
         ShardStatus {
             partition: self.id.partition,
             pending: self.store.messages(),
             remembered: self.store.pending() - self.store.messages(),
             cancels: self.store.cancels.len(),
+            erasure_overdue_ms: erasure::overdue_ms(&self.store, &cx.config, cx.now),
             pending_bytes: self.store.live_bytes(),
             in_memory: self.store.in_memory(),
             cold: self.store.cold_messages(None),
@@ -339,6 +347,12 @@ impl Shard {
         }
         for topic in &self.pauses.current().targets {
             all.entry(topic.as_str().into()).or_default().paused = true;
+        }
+        for (topic, set) in &self.pauses.current().overrides {
+            let status = all.entry(topic.as_str().into()).or_default();
+            status.rate_limit = set.rate.map(Rate::per_second);
+            status.is_limit_set = set.rate.is_some();
+            status.redirect = set.redirect.as_deref().map(str::to_owned);
         }
         let in_flight = self.frame.iter().flat_map(|frame| &frame.taken);
         let in_flight = in_flight.map(|taken| (&taken.topic, taken.items[0].due));

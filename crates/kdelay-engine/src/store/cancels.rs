@@ -9,9 +9,10 @@ use hashbrown::HashMap;
 use kdelay_protocol::{UnixMillis, header};
 use kdelay_slotlog::{
     Cancel, DueKey, EntryFilter, Flags, IdsOffset, LogOffset, LoggedCancel, Message, NameHash,
-    Payload, Selector, Serial,
+    Payload, Selector, Serial, Version,
 };
 
+use crate::batch_builder::Requester;
 use crate::config::Config;
 use crate::filter::Candidate;
 use crate::message::{has_lost, name_hash};
@@ -26,11 +27,13 @@ struct Reach {
     others_below: Serial,
     others_before: UnixMillis,
     last_number: u64,
+    last_request: Option<Version>,
 }
 
 /// Which cancel a message has met.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[derive(Clone, Debug, PartialEq, Eq)]
 pub(crate) struct CancelledBy {
+    pub requester: Option<Requester>,
     /// The notice of a cancel by filter.
     pub notice: Option<IdsOffset>,
     pub before: UnixMillis,
@@ -45,9 +48,9 @@ pub(crate) struct Cancels {
 
 impl Cancels {
     pub(crate) fn add(&mut self, cancel: Cancel, logged_at: LogOffset) {
-        if let Selector::Tag(hash) = cancel.selector {
+        if let Selector::Tag(hash, request) = cancel.selector {
             let reach = self.tags.entry(hash).or_default();
-            reach.last_number = cancel.number;
+            (reach.last_number, reach.last_request) = (cancel.number, Some(request));
             if cancel.before == ANY_TIME {
                 reach.own_below = reach.own_below.max(cancel.below);
             } else {
@@ -63,9 +66,9 @@ impl Cancels {
     pub(super) fn retire(&mut self, below: u64) {
         while let Some((cancel, _)) = self.all.pop_front_if(|it| it.0.number < below) {
             match cancel.selector {
-                Selector::Tag(hash)
+                Selector::Tag(hash, _)
                     if self.tags.get(&hash).is_some_and(|it| it.last_number > cancel.number) => {}
-                Selector::Tag(hash) => _ = self.tags.remove(&hash),
+                Selector::Tag(hash, _) => _ = self.tags.remove(&hash),
                 Selector::Filter(..) => _ = self.filters.pop_front(),
             }
         }
@@ -96,14 +99,15 @@ impl Cancels {
         !self.filters.is_empty()
     }
 
-    /// Passes every message that one of them could match. `serial_base` is the shard's.
-    pub(crate) fn entry_filter(&self, serial_base: u64) -> EntryFilter {
+    /// Passes every message that one of them could match. With `by_offset`, a source's offset is
+    /// its message's serial.
+    pub(crate) fn entry_filter(&self, by_offset: bool) -> EntryFilter {
         let (mut from, mut below, mut tagged) = (Serial(u64::MAX), Serial(0), true);
         for (cancel, _) in &self.all {
             let mut serials = Serial(0)..cancel.below;
             if let Selector::Filter(filter, _) = &cancel.selector {
                 tagged &= !filter.tags.is_empty();
-                if let Some((_, offset, _)) = filter.source.filter(|_| serial_base == 0) {
+                if let Some((_, offset, _)) = filter.source.filter(|_| by_offset) {
                     serials = Serial(offset)..Serial(offset.saturating_add(1));
                 }
             }
@@ -133,14 +137,21 @@ impl Cancels {
         let by_filter = self.filters.iter().find_map(|cancel| {
             let Selector::Filter(filter, notice) = &cancel.selector else { return None };
             let is_older = serial < cancel.below && meta.timestamp < cancel.before;
-            (is_older && cancel.number >= from_number && message.meets(filter))
-                .then_some(CancelledBy { notice: Some(*notice), before: cancel.before })
+            (is_older && cancel.number >= from_number && message.meets(filter)).then(|| {
+                let requester = filter.by.clone().map(Requester::Token);
+                CancelledBy { requester, notice: Some(*notice), before: cancel.before }
+            })
         });
         let reaches = |target, tag| {
             let reach = self.tags.get(&name_hash(config, Some(target), tag))?;
             let by_others = serial < reach.others_below && meta.timestamp < reach.others_before;
             let before = if by_others { reach.others_before } else { ANY_TIME };
-            (by_others || serial < reach.own_below).then_some(CancelledBy { notice: None, before })
+            let requester = reach.last_request.map(Requester::Request);
+            (by_others || serial < reach.own_below).then_some(CancelledBy {
+                requester,
+                notice: None,
+                before,
+            })
         };
         let mut tags = message.tags().filter(|_| !self.tags.is_empty());
         by_filter.or_else(|| {

@@ -83,7 +83,8 @@ impl Store {
 
     fn cold_target_images(&self) -> BTreeMap<u32, ColdTargetImage> {
         let images = self.cold.targets.iter().map(|(number, target)| {
-            (number, ColdTargetImage { number, pending: target.pending, first: target.next })
+            let first = target.next.min(target.unloaded);
+            (number, ColdTargetImage { number, pending: target.pending, first })
         });
         let mut images: BTreeMap<_, _> = images.collect();
         for (_, cold) in self.arena.loaded.iter() {
@@ -151,19 +152,17 @@ impl Store {
     /// Evicts a slot, if one is given, and unloads what is no longer needed. The places of both
     /// then find nothing, so no frame may hold one.
     pub(crate) fn shrink(&mut self, evicted: Option<SlotId>, in_use: &NamesInUse) {
-        let was_fed = |cold: &ColdEntry, of: &ColdTargets| {
-            cold.key() < of.get(cold.entry.message.target).next
-        };
-        let loaded = self.arena.loaded.iter().map(|(at, it)| (at, was_fed(it, &self.cold.targets)));
-        let loaded = Vec::from_iter(loaded);
+        let loaded = Vec::from_iter(self.arena.loaded.iter().map(|(index, _)| index));
         let entries = evicted.map(|slot| self.evict(slot)).unwrap_or_default();
-        for (index, fed) in loaded {
+        for index in loaded {
             let cold = *self.arena.loaded.get(index);
-            if was_fed(&cold, &self.cold.targets) {
-                continue;
-            }
-            if fed {
-                self.cold.targets.unfeed(cold.entry.message.target);
+            let target = cold.entry.message.target;
+            if self.arena.loaded.is_fed(index) {
+                if cold.key() < self.cold.targets.get(target).next {
+                    continue;
+                }
+                self.cold.targets.unfeed(target);
+                self.arena.loaded.set_fed(index, false);
                 self.arena.loaded.renew(index);
             }
             if !in_use.contain(&cold) {
@@ -235,18 +234,35 @@ impl Store {
         let Some(until) = self.cold.targets.scanned_until(target) else { return };
         let (from, mut fed) = (self.cold.targets.get(target).next, 0);
         for cold in found.entries.into_iter().filter(|it| (from..until).contains(&it.key())) {
-            self.load(cold).into_iter().for_each(|place| {
+            let Some(place) = self.load(cold) else { continue };
+            if place.handle.loaded().is_some_and(|index| !self.arena.loaded.set_fed(index, true)) {
                 fed += 1;
                 each(cold.entry.message.due, place);
-            });
+            }
         }
         self.cold.targets.end_scan(target, fed, found.next.min(until));
+    }
+
+    /// Lets a cold message that its queue gives up leave memory, until [`Self::load_again`]. False
+    /// if it is not cold.
+    pub(crate) fn unload(&mut self, place: Place) -> bool {
+        let Some(index) = place.handle.loaded() else { return false };
+        if self.arena.loaded.set_fed(index, false) {
+            let cold = self.arena.loaded.get(index);
+            self.cold.targets.unload(cold.entry.message.target, cold.key());
+        }
+        true
+    }
+
+    pub(crate) fn load_again(&mut self, target: &str) {
+        self.targets.number(target).into_iter().for_each(|it| self.cold.targets.rewind(it));
     }
 
     /// Makes it as a restore would have left it: with nothing loaded, and nothing in the wheel.
     pub(crate) fn forget_wheel(&mut self) {
         let targets = Vec::from_iter(self.cold_target_images().into_values());
         self.cold.targets = ColdTargets::from_checkpoint(&targets);
+        self.arena.loaded.unfeed_all();
         self.shrink(None, &NamesInUse::default());
         self.arena.loaded = Default::default();
         for slot in self.slots.values_mut() {

@@ -1,7 +1,7 @@
 //! How far each target's cold messages have been loaded for delivery.
 //!
-//! Invariant: a target's cold messages below its `next` are all loaded and given to the wheel, and
-//! none of the others has been given to it.
+//! Invariant: a target's cold messages below its `next` are all loaded and given to the wheel, but
+//! for those that were unloaded again to wait for their target partition.
 
 use std::collections::{BTreeMap, BTreeSet};
 
@@ -11,14 +11,17 @@ use kdelay_slotlog::{ColdTargetImage, DueKey};
 #[derive(Clone, Copy)]
 pub(crate) struct ColdTarget {
     pub pending: u64,
-    /// How many of them lie below `next`.
+    /// How many of them have been given to the wheel.
     pub fed: u64,
     pub next: DueKey,
+    /// The first that was unloaded again.
+    pub unloaded: DueKey,
     /// While it is being scanned: the first message that was evicted since, which the scan misses.
     missed: Option<DueKey>,
 }
 
-const NONE: ColdTarget = ColdTarget { pending: 0, fed: 0, next: DueKey::MAX, missed: None };
+const NONE: ColdTarget =
+    ColdTarget { pending: 0, fed: 0, next: DueKey::MAX, unloaded: DueKey::MAX, missed: None };
 
 #[derive(Default)]
 pub(crate) struct ColdTargets {
@@ -86,9 +89,19 @@ impl ColdTargets {
         self.change(number, |it| it.fed -= 1);
     }
 
-    pub(super) fn remove(&mut self, number: u32, key: DueKey) {
+    pub(super) fn unload(&mut self, number: u32, key: DueKey) {
+        self.change(number, |it| (it.fed, it.unloaded) = (it.fed - 1, it.unloaded.min(key)));
+    }
+
+    /// Has the scans go back to the first that was unloaded.
+    pub(super) fn rewind(&mut self, number: u32) {
+        self.add(number, 0, self.get(number).unloaded);
+        self.change(number, |it| it.unloaded = DueKey::MAX);
+    }
+
+    pub(super) fn remove(&mut self, number: u32, was_fed: bool) {
         self.change(number, |it| {
-            (it.pending, it.fed) = (it.pending - 1, it.fed - u64::from(key < it.next));
+            (it.pending, it.fed) = (it.pending - 1, it.fed - u64::from(was_fed))
         });
     }
 

@@ -17,6 +17,8 @@ fn location(cold: &ColdEntry) -> Location {
 pub(super) struct Loaded {
     /// Each with a tag that no recent one has.
     entries: Vec<Option<(ColdEntry, u32)>>,
+    /// For each, whether it has been given to the wheel.
+    fed: Vec<bool>,
     free: Vec<u32>,
     last_tag: u32,
     /// `None` for one that is in `removed`.
@@ -46,6 +48,19 @@ impl Loaded {
         self.entries[index as usize].as_ref().map(|it| it.1)
     }
 
+    /// Returns what it was before.
+    pub(super) fn set_fed(&mut self, index: u32, is_fed: bool) -> bool {
+        std::mem::replace(&mut self.fed[index as usize], is_fed)
+    }
+
+    pub(super) fn is_fed(&self, index: u32) -> bool {
+        self.fed[index as usize]
+    }
+
+    pub(super) fn unfeed_all(&mut self) {
+        self.fed.fill(false);
+    }
+
     fn new_tag(&mut self) -> u32 {
         self.last_tag = self.last_tag.wrapping_add(1);
         self.last_tag
@@ -63,6 +78,7 @@ impl Loaded {
         if index == next {
             if self.free.pop().is_none() {
                 self.entries.push(None);
+                self.fed.push(false);
             }
             self.entries[index as usize] = Some((cold, self.new_tag()));
         }
@@ -73,6 +89,7 @@ impl Loaded {
     pub(super) fn remove(&mut self, index: u32, has_ended: bool) -> ColdEntry {
         let (cold, _) = self.entries[index as usize].take().expect("it is loaded");
         self.free.push(index);
+        self.set_fed(index, false);
         if has_ended && self.reads_ended < self.reads_begun {
             self.indexes.insert(location(&cold), None);
             self.removed.push_back((self.reads_begun, location(&cold)));

@@ -21,8 +21,9 @@ use std::sync::Arc;
 use bytes::Bytes;
 use kdelay_protocol::UnixMillis;
 use kdelay_slotlog::{
-    Extent, Features, Frame, FrameHeader, IndexEntry, Inserted, IntakeOffset, LogOffset, Message,
-    NameHash, PAYLOAD_OVERHEAD, Pauses, Serial, ShardImage, SlotChange, SlotId, Window,
+    ColdEntry, Erasure, Extent, Features, Frame, FrameHeader, IndexEntry, Inserted, IntakeOffset,
+    LogOffset, Message, NameHash, PAYLOAD_OVERHEAD, Pauses, Serial, ShardImage, SlotChange, SlotId,
+    Window,
 };
 
 use self::arena::Arena;
@@ -54,6 +55,7 @@ pub(crate) struct Store {
     pub header: FrameHeader,
     pub pauses: Pauses,
     pub features: Features,
+    pub erasure: Option<Erasure>,
     pub cancels: Cancels,
     /// Just past the latest frame.
     pub log_end: LogOffset,
@@ -88,6 +90,7 @@ impl Store {
         Self {
             cancels,
             features: image.features,
+            erasure: image.erasure,
             header: image.header,
             pauses: image.pauses.clone(),
             log_end: image.log_end,
@@ -105,7 +108,10 @@ impl Store {
         entries: &[(IndexEntry, bool)],
     ) -> Option<()> {
         self.slots.insert(id, LogSlot::new(window));
-        self.open.insert(window, id);
+        // Its files could otherwise outlive the round that is to erase their ended messages.
+        if self.erasure.is_none() || entries.iter().all(|&(_, pending)| pending) {
+            self.open.insert(window, id);
+        }
         self.next_slot = id.0.wrapping_add(1);
         entries.iter().try_for_each(|(entry, pending)| self.push(id, entry, *pending).map(drop))
     }
@@ -132,6 +138,7 @@ impl Store {
             rebuild: None,
             cancels: self.cancels.iter().cloned().collect(),
             features: self.features,
+            erasure: self.erasure,
         }
     }
 
@@ -144,6 +151,11 @@ impl Store {
         now: UnixMillis,
         mut on_insert: impl FnMut(&Self, ArenaHandle),
     ) {
+        if frame.erasure.is_some_and(|new| self.erasure.is_none_or(|old| old.below != new.below)) {
+            self.open.clear();
+            self.segments.close_newest();
+        }
+        self.erasure = frame.erasure;
         let bytes = logged.bytes as u64 + FRAME_LOG_OVERHEAD;
         let segment = self.segments.append(logged.offsets.start, bytes, self.tuning.segment_bytes);
         outdated.iter().for_each(|&place| self.remove(place));
@@ -240,6 +252,7 @@ impl Store {
         assert!(self.holds(place), "only a pending message is removed");
         let located = self.arena.located(place.handle);
         let (entry, id) = (located.entry, located.slot);
+        let was_fed = place.handle.loaded().is_some_and(|index| self.arena.loaded.is_fed(index));
         self.unindex(&entry.message, place.handle);
         self.arena.remove(place.handle);
         self.pending -= 1;
@@ -255,7 +268,7 @@ impl Store {
         slot.live_bytes -= entry.payload_bytes + PAYLOAD_OVERHEAD;
         let is_empty = slot.pending == 0;
         if is_cold {
-            self.cold.targets.remove(entry.message.target, located.key());
+            self.cold.targets.remove(entry.message.target, was_fed);
             self.cold.named -= u64::from(entry.message.name.is_some());
             self.changes.push(SlotChange::RemoveCold(located));
         } else if !is_empty {
@@ -320,6 +333,10 @@ impl Store {
     #[inline]
     pub(crate) fn entry(&self, place: Place) -> IndexEntry {
         self.arena.located(place.handle).entry
+    }
+
+    pub(crate) fn located(&self, place: Place) -> ColdEntry {
+        self.arena.located(place.handle)
     }
 
     pub(crate) fn extent(&self, place: Place) -> Extent {

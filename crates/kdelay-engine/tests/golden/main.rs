@@ -88,6 +88,7 @@ fn open(with_cache: bool) -> Opened {
         relay_wait: Duration::ZERO,
         max_pending: None,
         overdue_limit: None,
+        erase_after: None,
         partitioner: Default::default(),
         compressed_bytes: <[u8]>::len,
         max_request_bytes: 1 << 20,

@@ -7,6 +7,7 @@ use std::sync::OnceLock;
 use std::time::{Duration, Instant};
 
 use kdelay_node::{ErrorKind, KafkaError, OffsetSpec};
+use kdelay_protocol::UnixMillis;
 use rdkafka::Offset;
 
 use super::admin_client::AdminClient;
@@ -126,6 +127,24 @@ impl Cluster {
             client.call(|client| client.with_leaders(topic, distinct, deadline, list))
         })
         .map_err(|error| error.during(format_args!("cannot list the offsets of {topic}")))
+    }
+
+    /// The first offset whose timestamp is at least `time`, if the partition has one.
+    pub fn offset_at(
+        &self,
+        (topic, partition): (&str, i32),
+        time: UnixMillis,
+        timeout: Duration,
+    ) -> Result<Option<u64>> {
+        let (which, deadline) =
+            (Offset::Offset(time.0.min(UnixMillis::MAX_DUE.0) as i64), Instant::now() + timeout);
+        let list =
+            |it: &_| offsets::find_offsets(it, topic, &[partition], which, remaining(deadline));
+        let found =
+            self.watermarks.call(|client| client.with_leaders(topic, &[partition], deadline, list));
+        let found =
+            found.map_err(|error| error.during(format_args!("cannot search {topic} by time")))?;
+        Ok(found.get(&partition).copied().flatten())
     }
 
     fn stable_offsets(&self) -> Result<&Supervised<AdminClient>> {

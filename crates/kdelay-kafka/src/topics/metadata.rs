@@ -1,4 +1,4 @@
-//! What the cluster reports about the five topics of an intake.
+//! What the cluster reports about the topics of an intake.
 
 use std::collections::BTreeMap;
 use std::time::Duration;
@@ -24,6 +24,8 @@ pub(super) enum Role {
     Ids,
     Dead,
     Events,
+    /// Not among `ALL`: it is created at its first use, so that a start does not depend on it.
+    Done,
 }
 
 impl Role {
@@ -37,13 +39,16 @@ impl Role {
             Self::Ids => &topics.ids,
             Self::Dead => &topics.dead,
             Self::Events => &topics.events,
+            Self::Done => &topics.done,
         }
     }
 
     pub(super) fn operations(self) -> &'static [&'static str] {
         match self {
             Self::State | Self::Ids => &["Read", "Write", "Delete", "DescribeConfigs"],
-            Self::Intake | Self::Dead | Self::Events => &["Read", "Write", "DescribeConfigs"],
+            Self::Intake | Self::Dead | Self::Events | Self::Done => {
+                &["Read", "Write", "DescribeConfigs"]
+            }
         }
     }
 }

@@ -61,7 +61,7 @@ impl TopicPlan {
         replicas: Option<u16>,
     ) -> Self {
         let mut settings = vec![Setting::required("cleanup.policy", "delete")];
-        if matches!(role, Role::State | Role::Ids | Role::Dead) {
+        if matches!(role, Role::State | Role::Ids | Role::Dead | Role::Done) {
             settings.extend(["retention.ms", "retention.bytes"].map(|key| {
                 // The intake is the only evidence of the defaults. The result is checked anyway.
                 match role == Role::Dead || found.number(Role::Intake, key) == Some(-1) {
@@ -80,7 +80,7 @@ impl TopicPlan {
             let in_sync = like_intake.clamp(SAFE_IN_SYNC, replicas.into());
             settings.push(Setting::unprinted(MIN_IN_SYNC, in_sync));
         }
-        if matches!(role, Role::Intake | Role::State | Role::Ids) {
+        if matches!(role, Role::Intake | Role::State | Role::Ids | Role::Done) {
             settings.push(Setting::unprinted(UNCLEAN_ELECTIONS, false));
         }
         if role == Role::State {
@@ -91,7 +91,8 @@ impl TopicPlan {
             settings.push(Setting::unprinted("segment.bytes", SEGMENT_BYTES));
         }
         let like_intake = found.partitions(Role::Intake).unwrap_or(new_intake_partitions);
-        let partitions = if matches!(role, Role::Ids | Role::Dead) { 1 } else { like_intake };
+        let partitions =
+            if matches!(role, Role::Ids | Role::Dead | Role::Done) { 1 } else { like_intake };
         Self { partitions, settings }
     }
 
@@ -155,7 +156,7 @@ pub fn requirements(
         let create = commands.create(topic, plan.partitions, &settings);
         (create, commands.allow(role.operations(), "topic", topic))
     };
-    Role::ALL.into_iter().map(for_topic).unzip()
+    Role::ALL.into_iter().chain([Role::Done]).map(for_topic).unzip()
 }
 
 #[cfg(test)]

@@ -121,7 +121,7 @@ impl TopicCheck<'_> {
                     self.expect(Error, "cleanup.policy", "delete", why);
                 }
             }
-            Role::State | Role::Ids => self.internal_settings(),
+            Role::State | Role::Ids | Role::Done => self.internal_settings(),
             Role::Dead => {
                 let why = "so dead letters would erase each other, or be refused for having no key";
                 self.expect(Error, "cleanup.policy", "delete", why);

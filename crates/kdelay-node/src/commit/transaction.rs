@@ -165,8 +165,8 @@ impl<H: Host> Transaction<'_, H> {
         for event in events {
             json.clear();
             serde_json::to_writer(&mut json, &event).expect("an event serialises");
-            let key = event.id.as_ref().unwrap_or(&event.source);
-            self.send_internal(&self.intake.topics.events, None, Some(key.as_bytes()), &json)?;
+            let key = event.key().as_bytes();
+            self.send_internal(&self.intake.topics.events, None, Some(key), &json)?;
         }
         Ok(())
     }

@@ -143,7 +143,14 @@ impl Injector {
                 let leaderless = Health::Leaderless(rng.i32(0..3));
                 sim.set_flaky(pick(rng, &[Health::Missing, Health::Denied, leaderless]));
             }
-            Pause => sim.set_paused(pick(rng, &target::PAUSABLE), rng.u8(..3) > 0),
+            Pause => match rng.u8(..6) {
+                0 => sim.set_limit(target::PAUSABLE[0], rng.bool().then_some(50.0)),
+                1 => sim.set_redirect(
+                    target::PAUSABLE[1],
+                    (rng.u8(..3) > 0).then_some(target::ELSEWHERE),
+                ),
+                _ => sim.set_paused(pick(rng, &target::PAUSABLE), rng.u8(..3) > 0),
+            },
         }
         match fault {
             Kill | Stop | PowerCut | CrashInFileOperation | Outage => {

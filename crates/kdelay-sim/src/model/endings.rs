@@ -157,7 +157,10 @@ impl Model {
         let (request, source) = (&message.sent.request, message.source());
         let expected = delivery_of(message);
         check!("content", output.record == expected, "{:?} is not {expected:?}", output.record);
-        let routed = output.target.as_deref() == Some(request.target)
+        let topic = output.target.as_deref().unwrap_or_default();
+        let is_redirected = self.redirects.iter().any(|it| *it == (request.target, topic));
+        coverage.add(Seen::Redirected, is_redirected.into());
+        let routed = (topic == request.target || is_redirected)
             && route(request).is_none_or(|partition| partition == output.partition);
         check!("content", routed, "{source} went to {:?}/{}", output.target, output.partition);
         let late_ms = commit.seal.earliest_wall.saturating_sub(message.due);

@@ -95,6 +95,7 @@ impl Model {
         let in_force = self.in_force.entry(partition).or_default();
         *in_force = in_force.split_off(&frame.cancels.done_below);
         in_force.extend(frame.cancels.added.iter().map(|cancel| cancel.number));
+        coverage.add(Seen::ErasureRound, frame.erasure.is_some_and(|it| it.below.0 > 0).into());
         let is_marked = frame.features != Features::default();
         let may_be_marked = !is_marked || self.uses_new_features;
         check!("format", may_be_marked, "the first release could not read a frame of {partition}");

@@ -80,6 +80,9 @@ pub(crate) struct Model {
     pub ledger: Ledger,
     /// Whether it can follow every change. Otherwise only the ledger checks.
     pub is_exact: bool,
+    /// The limits and the redirects that have ever been set.
+    pub limits: BTreeSet<&'static str>,
+    pub redirects: BTreeSet<(&'static str, &'static str)>,
     /// When each delivery to a limited target was sealed.
     pub limited: BTreeMap<&'static str, Vec<u64>>,
     /// How many messages have been taken in.
@@ -124,6 +127,8 @@ impl Model {
             ledger: Ledger::default(),
             is_exact: setup.config.events != Events::Off
                 && setup.config.rules.dialect == Dialect::Kdelay,
+            limits: BTreeSet::new(),
+            redirects: BTreeSet::new(),
             limited: BTreeMap::new(),
             scheduled: 0,
             retries: Vec::new(),

@@ -44,6 +44,10 @@ impl Folder {
         Self { place, locked: false, changed_at, files: BTreeMap::new(), removed: Vec::new() }
     }
 
+    pub(crate) fn contents(&self) -> impl Iterator<Item = &[u8]> {
+        self.files.values().map(|file| &file.bytes[..])
+    }
+
     pub(crate) fn bytes(&self) -> usize {
         self.files.values().map(|file| file.bytes.len()).sum()
     }

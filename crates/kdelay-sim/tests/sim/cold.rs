@@ -1,8 +1,8 @@
 //! A backlog that is far larger than what may be in memory.
 
 use kdelay_engine::Tuning;
-use kdelay_sim::target::{ABSENT, ALL_LIMITED, LIMITED, PAUSABLE};
-use kdelay_sim::{Request, Seen, Setup, Sim};
+use kdelay_sim::target::{ABSENT, ALL_LIMITED, FLAKY, LIMITED, PAUSABLE};
+use kdelay_sim::{Health, Request, Seen, Setup, Sim};
 
 use crate::story::*;
 
@@ -83,4 +83,22 @@ fn targets_that_wait_do_not_shrink_the_batches_of_one_that_drains() {
         sim.history().coverage.count(Seen::Commit) - before
     });
     assert!(commits[1] < commits[0] * 3 / 2, "{commits:?}");
+}
+
+#[test]
+fn messages_for_a_partition_without_a_leader_stay_on_the_disk_and_hold_up_no_other() {
+    let mut sim = small_memory();
+    sim.set_flaky(Health::Leaderless(1));
+    let values = Vec::from_iter((0..3_000).map(|n| format!("{n:04}")));
+    for (n, value) in (0..).zip(&values) {
+        let partition = Some((n % 2) as i32);
+        sim.send(0, Request { target: FLAKY, partition, ..unnamed(value, 2_000 + n) });
+    }
+    sim.run_until(1_500);
+    let peak = peak_in_memory(&mut sim, 15);
+    assert!(peak <= 2 * IN_MEMORY, "{peak} messages were in memory");
+    assert_eq!(delivered(&sim).len(), 1_500);
+    sim.settle();
+    let (even, odd) = (values.iter().step_by(2), values.iter().skip(1).step_by(2));
+    assert_eq!(delivered(&sim), Vec::from_iter(even.chain(odd)));
 }

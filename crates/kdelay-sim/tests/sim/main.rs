@@ -2,9 +2,12 @@
 
 mod cold;
 mod conditions;
+mod erasure;
 mod etf1;
 mod ids;
+mod imports;
 mod limits;
+mod overrides;
 mod paused_ids;
 mod relay;
 mod releases;

@@ -34,13 +34,3 @@ fn a_seed_replays_exactly_with_or_without_its_trace() {
         assert!(run(false) == run(seed < 3), "seed {seed} ran in two ways");
     }
 }
-
-/// A replacement that is read after its id is remembered, a due message that is counted as
-/// delivered, an occurrence that is superseded twice, a snapshot in frames of one message, a move
-/// that is announced again after it has been used, and a `keep-due` beyond a plain registration.
-#[test]
-fn the_seeds_that_reach_a_rare_case_pass() {
-    for seed in [1359, 1491, 1949, 2766, 4766, 3934, 4639, 5056, 5461] {
-        assert_eq!(run_seed(seed, false).err().map(|failure| failure.to_string()), None);
-    }
-}

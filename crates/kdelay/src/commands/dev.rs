@@ -40,7 +40,7 @@ impl Dev {
         let config =
             ServerConfig::for_embedded(flags, broker.address(), sandbox.data.path(), bound.ip())?;
         let intake = config.settings.intakes[0].topics.intake.clone();
-        let has_token = config.token.is_some();
+        let (scheme, has_token) = (config.tls.scheme(), !config.tokens.is_empty());
         let script: Script = Box::new(move |_, http| {
             for topic in self.topic.iter().map(|it| it.trim()).chain([GREETINGS]) {
                 broker.create_topic(topic, 1).context("--topic")?;
@@ -48,7 +48,7 @@ impl Dev {
             broker.create_targets(|topic| output::note(&format!("created the topic {topic}")));
             let address = broker_address(bound, self.advertise.as_ref());
             broker.open(socket, self.advertise)?;
-            greet(&address, http, &intake, has_token);
+            greet(&address, (scheme, http), &intake, has_token);
             loop {
                 std::thread::park();
             }
@@ -80,9 +80,9 @@ fn broker_address(bound: SocketAddr, advertised: Option<&Advertised>) -> String 
     if host.contains(':') { format!("[{host}]:{port}") } else { format!("{host}:{port}") }
 }
 
-fn greet(broker: &str, http: SocketAddr, intake: &str, has_token: bool) {
+fn greet(broker: &str, (scheme, http): (&str, SocketAddr), intake: &str, has_token: bool) {
     let console = match has_token || http.ip().is_loopback() {
-        true => format!("http://{}/", reachable(http)),
+        true => format!("{scheme}://{}/", reachable(http)),
         false => "off, as is `kdelay advance`: off loopback they need KDELAY_TOKEN".to_owned(),
     };
     output::note(&format!(

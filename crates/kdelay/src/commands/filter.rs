@@ -1,4 +1,4 @@
-//! The flags that choose pending messages, for `ls` and `cancel`.
+//! The flags that choose messages, for `ls`, `cancel`, `export` and `dead`.
 
 use std::time::Duration;
 
@@ -65,15 +65,9 @@ impl FilterOptions {
     pub(super) fn at(self, now: UnixMillis) -> Result<MessageFilter> {
         let target = self.target.as_deref().map(tidy).filter(|&it| it != header::EVERY_TARGET);
         let target = target.map(checked_topic).transpose().context("--target")?.map(str::to_owned);
-        let range = |from: Option<Time>, until: Option<Time>, prefix: &str| {
-            let [from, until] = [from, until].map(|time| time.map(|it| it.instant(now)));
-            let is_empty = from.zip(until).is_some_and(|(from, until)| from >= until);
-            ensure!(!is_empty, "--{prefix}from must be earlier than --{prefix}until");
-            Ok((from, until))
-        };
-        let (from, until) = range(self.from, self.until, "")?;
+        let (from, until) = range(self.from, self.until, "", now)?;
         let (requested_from, requested_until) =
-            range(self.requested_from, self.requested_until, "requested-")?;
+            range(self.requested_from, self.requested_until, "requested-", now)?;
         let Self { tags, id_prefix, key, headers, series, source, .. } = self;
         let source = source.map(|source| source.0);
         Ok(MessageFilter {
@@ -92,8 +86,21 @@ impl FilterOptions {
     }
 }
 
+/// The instants of the flags `--{prefix}from` and `--{prefix}until`.
+pub(super) fn range(
+    from: Option<Time>,
+    until: Option<Time>,
+    prefix: &str,
+    now: UnixMillis,
+) -> Result<(Option<UnixMillis>, Option<UnixMillis>)> {
+    let [from, until] = [from, until].map(|time| time.map(|it| it.instant(now)));
+    let is_empty = from.zip(until).is_some_and(|(from, until)| from >= until);
+    ensure!(!is_empty, "--{prefix}from must be earlier than --{prefix}until");
+    Ok((from, until))
+}
+
 #[derive(Clone, Copy)]
-enum Time {
+pub(super) enum Time {
     At(UnixMillis),
     Ahead(Duration),
     Ago(Duration),
@@ -110,11 +117,14 @@ impl Time {
 }
 
 fn time_ahead(text: &str) -> Result<Time> {
+    if text.trim_end().ends_with("ago") {
+        return time_ago(text);
+    }
     time(text, parse_duration(text).ok().map(Time::Ahead), "a duration from now such as 12h")
 }
 
 /// `2h`, `-2h` and `2h ago` are the same.
-fn time_ago(text: &str) -> Result<Time> {
+pub(super) fn time_ago(text: &str) -> Result<Time> {
     let span = text.trim().trim_start_matches('-').trim_end_matches("ago").trim_end();
     time(text, parse_duration(span).ok().map(Time::Ago), "how long ago, such as 2h")
 }

@@ -2,6 +2,7 @@
 //!
 //! Invariant: the token goes only to the address that the user gave.
 
+use std::path::PathBuf;
 use std::time::Duration;
 
 use anyhow::{Context, Result, anyhow, bail};
@@ -17,7 +18,8 @@ use crate::clock;
 use crate::config::{Token, TokenOptions};
 use crate::http::ApiError;
 use crate::http::wire::About;
-use crate::http_client::{self, agent, base_url};
+use crate::http_client::{self, base_url};
+use crate::tls;
 
 const TIMEOUT: Duration = Duration::from_secs(60);
 
@@ -30,6 +32,9 @@ pub(crate) struct ServiceOptions {
     url: String,
     #[command(flatten)]
     token: TokenOptions,
+    /// The PEM certificates that vouch for an https:// service [default: the system's]
+    #[arg(long, env = "KDELAY_TLS_CA", value_name = "FILE")]
+    tls_ca: Option<PathBuf>,
 }
 
 #[derive(Args)]
@@ -46,7 +51,12 @@ pub(crate) struct RemoteOptions {
 impl ServiceOptions {
     pub(super) fn open(&self, intake: Option<String>) -> Result<Remote> {
         let token = self.token.or_environment()?;
-        Ok(Remote { agent: agent(), url: self.url.clone(), token, intake })
+        Ok(Remote {
+            agent: tls::agent(self.tls_ca.as_deref())?,
+            url: self.url.clone(),
+            token,
+            intake,
+        })
     }
 }
 
@@ -105,7 +115,13 @@ impl Remote {
     ) -> Result<T> {
         let url = &self.url;
         let (status, body) = response.and_then(http_client::read).map_err(|error| {
-            let help = "give --url, the address of a running kdelay";
+            let help = match error {
+                ureq::Error::NativeTls(_) | ureq::Error::Tls(_) => {
+                    "give --tls-ca, the certificate of the service's authority; --url must have a \
+                     name that the service's certificate has, and https:// only if it has --tls-cert"
+                }
+                _ => "give --url, the address of a running kdelay",
+            };
             anyhow!("no answer from {url}: {error}\n help: {help}")
         })?;
         let foreign = || format!("{url} answered {status}, but not as kdelay does; check --url");

@@ -87,6 +87,7 @@ fn state(target: &TargetStatus) -> String {
     let reasons = [
         target.paused.then(|| "paused".to_owned()),
         target.rate_limit.map(|rate| format!("limited to {rate}/s")),
+        target.redirect.as_ref().map(|to| format!("redirected to {to}")),
         target.fault.clone(),
     ];
     let reasons: Vec<_> = reasons.into_iter().flatten().collect();

@@ -5,6 +5,7 @@ use clap::Args;
 use kdelay_protocol::EventKind;
 
 use super::Exit;
+use super::filter::{Time, range, time_ago};
 use super::output::{self, Table, or_dash};
 use super::remote::RemoteOptions;
 use crate::http::wire::{Trace, TracedEvent};
@@ -33,6 +34,15 @@ pub(crate) struct ShowTrace {
     /// Say whether this consumer group has read past each delivery
     #[arg(long, short)]
     group: Option<String>,
+    /// Only events at or after this instant, or this long ago
+    #[arg(long, value_name = "TIME", value_parser = time_ago, allow_hyphen_values = true)]
+    from: Option<Time>,
+    /// Only events before this instant, or this long ago
+    #[arg(long, value_name = "TIME", value_parser = time_ago, allow_hyphen_values = true)]
+    until: Option<Time>,
+    /// In a large topic, go on past the start of the id's latest message
+    #[arg(long)]
+    all: bool,
     #[command(flatten)]
     remote: RemoteOptions,
 }
@@ -42,6 +52,10 @@ impl ShowTrace {
         let remote = self.remote.open()?;
         let TraceKey { name, id, source } = self.subject;
         let id = name.or(id);
+        let has_range = self.from.or(self.until).is_some();
+        let (from, until) =
+            if has_range { range(self.from, self.until, "", remote.now()?)? } else { (None, None) };
+        let may_stop = id.is_some() && !self.all && !has_range;
         let progress = output::progress("searching the events, step", None);
         let (mut pages, mut after) = (Vec::new(), None);
         loop {
@@ -50,23 +64,31 @@ impl ShowTrace {
                 ("source", source.clone()),
                 ("target", self.target.clone()),
                 ("group", self.group.clone()),
+                ("from", from.map(|it| it.to_string())),
+                ("until", until.map(|it| it.to_string())),
                 ("after", after),
             ];
             let page: Trace = remote.get("trace", &query)?;
+            let has_beginning = page.events.iter().any(|it| it.event.event == EventKind::Scheduled);
             pages.push(page.events);
             after = page.next;
-            if after.is_none() {
+            if after.is_none() || (may_stop && has_beginning) {
                 break;
             }
             progress.inc(1);
         }
         drop(progress);
+        if after.is_some() {
+            output::note(
+                "earlier messages with this id were not searched for; add --all, or --from",
+            );
+        }
 
         let mut events: Vec<_> = pages.into_iter().rev().flatten().collect();
         events.sort_by_key(|traced| traced.event.at);
         if events.is_empty() {
             output::note(
-                "no events: check the id, the service's --events and the events topic's retention",
+                "no events: check the id, the times, the service's --events and the events topic's retention",
             );
             return Ok(Exit::NotFound);
         }
@@ -90,6 +112,9 @@ fn row(TracedEvent { event, read }: &TracedEvent, group: Option<&str>) -> [Strin
         EventKind::Paused => details.push("held until it is resumed".to_owned()),
         _ => {}
     }
+    details.extend(event.detail.clone());
+    details.extend(event.by.as_ref().map(|by| format!("by {by}")));
+    details.extend(event.redirected_to.as_ref().map(|to| format!("redirected to {to}")));
     if let (Some(partition), Some(offset)) = (event.partition, event.offset) {
         details.push(format!("partition {partition}, offset {offset}"));
     }
@@ -101,7 +126,7 @@ fn row(TracedEvent { event, read }: &TracedEvent, group: Option<&str>) -> [Strin
         event.event.as_str().to_owned(),
         or_dash(event.target.as_ref()),
         or_dash(event.due.map(|due| due.to_rfc3339())),
-        event.source.clone(),
+        or_dash(Some(&event.source).filter(|source| !source.is_empty())),
         details.join("; "),
     ]
 }

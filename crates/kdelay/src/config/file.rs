@@ -15,7 +15,7 @@ use super::text::read_text;
 
 /// Flags that have no key: they name the file, or a table stands for them.
 const FLAGS_ONLY: [&str; 4] = ["config", "property", "property-file", "rate-limit"];
-const TABLES: [&str; 4] = ["intakes", "kafka", "kafka-files", "rate-limits"];
+const TABLES: [&str; 5] = ["intakes", "kafka", "kafka-files", "rate-limits", "tokens"];
 
 /// One `key = value`, with the value as it would be typed after a flag.
 pub(super) struct KeyValue {
@@ -37,6 +37,7 @@ pub(super) struct ConfigFile {
     text: String,
     pub(super) top: Vec<KeyValue>,
     pub(super) intakes: Vec<(String, Vec<KeyValue>)>,
+    pub(super) tokens: Vec<(String, Vec<KeyValue>)>,
     pub(super) kafka: Vec<KeyValue>,
     pub(super) kafka_files: Vec<KeyValue>,
     pub(super) rate_limits: Vec<KeyValue>,
@@ -61,7 +62,10 @@ impl ConfigFile {
                 "kafka" => file.kafka = file.entries(table()?, "")?,
                 "kafka-files" => file.kafka_files = file.entries(table()?, "")?,
                 "rate-limits" => file.rate_limits = file.entries(table()?, "")?,
-                "intakes" => file.intakes = file.intake_tables(table()?)?,
+                "intakes" => {
+                    file.intakes = file.tables(table()?, "intake a table: [intakes.TOPIC]")?
+                }
+                "tokens" => file.tokens = file.tables(table()?, "token a table: [tokens.NAME]")?,
                 _ => file.top.extend(file.flatten(key.to_owned(), at, value)?),
             }
         }
@@ -94,14 +98,12 @@ impl ConfigFile {
         anyhow!("{} line {line}: {problem}", self.path.display())
     }
 
-    fn intake_tables(&self, table: &DeTable) -> Result<Vec<(String, Vec<KeyValue>)>> {
-        let intakes = table.iter().map(|(topic, settings)| match settings.get_ref() {
-            DeValue::Table(table) => Ok((topic.get_ref().to_string(), self.entries(table, "")?)),
-            _ => {
-                Err(self.error_at(topic.span().start, "give each intake a table: [intakes.TOPIC]"))
-            }
+    fn tables(&self, table: &DeTable, form: &str) -> Result<Vec<(String, Vec<KeyValue>)>> {
+        let tables = table.iter().map(|(name, settings)| match settings.get_ref() {
+            DeValue::Table(table) => Ok((name.get_ref().to_string(), self.entries(table, "")?)),
+            _ => Err(self.error_at(name.span().start, &format!("give each {form}"))),
         });
-        intakes.collect()
+        tables.collect()
     }
 
     fn entries(&self, table: &DeTable, prefix: &str) -> Result<Vec<KeyValue>> {
@@ -121,7 +123,7 @@ impl ConfigFile {
             single => scalar(single).map(|value| vec![value]),
         };
         let values = values.ok_or_else(|| {
-            let tables = "[intakes.TOPIC], [kafka], [kafka-files] and [rate-limits]";
+            let tables = "[intakes.TOPIC], [kafka], [kafka-files], [rate-limits] and [tokens.NAME]";
             self.error_at(at, &format!("`{key}` is not a plain value; the tables are {tables}"))
         })?;
         Ok(vec![KeyValue { key, values, at }])

@@ -24,11 +24,12 @@ use options::{
     Auth, HttpOptions, InstanceOptions, IntakeOptions, KafkaOptions, LimitOptions, RuleOptions,
     Selection,
 };
-pub(crate) use options::{LocalOptions, ProducerOptions, ServeOptions};
+pub(crate) use options::{LocalOptions, ProducerOptions, ServeOptions, target_rate};
 pub(crate) use settings::{IntakeSettings, Settings};
-pub(crate) use token::{Token, TokenOptions};
+pub(crate) use token::{NamedToken, Role, Token, TokenOptions};
 
 use crate::logging::LogOptions;
+use crate::tls::TlsFiles;
 
 const DEFAULT_INTAKE: &str = "delay";
 const DEFAULT_BROKERS: &str = "127.0.0.1:9092";
@@ -38,7 +39,8 @@ const LOOPBACK: IpAddr = IpAddr::V4(Ipv4Addr::LOCALHOST);
 pub(crate) struct ServerConfig {
     pub(crate) settings: Settings,
     pub(crate) http: SocketAddr,
-    pub(crate) token: Option<Token>,
+    pub(crate) tokens: Vec<NamedToken>,
+    pub(crate) tls: TlsFiles,
     pub(crate) log: LogOptions,
 }
 
@@ -129,8 +131,13 @@ impl<'a> Layers<'a> {
             None => http.token.read()?,
         };
         let log = self.file.layered(&[], self.flags)?;
+        ensure!(
+            http.tls_cert.is_some() == http.tls_key.is_some(),
+            "give both --tls-cert and --tls-key, or neither"
+        );
+        let tls = TlsFiles { identity: http.tls_cert.zip(http.tls_key), ca: http.tls_ca };
         let http = http.http.unwrap_or((http_host, DEFAULT_HTTP_PORT).into());
-        Ok(ServerConfig { settings, http, token, log })
+        Ok(ServerConfig { settings, http, tokens: NamedToken::all(&self.file, token)?, tls, log })
     }
 
     fn connection(&self) -> Result<Connection> {
@@ -175,8 +182,8 @@ impl<'a> Layers<'a> {
     fn intake(&self, topic: String, table: &[KeyValue]) -> Result<IntakeSettings> {
         let topics = Topics::of(&topic);
         for (other, _) in &self.file.intakes {
-            let is_taken =
-                [&topics.state, &topics.ids, &topics.dead, &topics.events].contains(&other);
+            let is_taken = [&topics.state, &topics.ids, &topics.dead, &topics.events, &topics.done]
+                .contains(&other);
             ensure!(!is_taken, "{other} belongs to the intake {topic}, so it cannot be an intake");
         }
         let options: IntakeOptions = self.file.layered(table, self.flags)?;

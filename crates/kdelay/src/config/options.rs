@@ -140,6 +140,10 @@ pub(crate) struct IntakeOptions {
     /// Dead-letter a request that is longer overdue than this when it is read [default: no limit]
     #[arg(long, env = "KDELAY_OVERDUE_LIMIT", value_name = "DURATION", value_parser = overdue_limit)]
     pub(super) overdue_limit: Option<Duration>,
+    /// Erase the payload of a message that has ended from the state topic and the data directory
+    /// within this time [default: when space is needed]
+    #[arg(long, env = "KDELAY_ERASE_AFTER", value_name = "DURATION", value_parser = erase_after)]
+    pub(crate) erase_after: Option<Duration>,
     /// How an etf1 intake partitions deliveries by key, in librdkafka's words: consistent_random
     /// or murmur2_random [default: consistent_random]
     #[arg(long, env = "KDELAY_ETF1_PARTITIONER", value_name = "NAME", value_parser = partitioner)]
@@ -185,6 +189,16 @@ pub(super) struct HttpOptions {
     pub(super) http: Option<SocketAddr>,
     #[command(flatten)]
     pub(super) token: TokenOptions,
+    /// Serve HTTPS with this PEM certificate chain, which is read again when it changes
+    #[arg(long, env = "KDELAY_TLS_CERT", value_name = "FILE")]
+    pub(super) tls_cert: Option<PathBuf>,
+    /// The PEM private key of --tls-cert
+    #[arg(long, env = "KDELAY_TLS_KEY", value_name = "FILE")]
+    pub(super) tls_key: Option<PathBuf>,
+    /// The PEM certificates that vouch for the other instances [default: the root that --tls-cert
+    /// ends with, or else the system's]
+    #[arg(long, env = "KDELAY_TLS_CA", value_name = "FILE")]
+    pub(super) tls_ca: Option<PathBuf>,
 }
 
 /// The options of a command that writes to the intake by itself.
@@ -220,7 +234,7 @@ fn rate_limit(text: &str) -> Result<(String, f64), String> {
     target_rate(target.trim(), rate.trim())
 }
 
-pub(super) fn target_rate(target: &str, rate: &str) -> Result<(String, f64), String> {
+pub(crate) fn target_rate(target: &str, rate: &str) -> Result<(String, f64), String> {
     Rules::default().check_target(target).map_err(|refusal| refusal.detail)?;
     match rate.parse::<f64>() {
         Ok(rate) if rate.is_finite() && rate > 0.0 => Ok((target.to_owned(), rate)),
@@ -258,6 +272,12 @@ fn overdue_limit(text: &str) -> Result<Duration, String> {
         Duration::ZERO => Err("give a limit above zero, such as 1d, or leave it out".into()),
         limit => Ok(limit),
     }
+}
+
+fn erase_after(text: &str) -> Result<Duration, String> {
+    let limit = parse_duration(text).map_err(|error| error.to_string())?;
+    let problem = "give 5s or more, such as 30d: each round copies all that is pending";
+    if limit.as_secs() >= 5 { Ok(limit) } else { Err(problem.into()) }
 }
 
 fn partitioner(text: &str) -> Result<Partitioner, String> {

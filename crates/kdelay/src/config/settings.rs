@@ -45,6 +45,7 @@ impl Settings {
     }
 
     pub(crate) fn for_node(&self, stored_id: String) -> NodeSettings {
+        let usual = Limits::default();
         NodeSettings {
             instance_id: self.instance.instance_id.clone().unwrap_or(stored_id),
             advertised_url: self.advertised_url.clone(),
@@ -55,7 +56,12 @@ impl Settings {
             rate_limits: self.rate_limits.clone(),
             compresses: self.connection.compresses(),
             shares_clock: self.embedded,
-            limits: Limits { record_batch_bytes: client::BATCH_BYTES, ..Limits::default() },
+            limits: Limits {
+                record_batch_bytes: client::BATCH_BYTES,
+                trim_lag: within_erasure(usual.trim_lag, &self.intakes),
+                keep_unused_caches: within_erasure(usual.keep_unused_caches, &self.intakes),
+                ..usual
+            },
         }
     }
 }
@@ -63,18 +69,29 @@ impl Settings {
 impl IntakeSettings {
     pub(crate) fn for_engine(&self, layout: Layout) -> Config {
         let Self { topics, rules, options } = self;
+        let usual = Config::new(topics.intake.clone(), rules.clone());
+        let checkpoint = within_erasure(Duration::from_millis(usual.tuning.checkpoint_ms), [self]);
         Config {
-            intake: topics.intake.clone(),
-            rules: rules.clone(),
-            events: options.events.unwrap_or_default(),
-            target_grace: options.target_grace.unwrap_or(Duration::from_secs(3600)),
-            relay_wait: options.relay_wait.unwrap_or(Duration::from_secs(30)),
+            events: options.events.unwrap_or(usual.events),
+            target_grace: options.target_grace.unwrap_or(usual.target_grace),
+            relay_wait: options.relay_wait.unwrap_or(usual.relay_wait),
             max_pending: options.max_pending,
             overdue_limit: options.overdue_limit,
-            partitioner: options.etf1_partitioner.unwrap_or_default(),
+            erase_after: options.erase_after,
+            partitioner: options.etf1_partitioner.unwrap_or(usual.partitioner),
             compressed_bytes: client::compressed_bytes,
             max_request_bytes: max_request_bytes(layout.dead_max_bytes),
-            tuning: Tuning::default(),
+            tuning: Tuning { checkpoint_ms: checkpoint.as_millis() as u64, ..usual.tuning },
+            ..usual
         }
     }
+}
+
+/// Shortens a wait that would otherwise keep ended payloads past an intake's `--erase-after`.
+fn within_erasure<'a>(
+    wait: Duration,
+    intakes: impl IntoIterator<Item = &'a IntakeSettings>,
+) -> Duration {
+    let limits = intakes.into_iter().filter_map(|intake| intake.options.erase_after);
+    limits.map(|limit| limit / 10).fold(wait, Duration::min)
 }

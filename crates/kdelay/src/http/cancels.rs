@@ -11,12 +11,12 @@ use axum::Json;
 use axum::http::StatusCode;
 use kdelay_engine::{CancelProgress, Filter};
 use kdelay_node::Answer;
-use kdelay_protocol::UnixMillis;
+use kdelay_protocol::{Event, EventKind, UnixMillis};
 use kdelay_slotlog::Notice;
 use serde::{Deserialize, Serialize};
 
 use super::changes::{CONFIRM_TIMEOUT, POLL_PAUSE, WithStatus};
-use super::error::{ApiError, ApiResult, NO_SUCH_ROUTE};
+use super::error::{ApiError, ApiResult};
 use super::peers::{Members, PeerQuery};
 use super::state::Scope;
 use super::wire::{CancelStatus, ChangeOutcome, SourceResult};
@@ -25,7 +25,7 @@ use crate::message::MessageFilter;
 type ByPartition = BTreeMap<i32, CancelProgress>;
 
 /// Asks about the cancel at this offset of the ids topic.
-#[derive(Serialize, Deserialize)]
+#[derive(Default, Serialize, Deserialize)]
 #[serde(deny_unknown_fields)]
 pub(super) struct PeerProgress {
     offset: u64,
@@ -91,20 +91,24 @@ pub(super) fn by_source(
 ) -> ApiResult<WithStatus<SourceResult>> {
     let filter = MessageFilter { source: Some(source.clone()), target, ..Default::default() };
     let filter = filter.check(&scope.topics.intake).map_err(ApiError::invalid)?;
-    let (partition, _, timestamp) = filter.source.expect("it was given");
+    let (_, _, timestamp) = filter.source.expect("it was given");
     let members = scope.members()?;
-    if !(0..members.owners.len() as i32).contains(&partition) {
-        return Err(ApiError::invalid(format!(
-            "the intake has no partition {partition}; check the source"
-        )));
-    }
     // A producer's clock may be ahead of this one.
     let call =
         announce(scope, &members, filter, scope.local.wall_time().max(UnixMillis(timestamp)))?;
-    let part = wait(
-        || call.gather(scope, &members).remove(&partition),
-        |part| part.is_some_and(|part| part.cancelled > 0 || part.is_done),
-    );
+    // An imported or resent message may lie in any partition.
+    let ask = || {
+        let parts = call.gather(scope, &members);
+        let all = call.status(&members, &parts);
+        let sum = CancelProgress {
+            is_in_force: all.in_force,
+            is_done: all.done,
+            cancelled: all.cancelled,
+            ratio: all.ratio,
+        };
+        (all.cancelled > 0 || all.coverage.complete).then_some(sum)
+    };
+    let part = wait(ask, |part| part.is_some_and(|part| part.cancelled > 0 || part.is_done));
     let (outcome, why) = match part {
         Some(part) if part.cancelled > 0 => (ChangeOutcome::Cancelled, None),
         Some(part) if part.is_done => (ChangeOutcome::NotPending, None),
@@ -116,7 +120,7 @@ pub(super) fn by_source(
         }
         None => (
             ChangeOutcome::Unconfirmed,
-            Some("will be applied, but nobody answered for its partition"),
+            Some("will be applied, but some partitions did not answer"),
         ),
     };
     let status = if why.is_some() { StatusCode::ACCEPTED } else { StatusCode::OK };
@@ -131,19 +135,13 @@ fn announce(
     filter: Filter,
     at: UnixMillis,
 ) -> ApiResult<PeerProgress> {
-    let answers = scope.query_all(members, &PeerProgress { offset: 0 });
-    let is_old =
-        |answer: &Result<_, String>| answer.as_ref().is_err_and(|why| why == NO_SUCH_ROUTE);
-    if let Some(old) = answers.iter().position(is_old) {
-        let problem = format!(
-            "instance {} runs an older release, which would halt at this cancel; upgrade it first",
-            members.instances[old].instance
-        );
-        return Err(ApiError::new(StatusCode::CONFLICT, problem));
-    }
-    let offset = scope.announce(&Notice::cancel(filter, at))?.offset;
+    scope.require_upgraded(members, "cancel")?;
+    let target = filter.target.clone();
+    let offset =
+        scope.announce(&Notice::cancel(Filter { by: scope.by.clone(), ..filter }, at))?.offset;
     // Without the filter, whose keys and headers may be personal data.
-    tracing::info!(intake = scope.topics.intake, offset, "wrote a cancel by filter or source");
+    let detail = Some(format!("offset {offset}"));
+    scope.audit(Event { target, detail, ..scope.event(EventKind::CancelledMatching) });
     Ok(PeerProgress { offset })
 }
 

@@ -11,8 +11,9 @@ use std::time::{Duration, Instant};
 use axum::Json;
 use axum::http::StatusCode;
 use axum::response::{IntoResponse, Response};
+use kdelay_engine::Events;
 use kdelay_node::{OffsetSpec, Owner, PartitionState, Stability};
-use kdelay_protocol::EventKind;
+use kdelay_protocol::{Event, EventKind};
 use serde::{Deserialize, Serialize};
 
 use super::cancels;
@@ -22,6 +23,7 @@ use super::peers::{Members, PeerQuery};
 use super::state::{KAFKA_TIMEOUT, Scope};
 use super::stats::PeerStatus;
 use super::wire::{CancelRequest, ChangeOutcome, ChangeResult};
+use crate::config::Role;
 use crate::message::{
     ChangeRequest, CheckedRequest, HeaderText, MessageName, NewDueTime, NewMessage, SentRequest,
 };
@@ -39,7 +41,14 @@ pub(super) fn schedule(scope: &Scope, message: NewMessage) -> ApiResult<WithStat
     let checked = message.check(rules).map_err(ApiError::invalid)?;
     let partition = checked.partition(scope.members()?.owners.len());
     let appended = scope.send(&checked.record, partition)?;
-    Ok((StatusCode::CREATED, Json(checked.sent(rules, &scope.topics.intake, appended))))
+    let sent = checked.sent(rules, &scope.topics.intake, appended);
+    // The partition's owner reports the others.
+    if scope.by.is_some() && sent.summary.id.is_none() && scope.events() == Events::Named {
+        let (target, due, source) =
+            (sent.summary.target.clone(), sent.summary.due, sent.source.clone());
+        scope.audit(Event { target, due, source, ..scope.event(EventKind::Scheduled) });
+    }
+    Ok((StatusCode::CREATED, Json(sent)))
 }
 
 pub(super) fn cancel(scope: &Scope, request: CancelRequest) -> ApiResult<Response> {
@@ -112,6 +121,12 @@ fn resolve(
         } else if !missing.is_empty() {
             break unconfirmed(format!("nobody answered for partitions {missing:?}"));
         } else if has_read_all {
+            // A dead letter with this id must not be resent as if nobody had cancelled it.
+            if let ChangeRequest::Cancel(_) = request {
+                let (id, target) = (Some(find.id.clone()), find.target.clone());
+                let detail = Some("cancel".to_owned());
+                scope.audit(Event { id, target, detail, ..scope.event(EventKind::Unmatched) });
+            }
             return Ok((ChangeOutcome::NotPending, None));
         } else if seems_idle {
             break (ChangeOutcome::NotPending, None);
@@ -194,6 +209,7 @@ pub(super) struct PeerApply {
 impl PeerQuery for PeerApply {
     const PATH: &'static str = "/peer/v1/apply";
     const TIMEOUT: Duration = Duration::from_secs(15);
+    const ROLE: Role = Role::Write;
     /// `None` if it is not here any more, in which case nothing was sent.
     type Response = Option<Resolution>;
 

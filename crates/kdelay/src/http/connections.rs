@@ -3,6 +3,8 @@
 //! Invariant: a new connection takes the place of the one that has been idle longest, so clients
 //! that send nothing can neither use up the descriptors nor keep a probe out.
 
+use std::pin::Pin;
+use std::sync::Arc;
 use std::time::Duration;
 
 use axum::Router;
@@ -10,11 +12,18 @@ use hyper::server::conn::http1;
 use hyper::service::{Service, service_fn};
 use hyper_util::rt::TokioIo;
 use hyper_util::service::TowerToHyperService;
+use openssl::ssl::{Ssl, SslAcceptor};
+use tokio::io::{AsyncReadExt, AsyncWriteExt};
 use tokio::net::{TcpListener, TcpStream};
 use tokio::sync::watch;
 use tokio::task::JoinHandle;
 use tokio::time::{Instant, sleep, sleep_until};
+use tokio_openssl::SslStream;
 
+use crate::tls::Tls;
+
+const USE_HTTPS: &str = "HTTP/1.1 400 Bad Request\r\ncontent-type: application/json\r\n\
+    connection: close\r\n\r\n{\"error\":\"this address speaks HTTPS; begin the URL with https://\"}";
 const MAX_CONNECTIONS: u64 = 4096;
 /// Lets a shortage of descriptors pass without spinning.
 const ACCEPT_PAUSE: Duration = Duration::from_millis(100);
@@ -66,7 +75,12 @@ struct OpenConnection {
     task: JoinHandle<()>,
 }
 
-pub(crate) async fn serve(listener: TcpListener, router: Router, limits: ConnectionLimits) {
+pub(crate) async fn serve(
+    listener: TcpListener,
+    router: Router,
+    tls: Arc<Tls>,
+    limits: ConnectionLimits,
+) {
     let mut open: Vec<OpenConnection> = Vec::new();
     loop {
         let Ok((stream, _)) = listener.accept().await else {
@@ -80,7 +94,8 @@ pub(crate) async fn serve(listener: TcpListener, router: Router, limits: Connect
             open.swap_remove(longest).task.abort();
         }
         let (sender, activity) = watch::channel(Activity::Idle(Instant::now()));
-        let task = tokio::spawn(serve_requests(stream, router.clone(), sender, limits));
+        let task =
+            tokio::spawn(serve_requests((stream, tls.acceptor()), router.clone(), sender, limits));
         open.push(OpenConnection { activity, task });
         // Lets the new connection read its request before later ones can displace it.
         tokio::task::yield_now().await;
@@ -96,7 +111,7 @@ fn longest_idle(open: &[OpenConnection]) -> Option<usize> {
 }
 
 async fn serve_requests(
-    stream: TcpStream,
+    (stream, acceptor): (TcpStream, Option<SslAcceptor>),
     router: Router,
     activity: watch::Sender<Activity>,
     limits: ConnectionLimits,
@@ -109,7 +124,13 @@ async fn serve_requests(
         router.call(request)
     });
     let timeout = timed_out(activity.subscribe(), limits);
-    let requests = http1::Builder::new().serve_connection(TokioIo::new(stream), service);
+    let requests = async {
+        let http = http1::Builder::new();
+        let Some(acceptor) = acceptor else {
+            return http.serve_connection(TokioIo::new(stream), service).await.ok();
+        };
+        http.serve_connection(TokioIo::new(handshake(stream, &acceptor).await?), service).await.ok()
+    };
     tokio::select! {
         // After a pause of this process, what has arrived meanwhile counts before the clock does.
         biased;
@@ -117,6 +138,21 @@ async fn serve_requests(
         _ = ACTIVITY.scope(activity.clone(), requests) => {}
         () = timeout => {}
     }
+}
+
+/// A client that speaks plain HTTP is told so in its own terms.
+async fn handshake(mut stream: TcpStream, acceptor: &SslAcceptor) -> Option<SslStream<TcpStream>> {
+    let mut first = [0];
+    stream.peek(&mut first).await.ok()?;
+    if first[0].is_ascii_uppercase() {
+        // Closing with the request unread would reset the connection, and lose the answer.
+        let _ = stream.read(&mut [0; 4096]).await;
+        stream.write_all(USE_HTTPS.as_bytes()).await.ok()?;
+        return None;
+    }
+    let mut stream = SslStream::new(Ssl::new(acceptor.context()).ok()?, stream).ok()?;
+    Pin::new(&mut stream).accept().await.ok()?;
+    Some(stream)
 }
 
 async fn timed_out(mut activity: watch::Receiver<Activity>, limits: ConnectionLimits) {
@@ -136,10 +172,7 @@ async fn timed_out(mut activity: watch::Receiver<Activity>, limits: ConnectionLi
 
 #[cfg(test)]
 mod tests {
-    use std::sync::Arc;
-
     use axum::routing::get;
-    use tokio::io::{AsyncReadExt, AsyncWriteExt};
     use tokio::sync::Notify;
 
     use super::*;
@@ -162,7 +195,7 @@ mod tests {
         let router = Router::new().route("/", echo).route("/work", get(work));
         let listener = TcpListener::bind("127.0.0.1:0").await.unwrap();
         let address = listener.local_addr().unwrap();
-        tokio::spawn(serve(listener, router, limits));
+        tokio::spawn(serve(listener, router, Tls::watch(Default::default()).unwrap(), limits));
         let send = async move |text: &str| {
             let mut stream = TcpStream::connect(address).await.unwrap();
             stream.write_all(text.as_bytes()).await.unwrap();

@@ -1,57 +1,71 @@
-//! The routes that list dead letters and send them again.
+//! The routes that list, count, resend and discard dead letters.
 //!
 //! Invariant: a listing's cursor only moves back, so it never meets a dead letter written after the
 //! listing began.
 
-use std::collections::{BTreeMap, VecDeque};
-use std::time::Instant;
+use std::collections::VecDeque;
+use std::thread;
+use std::time::{Duration, Instant};
 
 use axum::Json;
-use kdelay_node::Fetched;
-use kdelay_protocol::{Dialect, Reason, Record, Rules, UnixMillis, header};
+use kdelay_engine::{Events, Filter};
+use kdelay_node::OffsetSpec;
+use kdelay_protocol::{EventKind, Reason, header};
 use serde::Deserialize;
 
 use super::error::{ApiError, ApiResult};
-use super::params::{self, preview_bytes, within};
-use super::scan::{SEARCH_TIME, TopicScan};
-use super::state::Scope;
+use super::params::{self, Pairs, preview_bytes, within};
+use super::state::{AppState, Scope};
+use super::stats;
 use super::wire::{
-    DeadLetter, DeadLetterPage, PartitionOffset, Preview, ResendOutcome, ResendRequest,
-    ResendResult, Resent,
+    CloseOutcome, CloseResult, Closed, DeadCounts, DeadLetter, DeadLetterPage, DiscardRequest,
+    PartitionOffset, Preview, ResendRequest,
 };
-use crate::message::{RequestRecord, unsent};
+use crate::dead::{Closing, Letter, Outcome};
+use crate::done::LetterState;
+use crate::scan::{SEARCH_TIME, STEP};
 
 const MAX_PAGE: usize = 1000;
 const SHOWN_HEADERS: usize = 64;
 const SHOWN_HEADER_BYTES: usize = 256;
-/// Enough for the longest id, target or detail that kdelay accepts or writes.
-const SHOWN_FIELD_BYTES: usize = 1024;
-/// Reading through a gap of this many offsets is cheaper than a new fetch.
-const MAX_GAP: u64 = 1000;
+const COUNT_EVERY: Duration = Duration::from_secs(5);
+const OPEN_METRIC: &str = "kdelay_open_dead_letters";
 
 #[derive(Deserialize)]
 #[serde(deny_unknown_fields)]
-pub(super) struct DeadQuery {
+struct DeadQuery {
     #[serde(default, deserialize_with = "params::optional_text")]
-    target: Option<String>,
+    id: Option<String>,
     reason: Option<String>,
+    #[serde(default)]
+    all_states: bool,
     after: Option<String>,
     limit: Option<usize>,
     preview_bytes: Option<usize>,
 }
 
-pub(super) fn list(scope: &Scope, query: DeadQuery) -> ApiResult<DeadLetterPage> {
+pub(super) fn list(scope: &Scope, mut pairs: Pairs) -> ApiResult<DeadLetterPage> {
+    // A letter's target may be no legal name, which is why it is a letter.
+    let target = pairs.extract_if(.., |(name, _)| name == "target").last();
+    let target =
+        target.map(|(_, it)| kdelay_protocol::tidy(&it).to_owned()).filter(|it| !it.is_empty());
+    let (filter, query): (_, DeadQuery) = params::filtered(scope, pairs)?;
     let limit = within("limit", query.limit.unwrap_or(100), 1..=MAX_PAGE)?;
     let preview_bytes = preview_bytes(query.preview_bytes, limit)?;
     let reason = query.reason.map(|reason| reason.parse::<Reason>()).transpose();
     let reason = reason.map_err(|error| ApiError::invalid(format!("reason {error}")))?;
-    let is_wanted = |letter: &DeadLetter| {
-        (query.target.is_none() || query.target == letter.target)
-            && reason.is_none_or(|reason| letter.reason.as_deref() == Some(reason.as_str()))
+    let is_wanted = |letter: &Letter, state| {
+        (query.all_states || state == LetterState::Open)
+            && (target.is_none() || target == letter.target())
+            && reason.is_none_or(|reason| letter.reason().as_deref() == Some(reason.as_str()))
+            && (query.id.is_none() || query.id == letter.id())
+            && (filter == Filter::default() || letter.meets(&filter))
     };
 
     let started = Instant::now();
-    let mut scan = TopicScan::open(scope, &scope.topics.dead, query.after.as_deref())?;
+    let mut scan = params::scan(scope, &scope.topics.dead, query.after.as_deref())?;
+    let ledger =
+        scope.dead_letters().ledger(scope.kafka(), scan.topic_id, OffsetSpec::LastStable)?;
     // By partition, the newest letters that are wanted, in offset order.
     let mut newest = Vec::new();
     for partition in 0..scan.unread.len() {
@@ -61,15 +75,18 @@ pub(super) fn list(scope: &Scope, query: DeadQuery) -> ApiResult<DeadLetterPage>
         while kept.len() <= limit && !scan.unread[partition].is_empty() {
             let mut older = VecDeque::new();
             scan.step_back(partition, step, |fetched| {
-                let letter = describe(&scope.intake.rules, partition, &fetched, preview_bytes);
-                older.extend(Some(letter).filter(is_wanted));
+                let letter = Letter::new(&scope.intake.rules, partition as i32, &fetched);
+                let state = ledger.state(letter.partition, letter.offset);
+                older.extend(
+                    is_wanted(&letter, state).then(|| describe(&letter, state, preview_bytes)),
+                );
                 // One more than a page is kept, to mark where the next page starts.
                 if older.len() + kept.len() > limit + 1 {
                     older.pop_front();
                 }
             })?;
             older.append(&mut kept);
-            (kept, step) = (older, (step * 4).min(50_000));
+            (kept, step) = (older, (step * 4).min(STEP));
             if started.elapsed() >= SEARCH_TIME {
                 break;
             }
@@ -88,111 +105,138 @@ pub(super) fn list(scope: &Scope, query: DeadQuery) -> ApiResult<DeadLetterPage>
     Ok(DeadLetterPage { dead_letters, next: scan.cursor() })
 }
 
-fn describe(rules: &Rules, partition: usize, fetched: &Fetched, preview: usize) -> DeadLetter {
-    let record = fetched.record;
-    let text = |name| record.last_header(name).map(|value| shown(value, SHOWN_FIELD_BYTES));
-    let control = |name| {
-        text(name).map(|value| kdelay_protocol::tidy(&value).to_owned()).filter(|it| !it.is_empty())
+fn describe(letter: &Letter<'_>, state: LetterState, preview: usize) -> DeadLetter {
+    let record = letter.record;
+    let shown = |bytes: &[u8]| {
+        String::from_utf8_lossy(&bytes[..bytes.len().min(SHOWN_HEADER_BYTES)]).into_owned()
     };
-    let (id, target) = match rules.dialect {
-        Dialect::Kdelay => (control(header::ID), control(header::TARGET)),
-        Dialect::Etf1 => {
-            let id = record.key.map(|key| shown(key, SHOWN_FIELD_BYTES));
-            (id, control(header::SCHEDULER_TARGET_TOPIC))
-        }
-    };
-    let headers = record.headers.iter().take(SHOWN_HEADERS).map(|(name, value)| {
-        (shown(name, SHOWN_HEADER_BYTES), value.map(|value| shown(value, SHOWN_HEADER_BYTES)))
-    });
+    let headers = record.headers.iter().take(SHOWN_HEADERS);
     let longest =
         record.headers.iter().map(|(name, value)| name.len().max(value.map_or(0, <[u8]>::len)));
-    let headers_truncated =
-        record.headers.len() > SHOWN_HEADERS || longest.max() > Some(SHOWN_HEADER_BYTES);
     let value_bytes = record.value.map_or(0, <[u8]>::len);
     DeadLetter {
-        place: PartitionOffset { partition: partition as i32, offset: fetched.offset },
-        at: fetched.timestamp,
-        reason: text(header::DELAYED_ERROR),
-        detail: text(header::DELAYED_ERROR_DETAIL),
-        id,
-        target: target.or_else(|| rules.default_target.clone()),
-        due: text(header::DELAYED_DUE).and_then(|due| due.parse().ok().map(UnixMillis)),
-        source: text(header::DELAYED_SOURCE),
+        place: PartitionOffset { partition: letter.partition, offset: letter.offset },
+        at: letter.at,
+        state,
+        reason: letter.reason(),
+        detail: letter.text(header::DELAYED_ERROR_DETAIL),
+        id: letter.id(),
+        target: letter.target(),
+        due: letter.due(),
+        source: letter.text(header::DELAYED_SOURCE),
         payload: Preview::new(record.key, record.value, value_bytes, preview),
-        headers: headers.collect(),
-        headers_truncated,
+        headers: headers.map(|(name, value)| (shown(name), value.map(shown))).collect(),
+        headers_truncated: record.headers.len() > SHOWN_HEADERS
+            || longest.max() > Some(SHOWN_HEADER_BYTES),
     }
 }
 
-fn shown(bytes: &[u8], limit: usize) -> String {
-    String::from_utf8_lossy(&bytes[..bytes.len().min(limit)]).into_owned()
+#[derive(Deserialize)]
+#[serde(deny_unknown_fields)]
+pub(super) struct CountsQuery {
+    #[serde(default)]
+    all_states: bool,
 }
 
-pub(super) fn resend(scope: &Scope, request: ResendRequest) -> ApiResult<Json<Resent>> {
-    within("the number of dead_letters", request.dead_letters.len(), 1..=MAX_PAGE)?;
-    let mut scan = TopicScan::open(scope, &scope.topics.dead, None)?;
-    let mut places = request.dead_letters.clone();
-    places.sort_unstable();
-    places.dedup();
-    places.retain(|place| {
-        let kept = usize::try_from(place.partition).ok().and_then(|it| scan.unread.get(it));
-        kept.is_some_and(|kept| kept.contains(&place.offset))
-    });
+pub(super) fn counts(scope: &Scope, query: CountsQuery) -> ApiResult<DeadCounts> {
+    let (mut counts, complete) = scope.dead_letters().count(scope.kafka(), &scope.intake.rules)?;
+    counts.retain(|it| query.all_states || it.open > 0);
+    Ok(DeadCounts { open: counts.iter().map(|it| it.open).sum(), counts, complete })
+}
 
-    // Letters are sent as they are read, so that their payloads are never all in memory.
-    let (mut checks, mut pushed, mut failures) = (BTreeMap::new(), Vec::new(), Vec::new());
-    let sender = scope.app.sender()?;
-    let mut pipeline =
-        sender.pipeline(|index, sent| failures.extend(sent.err().map(|e| (index, e))));
-    let mut runs =
-        places.chunk_by(|a, b| a.partition == b.partition && b.offset - a.offset < MAX_GAP);
-    let read = runs.try_for_each(|run| {
-        let partition = run[0].partition;
-        scan.read(partition, run[0].offset..run[run.len() - 1].offset + 1, |fetched| {
-            let place = PartitionOffset { partition, offset: fetched.offset };
-            if run.binary_search(&place).is_err() {
-                return;
+/// Keeps the gauge of open letters. Only the owner of partition 0 counts, so the instances' gauges
+/// add up to the intake's.
+pub(crate) fn keep_count(app: &AppState) {
+    metrics::describe_gauge!(
+        OPEN_METRIC,
+        "Dead letters that have been neither resent nor discarded."
+    );
+    while app.service().is_ok() {
+        let mut is_behind = false;
+        for scope in
+            app.settings.intakes.iter().filter_map(|it| app.scope(Some(&it.topics.intake)).ok())
+        {
+            let gauge = metrics::gauge!(OPEN_METRIC, "intake" => scope.topics.intake.clone());
+            scope.dead_letters().tidy();
+            if scope.local.status().partitions.first().is_none_or(|it| it.partition > 0) {
+                gauge.set(0.0);
+            } else if let Ok(counted) = counts(&scope, CountsQuery { all_states: false }) {
+                is_behind |= !counted.complete;
+                gauge.set(counted.open as f64);
             }
-            let check =
-                resend_request(&scope.intake.rules, fetched.record).map(|(record, target)| {
-                    if !request.dry_run {
-                        record.view(|record| pipeline.push(&scope.topics.intake, None, record));
-                        pushed.push(place);
-                    }
-                    target
-                });
-            checks.insert(place, check);
-        })
-    });
-    pipeline.finish();
-    if !pushed.is_empty() {
-        let count = pushed.len() - failures.len();
-        tracing::info!(intake = scope.topics.intake, count, "resent dead letters");
+        }
+        // A pause even then, which lets calls have the ledger and deliveries the processor.
+        thread::sleep(if is_behind { SEARCH_TIME } else { COUNT_EVERY });
     }
-    checks.extend(failures.into_iter().map(|(index, error)| (pushed[index], Err(error.detail))));
-
-    // After a failed read the caller must still learn which were sent.
-    let absent = read.map_or_else(|error| error.error, |()| "no dead letter is there".to_owned());
-    let success = if request.dry_run { ResendOutcome::WouldResend } else { ResendOutcome::Resent };
-    let results = request.dead_letters.iter().map(|&place| {
-        let (outcome, target, detail) = match checks.get(&place) {
-            Some(Ok(target)) => (success, target.clone(), None),
-            Some(Err(why)) => (ResendOutcome::Refused, None, Some(why.clone())),
-            None => (ResendOutcome::Refused, None, Some(absent.clone())),
-        };
-        ResendResult { place, outcome, target, detail }
-    });
-    Ok(Json(Resent { results: results.collect() }))
 }
 
-/// The request that sends a dead letter again, and its target, unless the intake would refuse it again.
-fn resend_request(
-    rules: &Rules,
-    letter: Record<'_>,
-) -> Result<(RequestRecord, Option<String>), String> {
-    let resend = rules.dialect.resend(letter).map_err(|error| error.to_string())?;
-    let value = letter.value.map(<[u8]>::to_vec);
-    let record = RequestRecord { key: resend.key, value, headers: resend.headers };
-    let target = record.summary(rules, unsent())?.target;
-    Ok((record, target))
+pub(super) fn resend(scope: &Scope, request: ResendRequest) -> ApiResult<Json<Closed>> {
+    let ResendRequest { dead_letters, dry_run, again, even_if_cancelled } = request;
+    let even_if_cancelled = even_if_cancelled.unwrap_or(dead_letters.len() == 1);
+    let redirects =
+        stats::targets(scope)?.into_iter().filter_map(|it| Some((it.target, it.redirect?)));
+    let closing = Closing {
+        again,
+        even_if_cancelled,
+        redirects: redirects.collect(),
+        ..closing(scope, LetterState::Resent, dry_run)
+    };
+    close(
+        scope,
+        &closing,
+        dead_letters,
+        if dry_run { CloseOutcome::WouldResend } else { CloseOutcome::Resent },
+    )
+}
+
+pub(super) fn discard(
+    scope: &Scope,
+    DiscardRequest { dead_letters, dry_run }: DiscardRequest,
+) -> ApiResult<Json<Closed>> {
+    let success = if dry_run { CloseOutcome::WouldDiscard } else { CloseOutcome::Discarded };
+    close(scope, &closing(scope, LetterState::Discarded, dry_run), dead_letters, success)
+}
+
+fn closing<'a>(scope: &Scope<'a>, state: LetterState, dry_run: bool) -> Closing<'a> {
+    let kind = if state == LetterState::Resent { EventKind::Resent } else { EventKind::Discarded };
+    Closing {
+        kafka: scope.kafka(),
+        rules: &scope.intake.rules,
+        state,
+        dry_run,
+        again: false,
+        even_if_cancelled: false,
+        redirects: Default::default(),
+        event: scope.event(kind),
+        has_events: scope.events() != Events::Off,
+    }
+}
+
+fn close(
+    scope: &Scope,
+    closing: &Closing<'_>,
+    places: Vec<PartitionOffset>,
+    success: CloseOutcome,
+) -> ApiResult<Json<Closed>> {
+    within("the number of dead_letters", places.len(), 1..=MAX_PAGE)?;
+    let pair = |place: &PartitionOffset| (place.partition, place.offset);
+    let (outcomes, result) =
+        scope.dead_letters().close(closing, places.iter().map(pair).collect())?;
+    let count = outcomes.values().filter(|it| it.refusal.is_none() && !closing.dry_run).count();
+    if count > 0 {
+        let (intake, by, change) =
+            (&scope.topics.intake, scope.by.as_deref(), closing.event.event.as_str());
+        tracing::info!(intake, by, change, count, "a change through the API");
+    }
+    let why =
+        result.map_or_else(|error| format!("{error:#}"), |()| "no dead letter is there".to_owned());
+    let absent =
+        Outcome { target: None, state: LetterState::Open, refusal: Some(why), is_transient: false };
+    let results = places.into_iter().map(|place| {
+        let Outcome { target, state, refusal: detail, is_transient: transient } =
+            outcomes.get(&pair(&place)).unwrap_or(&absent).clone();
+        let outcome = if detail.is_some() { CloseOutcome::Refused } else { success };
+        CloseResult { place, outcome, state, transient, target, detail }
+    });
+    Ok(Json(Closed { results: results.collect() }))
 }

@@ -84,3 +84,9 @@ impl From<kdelay_kafka::client::Error> for ApiError {
         Self::unavailable(error)
     }
 }
+
+impl From<anyhow::Error> for ApiError {
+    fn from(error: anyhow::Error) -> Self {
+        Self::unavailable(format_args!("{error:#}"))
+    }
+}

@@ -6,12 +6,14 @@ use std::ops::RangeInclusive;
 use axum::extract::Query;
 use axum::http::Uri;
 use kdelay_engine::Filter;
+use kdelay_node::OffsetSpec;
 use serde::de::DeserializeOwned;
 use serde::{Deserialize, Deserializer};
 
 use super::error::{ApiError, ApiResult};
 use super::state::Scope;
 use crate::message::MessageFilter;
+use crate::scan::TopicScan;
 
 const MAX_PREVIEW_BYTES: usize = 1 << 20;
 const MAX_PAGE_PREVIEW_BYTES: usize = 16 << 20;
@@ -32,6 +34,17 @@ pub(super) fn from_pairs<T: DeserializeOwned>(pairs: &Pairs) -> ApiResult<T> {
 pub(super) fn filtered<T: DeserializeOwned>(scope: &Scope, pairs: Pairs) -> ApiResult<(Filter, T)> {
     let (filter, rest) = MessageFilter::from_query(pairs).map_err(ApiError::invalid)?;
     Ok((filter.check(&scope.topics.intake).map_err(ApiError::invalid)?, from_pairs(&rest)?))
+}
+
+/// Goes back through a topic from its end, or from `after`.
+pub(super) fn scan<'a>(
+    scope: &Scope<'a>,
+    topic: &'a str,
+    after: Option<&str>,
+) -> ApiResult<TopicScan<'a>> {
+    let mut scan = scope.kafka().scan(topic, OffsetSpec::Latest)?;
+    let resumed = after.map_or(Some(()), |cursor| scan.resume(cursor));
+    resumed.map(|()| scan).ok_or_else(|| ApiError::invalid("`after` is not an answer's `next`"))
 }
 
 pub(super) fn within<T: PartialOrd + Display>(

@@ -2,7 +2,7 @@
 
 use axum::Json;
 use axum::response::{IntoResponse, Response};
-use kdelay_protocol::Rules;
+use kdelay_protocol::{Event, EventKind, Rules};
 use kdelay_slotlog::Notice;
 
 use super::changes::change;
@@ -46,11 +46,7 @@ fn set_paused(
         target.ok_or_else(|| ApiError::invalid("give `target`, and `id` for one message"))?;
     rules.check_target(&target).map_err(ApiError::invalid)?;
     scope.announce(&Notice::Pause { target: target.clone(), paused })?;
-    tracing::info!(
-        intake = scope.topics.intake,
-        topic = target,
-        paused,
-        "a target's pause changed"
-    );
+    let kind = if paused { EventKind::TargetPaused } else { EventKind::TargetResumed };
+    scope.audit(Event { target: Some(target.clone()), ..scope.event(kind) });
     Ok(Json(Paused { target, paused }).into_response())
 }

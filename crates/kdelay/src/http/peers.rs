@@ -4,6 +4,7 @@
 //! partition that nobody answered for is reported as missing.
 
 use std::collections::BTreeSet;
+use std::sync::Arc;
 use std::thread;
 use std::time::Duration;
 
@@ -14,10 +15,12 @@ use serde::de::DeserializeOwned;
 use serde::{Deserialize, Serialize};
 
 use super::access::is_loopback;
-use super::error::{ApiError, ApiResult};
+use super::cancels::PeerProgress;
+use super::error::{ApiError, ApiResult, NO_SUCH_ROUTE};
 use super::state::{AppState, Scope};
 use super::wire::Coverage;
 use crate::clock::now;
+use crate::config::Role;
 use crate::http_client::{self, base_url};
 
 /// How old a call may be. It allows for clocks that differ, and limits replays.
@@ -27,6 +30,7 @@ const MAX_CALL_AGE: Duration = Duration::from_secs(60);
 pub(super) trait PeerQuery: Serialize + DeserializeOwned + Sync {
     const PATH: &'static str;
     const TIMEOUT: Duration = Duration::from_secs(3);
+    const ROLE: Role = Role::Read;
     type Response: Serialize + DeserializeOwned + Send;
 
     fn answer(&self, scope: &Scope) -> ApiResult<Self::Response>;
@@ -39,6 +43,9 @@ struct SignedCall<Q> {
     instance: String,
     at: UnixMillis,
     intake: String,
+    /// The name of the token that the call was first made with.
+    #[serde(default)]
+    by: Option<Arc<str>>,
     #[serde(rename = "question")]
     query: Q,
 }
@@ -90,6 +97,18 @@ impl Scope<'_> {
         })
     }
 
+    /// Refuses a change that an instance of the first release would halt at.
+    pub(super) fn require_upgraded(&self, members: &Members, change: &str) -> ApiResult<()> {
+        let answers = self.query_all(members, &PeerProgress::default());
+        let is_old = |it: &Result<_, String>| it.as_ref().is_err_and(|why| why == NO_SUCH_ROUTE);
+        let Some(old) = answers.iter().position(is_old) else { return Ok(()) };
+        let problem = format!(
+            "instance {} runs an older release, which would halt at this {change}; upgrade it first",
+            members.instances[old].instance
+        );
+        Err(ApiError::new(StatusCode::CONFLICT, problem))
+    }
+
     /// The responses of those who answered, and what they cover.
     pub(super) fn gather<T, Q: PeerQuery<Response = Answer<T>>>(
         &self,
@@ -114,11 +133,12 @@ impl Scope<'_> {
             instance: to.instance.clone(),
             at: now(),
             intake: self.topics.intake.clone(),
+            by: self.by.clone(),
             query,
         };
         let body = serde_json::to_vec(&call).map_err(|error| error.to_string())?;
         let url = base_url(&to.url).map_err(|error| format!("its --advertise-url: {error}"))?;
-        let mut request = self.app.agent.post(url + Q::PATH).content_type("application/json");
+        let mut request = self.app.tls.agent().post(url + Q::PATH).content_type("application/json");
         if let Some(signature) = self.app.access.peer_signature(&body) {
             request = request.header(header::AUTHORIZATION, signature);
         } else if !to.url.parse::<Uri>().is_ok_and(|url| url.host().is_some_and(is_loopback)) {
@@ -138,7 +158,7 @@ impl Scope<'_> {
 /// Answers a call that `Access` has admitted.
 pub(super) fn serve<Q: PeerQuery>(app: &AppState, body: &[u8]) -> ApiResult<Q::Response> {
     let call: SignedCall<Q> = serde_json::from_slice(body).map_err(ApiError::invalid)?;
-    let scope = app.scope(Some(&call.intake))?;
+    let scope = Scope { by: call.by, ..app.scope(Some(&call.intake))? };
     let instance = scope.instance_id;
     if call.instance != instance || call.path != Q::PATH {
         return Err(ApiError::invalid(format!(

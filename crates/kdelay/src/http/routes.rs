@@ -1,6 +1,7 @@
 //! Maps paths to handlers.
 //!
-//! Invariant: all under `/api/v1` passes `authenticate` first, whether or not the route exists.
+//! Invariant: all under `/api/v1` passes `authenticate` first, whether or not the route exists. The
+//! role that it needs follows from its method, so no route can forget to ask.
 
 use std::sync::Arc;
 
@@ -11,25 +12,29 @@ use axum::http::{HeaderMap, HeaderName, HeaderValue, StatusCode, Uri, header};
 use axum::middleware::{Next, from_fn_with_state, map_response};
 use axum::response::{IntoResponse, Response};
 use axum::routing::{MethodRouter, get, post};
-use axum::{Json, Router};
+use axum::{Extension, Json, Router};
 use serde::de::DeserializeOwned;
 use serde::{Deserialize, Serialize};
 use tokio::sync::Semaphore;
 
+use super::access::Caller;
 use super::error::{ApiError, ApiResult, MAX_BODY_BYTES, NO_SUCH_ROUTE};
 use super::params::{self, Pairs};
 use super::peers::{self, PeerQuery};
 use super::state::{AppState, Scope};
 use super::wire::Advance;
 use super::{
-    advance, cancels, changes, connections, count, dead, listing, lookup, pauses, stats, trace,
+    advance, cancels, changes, connections, count, dead, listing, lookup, overrides, pauses, stats,
+    trace,
 };
+use crate::config::Role;
 
 const POLICY: &str = "default-src 'none'; script-src 'self'; style-src 'self'; connect-src 'self'; \
                       img-src 'self' data:; base-uri 'none'; form-action 'none'; \
                       frame-ancestors 'none'";
 
 type App = State<Arc<AppState>>;
+type By = Extension<Caller>;
 type Handler<In, Out> = fn(&Scope, In) -> ApiResult<Out>;
 
 pub(crate) fn router(app: Arc<AppState>) -> Router {
@@ -39,7 +44,12 @@ pub(crate) fn router(app: Arc<AppState>) -> Router {
     }
     let api = api
         .route("/openapi.json", file("application/json", include_str!("openapi.json")))
-        .route("/service", get(async |State(app): App| stats::service(&app).map(Json)))
+        .route(
+            "/service",
+            get(async |State(app): App, Extension(caller): By| {
+                stats::service(&app, caller).map(Json)
+            }),
+        )
         .route("/stats", query(stats::stats))
         .route("/timeline", query(stats::timeline))
         .route("/messages", query(listing::list).merge(body(changes::schedule)))
@@ -53,8 +63,12 @@ pub(crate) fn router(app: Arc<AppState>) -> Router {
         .route("/deliver-now", body(changes::deliver_now))
         .route("/pause", body(pauses::pause))
         .route("/resume", body(pauses::resume))
+        .route("/limit", body(overrides::limit))
+        .route("/redirect", body(overrides::redirect))
         .route("/dead-letters", query(dead::list))
+        .route("/dead-letters/counts", query(dead::counts))
         .route("/dead-letters/resend", body(dead::resend))
+        .route("/dead-letters/discard", body(dead::discard))
         .method_not_allowed_fallback(async || {
             ApiError::new(StatusCode::METHOD_NOT_ALLOWED, "see /api/v1/openapi.json for the method")
         })
@@ -93,14 +107,18 @@ pub(crate) fn router(app: Arc<AppState>) -> Router {
 
 async fn advance_clock(
     State(app): App,
+    Extension(caller): By,
     input: Result<Json<Advance>, JsonRejection>,
 ) -> ApiResult<Response> {
     let Json(input) = input?;
+    tracing::info!(by = caller.name.as_deref(), "asked to advance the clock");
     blocking(app.user_calls.clone(), move || advance::advance(&app, input)).await
 }
 
-async fn authenticate(State(app): App, request: Request, next: Next) -> ApiResult<Response> {
-    app.access.admit_user(request.headers())?;
+async fn authenticate(State(app): App, mut request: Request, next: Next) -> ApiResult<Response> {
+    let role = if request.method().is_safe() { Role::Read } else { Role::Write };
+    let caller = app.access.admit_user(request.headers())?.require(role)?;
+    request.extensions_mut().insert(caller);
     Ok(next.run(request).await)
 }
 
@@ -158,11 +176,19 @@ where
     #[serde(deny_unknown_fields)]
     struct NoMore {}
 
-    post(move |State(app): App, uri: Uri, input: Result<Json<In>, JsonRejection>| async move {
-        let ((intake, NoMore {}), Json(input)) = (parameters(&uri)?, input?);
-        let permits = app.user_calls.clone();
-        blocking(permits, move || handler(&app.scope(intake.as_deref())?, input)).await
-    })
+    post(
+        move |State(app): App,
+              Extension(caller): By,
+              uri: Uri,
+              input: Result<Json<In>, JsonRejection>| async move {
+            let ((intake, NoMore {}), Json(input)) = (parameters(&uri)?, input?);
+            let permits = app.user_calls.clone();
+            blocking(permits, move || {
+                handler(&Scope { by: caller.name, ..app.scope(intake.as_deref())? }, input)
+            })
+            .await
+        },
+    )
 }
 
 fn peer<Q: PeerQuery + 'static>() -> Router<Arc<AppState>> {
@@ -170,7 +196,7 @@ fn peer<Q: PeerQuery + 'static>() -> Router<Arc<AppState>> {
         async |State(app): App, headers: HeaderMap, body: Result<Bytes, BytesRejection>| {
             let body = body?;
             // Before a permit is taken, so that unauthenticated callers cannot use them up.
-            app.access.admit_peer(&headers, &body)?;
+            app.access.admit_peer(&headers, &body)?.require(Q::ROLE)?;
             blocking(app.peer_calls.clone(), move || peers::serve::<Q>(&app, &body).map(Json)).await
         };
     Router::new().route(Q::PATH, post(answer))

@@ -3,11 +3,12 @@
 use std::collections::{BTreeMap, BTreeSet};
 
 use kdelay_engine::{CountQuery, Counts, Events};
-use kdelay_node::{Answer, IntakeStatus, TargetStatus};
+use kdelay_node::{Answer, IntakeStatus, PartitionState, TargetStatus};
 use kdelay_protocol::UnixMillis;
 use serde::{Deserialize, Serialize};
 use serde_json::{Value, json};
 
+use super::access::Caller;
 use super::counters;
 use super::error::ApiResult;
 use super::params::{self, within};
@@ -16,7 +17,7 @@ use super::state::{AppState, Scope};
 use super::wire::{Counters, Coverage, InstanceStats, Lateness, PartitionStats, Stats, word};
 use crate::clock::{self, now};
 
-pub(super) fn service(app: &AppState) -> ApiResult<Value> {
+pub(super) fn service(app: &AppState, caller: Caller) -> ApiResult<Value> {
     let intakes = app.settings.intakes.iter().map(|intake| {
         let events = match intake.options.events.unwrap_or_default() {
             Events::Named => "named",
@@ -29,6 +30,7 @@ pub(super) fn service(app: &AppState) -> ApiResult<Value> {
     Ok(json!({
         "version": env!("CARGO_PKG_VERSION"),
         "instance": app.service()?.instance_id(),
+        "caller": caller,
         "embedded": app.settings.embedded,
         "clock_ahead_ms": clock::ahead().as_millis() as u64,
         "intakes": intakes.collect::<Vec<_>>(),
@@ -57,6 +59,13 @@ impl PeerQuery for PeerStatus {
         let status = scope.local.status();
         Ok(StatusReport { not_ready: scope.app.readiness().err(), status, counters, lateness })
     }
+}
+
+/// The targets as this instance's partitions know them, or else as the other instances do.
+pub(super) fn targets(scope: &Scope) -> ApiResult<Vec<TargetStatus>> {
+    let own = scope.local.status();
+    let is_running = own.partitions.iter().any(|it| it.state == PartitionState::Running);
+    if is_running { Ok(own.targets) } else { Ok(stats(scope, PeerStatus {})?.targets) }
 }
 
 pub(super) fn stats(scope: &Scope, query: PeerStatus) -> ApiResult<Stats> {

@@ -1,23 +1,25 @@
 //! The route that finds one message's events.
 
 use std::collections::BTreeMap;
-use std::time::Instant;
+use std::time::{Duration, Instant};
 
 use kdelay_engine::Events;
 use kdelay_node::Stability;
-use kdelay_protocol::{Event, EventKind, Record};
+use kdelay_protocol::{Dialect, Event, EventKind, Record, UnixMillis};
 use serde::Deserialize;
 
 use super::error::{ApiError, ApiResult};
 use super::params;
-use super::scan::{SEARCH_TIME, TopicScan};
 use super::state::{KAFKA_TIMEOUT, Scope};
 use super::wire::{Trace, TracedEvent};
+use crate::scan::{SEARCH_TIME, STEP};
 
-/// Offsets read at a time.
-const STEP: u64 = 50_000;
 /// With this many events, a page takes no further step.
 const PAGE: usize = 1000;
+/// Nor does it after this long, once it has gone back to where the latest message began.
+const QUICK_SEARCH_TIME: Duration = Duration::from_millis(250);
+/// How far an event's own time may be from its record's timestamp.
+const TIMESTAMP_MARGIN: Duration = Duration::from_secs(30);
 
 #[derive(Deserialize)]
 #[serde(deny_unknown_fields)]
@@ -30,6 +32,8 @@ pub(super) struct TraceQuery {
     target: Option<String>,
     #[serde(default, deserialize_with = "params::optional_text")]
     group: Option<String>,
+    from: Option<UnixMillis>,
+    until: Option<UnixMillis>,
     after: Option<String>,
 }
 
@@ -41,17 +45,28 @@ pub(super) fn trace(scope: &Scope, query: TraceQuery) -> ApiResult<Trace> {
         return Err(ApiError::invalid("this intake keeps no events; run it with --events named"));
     }
     let started = Instant::now();
-    let mut scan = TopicScan::open(scope, &scope.topics.events, query.after.as_deref())?;
-    let mut found = Vec::new();
-    // Always the partition with the most left, so that all go back at about the same pace.
+    let mut scan = params::scan(scope, &scope.topics.events, query.after.as_deref())?;
+    let from = query.from.map(|it| it.saturating_sub(TIMESTAMP_MARGIN));
+    scan.narrow(from, query.until.map(|it| it.saturating_add(TIMESTAMP_MARGIN)))?;
+    // An id's events lie elsewhere only if the topic has gained partitions since.
+    let partitions = scan.unread.len() as u32;
+    let home = query
+        .id
+        .as_ref()
+        .map(|id| Dialect::Kdelay.partition_for(id.as_bytes(), partitions) as usize);
+    let mut found: Vec<(u64, Event)> = Vec::new();
+    // Otherwise the partition with the most left, so that all go back at about the same pace.
     while let Some((partition, _)) = (scan.unread.iter().enumerate())
         .filter(|(_, unread)| !unread.is_empty())
-        .max_by_key(|(_, unread)| unread.end - unread.start)
+        .max_by_key(|&(partition, unread)| (Some(partition) == home, unread.end - unread.start))
     {
         scan.step_back(partition, STEP, |fetched| {
             found.extend(query.matching(fetched.record).map(|event| (fetched.offset, event)));
         })?;
-        if started.elapsed() >= SEARCH_TIME || found.len() >= PAGE {
+        let has_beginning =
+            home.is_some() && found.iter().any(|it| it.1.event == EventKind::Scheduled);
+        let limit = if has_beginning { QUICK_SEARCH_TIME } else { SEARCH_TIME };
+        if started.elapsed() >= limit || found.len() >= PAGE {
             break;
         }
     }
@@ -79,16 +94,21 @@ impl TraceQuery {
             }
             _ => return None,
         };
-        (self.target.is_none() || self.target == event.target).then_some(event)
+        let is_in_range =
+            self.from.is_none_or(|it| it <= event.at) && self.until.is_none_or(|it| event.at < it);
+        (is_in_range && (self.target.is_none() || self.target == event.target)).then_some(event)
     }
 }
 
 fn mark_read(scope: &Scope, group: &str, events: &mut [TracedEvent]) -> ApiResult<()> {
     let mut positions = BTreeMap::new();
     for TracedEvent { event, read } in events {
-        let (EventKind::Delivered, Some(target), Some(partition), Some(offset)) =
-            (event.event, &event.target, event.partition, event.offset)
-        else {
+        let (EventKind::Delivered, Some(target), Some(partition), Some(offset)) = (
+            event.event,
+            event.redirected_to.as_ref().or(event.target.as_ref()),
+            event.partition,
+            event.offset,
+        ) else {
             continue;
         };
         let place = (target.clone(), partition);

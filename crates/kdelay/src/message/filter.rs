@@ -161,6 +161,7 @@ impl MessageFilter {
             requested_from: self.requested_from,
             requested_until: self.requested_until,
             source: self.source.map(|source| checked_source(&source, intake)).transpose()?,
+            by: None,
         })
     }
 }

@@ -2,12 +2,23 @@
 //!
 //! Invariant: a schema keyword that is not understood fails the test instead of being passed over.
 
+use std::collections::BTreeSet;
 use std::sync::LazyLock;
 
 use serde_json::Value;
 
 pub static DOCUMENT: LazyLock<Value> =
     LazyLock::new(|| serde_json::from_str(include_str!("../../src/http/openapi.json")).unwrap());
+
+/// Every operation under `/api/v1`, as a method and a path.
+pub fn operations() -> BTreeSet<(String, String)> {
+    let paths = DOCUMENT["paths"].as_object().unwrap().iter();
+    let paths = paths.filter(|(_, methods)| methods.get("servers").is_none());
+    let operations = paths.flat_map(|(path, methods)| {
+        methods.as_object().unwrap().keys().map(move |method| (method.to_uppercase(), path.clone()))
+    });
+    operations.collect()
+}
 
 #[track_caller]
 pub fn check(method: &str, path: &str, body: Option<&Value>, status: u16, answer: &Value) {

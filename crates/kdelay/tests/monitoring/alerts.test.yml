@@ -317,3 +317,34 @@ tests:
           - {labels: '{alertname="KdelayDeadLetters",severity="warning"}', value: 1}
           - {labels: '{alertname="KdelayTransactionsFailing",severity="warning"}', value: 1}
           - {labels: '{alertname="KdelayTrimFailing",severity="warning"}', value: 1}
+
+  - name: what is left undone warns
+    interval: 1m
+    input_series:
+      - {series: 'up{job="kdelay",instance="a"}', values: 1x4400}
+      - {series: 'kdelay_open_dead_letters{intake="d",instance="a"}', values: 3x100 0x5 3x4300}
+      - {series: 'kdelay_erasure_overdue_seconds{intake="d",instance="a"}', values: 0+60x100}
+      - {series: 'kdelay_cancels_in_progress{intake="d",instance="a"}', values: 400000x100}
+      - {series: 'kdelay_tls_expiry_timestamp_seconds{instance="a"}', values: 86400x100}
+      - {series: 'kdelay_tls_expiry_timestamp_seconds{instance="plain"}', values: 0x4400}
+      - {series: 'kdelay_intake_partitions{intake="d",instance="a"}', values: 4x100}
+      - {series: 'kdelay_owned_partitions{intake="d",instance="a"}', values: 2x100}
+      - {series: 'kdelay_owned_partitions{intake="d",instance="b"}', values: 2x100}
+      - {series: 'kdelay_restoring_partitions{intake="d",instance="a"}', values: 0x100}
+      - {series: 'kdelay_restoring_partitions{intake="d",instance="b"}', values: 0x100}
+      - {series: 'kdelay_standby_partitions{intake="d",instance="a"}', values: 2x10 1x90}
+    promql_expr_test:
+      - expr: *firing
+        eval_time: 4m
+        exp_samples: []
+      - expr: *firing
+        eval_time: 60m
+        exp_samples:
+          - {labels: '{alertname="KdelayErasureOverdue",severity="warning"}', value: 1}
+          - {labels: '{alertname="KdelayCancelsSlow",severity="warning"}', value: 1}
+          - {labels: '{alertname="KdelayCertificateExpiring",severity="warning"}', value: 1}
+          - {labels: '{alertname="KdelayStandbyMissing",severity="warning"}', value: 1}
+      - expr: *firing
+        eval_time: 73h
+        exp_samples:
+          - {labels: '{alertname="KdelayDeadLettersOpen",severity="warning"}', value: 1}

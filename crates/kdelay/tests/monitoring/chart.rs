@@ -211,3 +211,17 @@ fn a_missing_value_is_refused_by_name() {
         assert!(error.contains(named), "{change}: {error}");
     }
 }
+
+#[test]
+fn a_certificate_turns_the_pod_its_probes_and_its_scrapes_to_https() {
+    let release = Release::render(&format!(
+        "{LEAST} --set tls.existingSecret=my-tls,serviceMonitor.enabled=true"
+    ));
+    let (launch, pod) = (release.launch(), &release.spec("StatefulSet")["template"]["spec"]);
+    assert_eq!(launch.args[1], "--advertise-url=https://a-kdelay-1.a-kdelay-peers.shop.svc:9470");
+    assert_eq!(launch.env["KDELAY_TLS_CA"], "/etc/kdelay/tls/ca.crt");
+    assert_eq!(pod["containers"][0]["readinessProbe"]["httpGet"]["scheme"], "HTTPS");
+    assert!(items(&pod["volumes"]).iter().any(|it| it["secret"]["secretName"] == "my-tls"));
+    let scrape = &release.spec("ServiceMonitor")["endpoints"][0];
+    assert_eq!(scrape["tlsConfig"]["ca"]["secret"], json!({"name": "my-tls", "key": "ca.crt"}));
+}

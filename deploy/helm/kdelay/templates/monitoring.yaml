@@ -14,6 +14,15 @@ spec:
   endpoints:
     - port: http
       interval: {{ .Values.serviceMonitor.interval }}
+      {{- with (.Values.tls).existingSecret }}
+      scheme: https
+      tlsConfig:
+        # Prometheus calls each pod by its address, which the certificate does not have.
+        serverName: any.{{ include "kdelay.name" $ }}-peers.{{ $.Release.Namespace }}.svc
+        {{- if $.Values.tls.caKey }}
+        ca: {secret: {name: {{ quote . }}, key: {{ quote $.Values.tls.caKey }}}}
+        {{- end }}
+      {{- end }}
 {{- end }}
 {{- with .Values.prometheusRule.rules }}
 ---

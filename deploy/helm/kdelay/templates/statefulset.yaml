@@ -10,6 +10,8 @@
 {{- end }}
 {{- /* An upgrade with --reuse-values lacks the defaults that are newer than its release. */}}
 {{- $ca := merge (dict) (.Values.kafka.caSecret | default dict) (dict "key" "ca.crt") }}
+{{- $tls := .Values.tls | default dict }}
+{{- $scheme := ternary "https" "http" (not (empty $tls.existingSecret)) }}
 {{- if not .Values.kafka.brokers }}
 {{- fail "kafka.brokers is empty; give at least one HOST:PORT" }}
 {{- end }}
@@ -79,7 +81,7 @@ spec:
           imagePullPolicy: {{ .Values.image.pullPolicy }}
           args:
             - serve
-            - --advertise-url=http://$(POD_NAME).{{ $name }}-peers.{{ .Release.Namespace }}.svc:9470
+            - --advertise-url={{ $scheme }}://$(POD_NAME).{{ $name }}-peers.{{ .Release.Namespace }}.svc:9470
             {{- range .Values.extraArgs }}
             - {{ quote . }}
             {{- end }}
@@ -92,6 +94,14 @@ spec:
             - {name: KDELAY_DATA_DIR, value: /var/lib/kdelay/data}
             - {name: KDELAY_HTTP, value: "0.0.0.0:9470"}
             - {name: KDELAY_TOKEN_FILE, value: /etc/kdelay/token/token}
+            {{- if $tls.existingSecret }}
+            - {name: KDELAY_TLS_CERT, value: /etc/kdelay/tls/tls.crt}
+            - {name: KDELAY_TLS_KEY, value: /etc/kdelay/tls/tls.key}
+            {{- with $tls.caKey }}
+            - {name: KDELAY_TLS_CA, value: {{ print "/etc/kdelay/tls/" . | quote }}}
+            {{- end }}
+            - {name: KDELAY_URL, value: "https://$(POD_NAME).{{ $name }}-peers.{{ .Release.Namespace }}.svc:9470"}
+            {{- end }}
             {{- if .Values.standby }}
             - {name: KDELAY_STANDBY, value: "true"}
             {{- end }}
@@ -115,11 +125,11 @@ spec:
             - {name: http, containerPort: 9470}
           # /healthz answers during a restore, however long, so no startup probe is needed.
           livenessProbe:
-            httpGet: {path: /healthz, port: http}
+            httpGet: {path: /healthz, port: http, scheme: {{ upper $scheme }}}
             timeoutSeconds: 5
             failureThreshold: 6
           readinessProbe:
-            httpGet: {path: /readyz, port: http}
+            httpGet: {path: /readyz, port: http, scheme: {{ upper $scheme }}}
             periodSeconds: 5
             timeoutSeconds: 3
           resources: {{ toJson .Values.resources }}
@@ -137,6 +147,9 @@ spec:
             {{- if $ca.name }}
             - {name: kafka-ca, mountPath: /etc/kdelay/ca, readOnly: true}
             {{- end }}
+            {{- if $tls.existingSecret }}
+            - {name: tls, mountPath: /etc/kdelay/tls, readOnly: true}
+            {{- end }}
             {{- with .Values.extraVolumeMounts }}{{ toYaml . | nindent 12 }}{{ end }}
       volumes:
         - name: config
@@ -149,6 +162,10 @@ spec:
         {{- end }}
         {{- with $ca.name }}
         - name: kafka-ca
+          secret: {secretName: {{ quote . }}}
+        {{- end }}
+        {{- with $tls.existingSecret }}
+        - name: tls
           secret: {secretName: {{ quote . }}}
         {{- end }}
         {{- with .Values.extraVolumes }}{{ toYaml . | nindent 8 }}{{ end }}

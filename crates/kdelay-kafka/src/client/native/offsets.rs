@@ -28,6 +28,20 @@ pub(crate) fn list_offsets(
     which: Offset,
     timeout: Duration,
 ) -> Result<HashMap<i32, u64>> {
+    let found = find_offsets(client, topic, partitions, which, timeout)?.into_iter();
+    found
+        .map(|(partition, it)| Ok((partition, it.ok_or(RDKafkaErrorCode::OffsetNotAvailable)?)))
+        .collect()
+}
+
+/// The same, where `which` may be a timestamp that a partition has no record at or after.
+pub(crate) fn find_offsets(
+    client: &Client,
+    topic: &str,
+    partitions: &[i32],
+    which: Offset,
+    timeout: Duration,
+) -> Result<HashMap<i32, Option<u64>>> {
     let list = partition_list(topic, partitions, which)?;
     // SAFETY: the client is live, and the list is ours alone.
     let (whole, found) = unsafe {
@@ -40,8 +54,7 @@ pub(crate) fn list_offsets(
         found.iter().try_for_each(|(_, result)| result.clone().map(drop))?;
     }
     whole?;
-    let offset = |it: Option<Committed>| it.ok_or(RDKafkaErrorCode::OffsetNotAvailable);
-    found.into_iter().map(|(partition, it)| Ok((partition, offset(it?)?.offset))).collect()
+    found.into_iter().map(|(partition, it)| Ok((partition, it?.map(|it| it.offset)))).collect()
 }
 
 /// For the client's own group. They are stable if the client reads committed records.

@@ -70,3 +70,28 @@ pub(crate) struct Paused {
     pub(crate) target: String,
     pub(crate) paused: bool,
 }
+
+/// A null removes the limit, so the field may not be left out by mistake.
+#[derive(Serialize, Deserialize)]
+#[serde(deny_unknown_fields)]
+pub(crate) struct Limit {
+    pub(crate) target: String,
+    #[serde(deserialize_with = "Option::deserialize")]
+    pub(crate) rate: Option<f64>,
+}
+
+#[derive(Serialize, Deserialize)]
+pub(crate) struct Limited {
+    pub(crate) target: String,
+    pub(crate) rate: Option<f64>,
+    /// What holds without it.
+    pub(crate) configured: Option<f64>,
+}
+
+#[derive(Serialize, Deserialize)]
+#[serde(deny_unknown_fields)]
+pub(crate) struct Redirect {
+    pub(crate) target: String,
+    #[serde(deserialize_with = "Option::deserialize")]
+    pub(crate) to: Option<String>,
+}

@@ -3,6 +3,7 @@
 //! Invariant: each type matches a schema in `openapi.json`.
 
 mod changes;
+mod dead;
 mod pending;
 
 use base64::prelude::{BASE64_STANDARD, Engine};
@@ -11,6 +12,7 @@ use kdelay_protocol::UnixMillis;
 use serde::{Deserialize, Serialize};
 
 pub(crate) use self::changes::*;
+pub(crate) use self::dead::*;
 pub(crate) use self::pending::*;
 use crate::message::HeaderText;
 
@@ -156,67 +158,6 @@ pub(crate) struct TracedEvent {
 pub(crate) struct Trace {
     pub(crate) events: Vec<TracedEvent>,
     pub(crate) next: Option<String>,
-}
-
-/// A record's position in the dead-letter topic.
-#[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
-pub(crate) struct PartitionOffset {
-    pub(crate) partition: i32,
-    pub(crate) offset: u64,
-}
-
-#[derive(Serialize, Deserialize)]
-pub(crate) struct DeadLetter {
-    #[serde(flatten)]
-    pub(crate) place: PartitionOffset,
-    pub(crate) at: Option<UnixMillis>,
-    pub(crate) reason: Option<String>,
-    pub(crate) detail: Option<String>,
-    pub(crate) id: Option<String>,
-    pub(crate) target: Option<String>,
-    pub(crate) due: Option<UnixMillis>,
-    pub(crate) source: Option<String>,
-    #[serde(flatten)]
-    pub(crate) payload: Preview,
-    pub(crate) headers: Vec<(String, Option<String>)>,
-    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
-    pub(crate) headers_truncated: bool,
-}
-
-#[derive(Serialize, Deserialize)]
-pub(crate) struct DeadLetterPage {
-    pub(crate) dead_letters: Vec<DeadLetter>,
-    pub(crate) next: Option<String>,
-}
-
-#[derive(Serialize, Deserialize)]
-#[serde(deny_unknown_fields)]
-pub(crate) struct ResendRequest {
-    pub(crate) dead_letters: Vec<PartitionOffset>,
-    #[serde(default)]
-    pub(crate) dry_run: bool,
-}
-
-#[derive(Clone, Copy, PartialEq, Eq, Serialize, Deserialize)]
-#[serde(rename_all = "kebab-case")]
-pub(crate) enum ResendOutcome {
-    Resent,
-    WouldResend,
-    Refused,
-}
-
-#[derive(Serialize, Deserialize)]
-pub(crate) struct ResendResult {
-    #[serde(flatten)]
-    pub(crate) place: PartitionOffset,
-    pub(crate) outcome: ResendOutcome,
-    pub(crate) target: Option<String>,
-    pub(crate) detail: Option<String>,
-}
-
-#[derive(Serialize, Deserialize)]
-pub(crate) struct Resent {
-    pub(crate) results: Vec<ResendResult>,
 }
 
 /// How the JSON spells a variant without fields.
