@@ -75,7 +75,7 @@ impl Pipe {
     }
 
     /// Has a topic deleted with this pipe.
-    pub(super) fn adopt(&self, topic: String) {
+    pub(crate) fn adopt(&self, topic: String) {
         self.topics.lock().push(topic);
     }
 

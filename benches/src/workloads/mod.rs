@@ -9,6 +9,7 @@ mod cancels;
 mod common;
 mod faults;
 mod growth;
+mod moving;
 mod warm_up;
 
 use std::panic::{AssertUnwindSafe, catch_unwind};
@@ -75,6 +76,7 @@ const USUAL: &[Workload] = &[
 const OPT_IN: &[Workload] = &[
     workload("cold", &[Kdelay], bursts::cold),
     workload("cancels", &[Kdelay], cancels::cancels),
+    workload("moving", &[Kdelay], moving::moving),
     workload("send-once", &[Kdelay], common::send_once),
     workload("standby", &[Kdelay], faults::standby),
     workload("full-drain", &[Kdelay], growth::full_drain),

@@ -26,6 +26,10 @@ pub(crate) fn start(settings: &Settings) -> Result<Service> {
     let mut intakes = Vec::new();
     for intake @ IntakeSettings { topics, rules, options } in &settings.intakes {
         let layout = topics::prepare(&cluster, topics, options.partitions, rules.dialect)?;
+        if settings.embedded {
+            // Later on, that broker would create it as it does a target.
+            topics::prepare_done(&cluster, topics)?;
+        }
         let erasure =
             options.erase_after.map(|limit| topics::check_erasure(&cluster, topics, limit));
         if let Some(Ok(Some(finding))) = erasure {
