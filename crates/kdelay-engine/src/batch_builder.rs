@@ -122,6 +122,16 @@ impl<'a> BatchBuilder<'a> {
             detail = format!("{reason}: {detail}; too large to copy here, see {}", about.source);
             (request, reason) = (Record::default(), Reason::InvalidRequest);
         }
+        // It may have relied on another intake's default target, and a resend reads the headers.
+        let with_target: Vec<_>;
+        if let Some(target) = about.target.filter(|_| payload.meta.origin().is_some()) {
+            let name = payload.meta.dialect.target_header();
+            let others =
+                request.headers.iter().filter(|it| !it.0.eq_ignore_ascii_case(name.as_bytes()));
+            with_target =
+                others.copied().chain([(name.as_bytes(), Some(target.as_bytes()))]).collect();
+            request.headers = &with_target;
+        }
         let body = (request.key, request.value);
         let headers = |sink: &mut HeaderSink<'_>| {
             let add = |name: &[u8], value: Option<&[u8]>| sink.add(name, value);

@@ -92,6 +92,15 @@ pub enum ResendError {
 }
 
 impl Dialect {
+    /// The header that names a request's target.
+    #[doc(hidden)]
+    pub fn target_header(self) -> &'static str {
+        match self {
+            Self::Kdelay => header::TARGET,
+            Self::Etf1 => header::SCHEDULER_TARGET_TOPIC,
+        }
+    }
+
     /// The id of the message in a dead letter.
     #[doc(hidden)]
     pub fn dead_letter_id(self, dead_letter: Record<'_>) -> Option<&[u8]> {

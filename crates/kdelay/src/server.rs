@@ -122,7 +122,7 @@ fn announce(settings: &Settings, address: SocketAddr, access: &Access) {
 }
 
 /// Starts to listen, and returns a function that waits for the next signal to stop.
-fn stop_signals(embedded: bool) -> Result<impl AsyncFnMut()> {
+pub(crate) fn stop_signals(on_hang_up: bool) -> Result<impl AsyncFnMut()> {
     let mut terminate = signal(SignalKind::terminate())?;
     let mut interrupt = signal(SignalKind::interrupt())?;
     let mut hang_up = signal(SignalKind::hangup())?;
@@ -132,7 +132,7 @@ fn stop_signals(embedded: bool) -> Result<impl AsyncFnMut()> {
                 _ = terminate.recv() => return,
                 _ = interrupt.recv() => return,
                 // `dev` and `demo` would otherwise keep their ports after their terminal closes.
-                _ = hang_up.recv() => if embedded { return },
+                _ = hang_up.recv() => if on_hang_up { return },
             }
             tracing::info!("ignoring SIGHUP: settings and tokens are read only at start");
         }

@@ -67,7 +67,10 @@ fn every_operation_needs_the_role_that_the_document_gives_it() {
 #[test]
 fn each_change_is_in_the_log_and_the_events_with_its_tokens_name() {
     let dir = scratch_dir();
-    let dev = Dev::start(&format!("--topic t,u {}", config(dir.path(), &[("ann", "write")])));
+    let dev = Dev::start(&format!(
+        "--log-level info --topic t,u {}",
+        config(dir.path(), &[("ann", "write")])
+    ));
     let ann = |line: &str| dev.cli(line).env("KDELAY_TOKEN", "secret-of-ann").run().exits(0);
     dev.producer().send(Record::to("delay").header("delay-for", "soon"));
     ["a", "b --tag sale"]

@@ -4,7 +4,7 @@ mod cli_support;
 
 use cli_support::{Dev, Ran, Run, column, kdelay};
 use kdelay_testkit::{Record, eventually, seconds};
-use serde_json::Value;
+use serde_json::{Value, json};
 
 /// A file of version 1, with every field. It must go on importing as it is.
 const VERSION_1: &str = include_str!("cli_support/export-v1.jsonl");
@@ -73,4 +73,27 @@ fn a_file_that_was_changed_after_its_import_is_refused() {
         .feed(VERSION_1.replace("unpaid", "paid").as_bytes())
         .exits(1)
         .says("had other lines");
+}
+
+#[test]
+fn an_imported_message_keeps_its_target_and_source_as_a_dead_letter() {
+    let dev =
+        Dev::start("--topic old,new --default-target new --allow-target old --allow-target new");
+    let (heading, source) = (VERSION_1.lines().next().unwrap(), "delay/0/1@1000");
+    let line = |kind, target, due: u64| json!({"type": kind, "target": target, "id": "a", "due": due, "source": source, "max_late_ms": 1});
+    let lines = [
+        line("remembered", "retired", 4_102_444_800_000),
+        line("message", "retired", 2_000),
+        line("message", "old", 2_000),
+        json!({"type": "end", "entries": 3}),
+    ];
+    let file = lines.iter().fold(heading.to_owned(), |file, line| format!("{file}\n{line}"));
+    dev.cli("import --allow-target old -").feed(file.as_bytes()).exits(1).says("line 3");
+    dev.cli("import -").feed(file.as_bytes()).exits(0);
+    let letters = || dev.cli("dead ls --json").run().lines();
+    eventually(seconds(30), "two letters", || letters().len() == 2);
+    assert_eq!(column(&letters(), "target"), ["old", "retired"]);
+    assert_eq!(column(&letters(), "source"), [source; 2]);
+    dev.cli("dead resend --target old").run().exits(0);
+    assert_eq!(dev.collect("old").wait_for(1, seconds(30))[0].header("delayed-id"), Some("a"));
 }

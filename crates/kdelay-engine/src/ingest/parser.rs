@@ -168,7 +168,12 @@ impl Parser {
                 let named = (name_hash(config, Some(target), id), IdOp::Reschedule(due));
                 (Some(named), Some(due), Action::Amend { target: Some(self.share(target)) })
             }
-            Err(refusal) => (None, None, Action::Refuse(Box::new(refusal))),
+            Err(refusal) => {
+                if let Some(origin) = trailer.origin() {
+                    meta.options_mut().origin = Some(origin);
+                }
+                (None, None, Action::Refuse(Box::new(refusal)))
+            }
         };
         if peeking && named.is_none() {
             return (None, due);

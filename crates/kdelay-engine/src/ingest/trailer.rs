@@ -39,6 +39,22 @@ impl<'a> Trailer<'a> {
             (record, Self::None)
         }
     }
+
+    /// The source that an imported or resent message first had.
+    pub(super) fn origin(self) -> Option<String> {
+        match self {
+            Self::Resend(resent) => Some(resent.source.to_owned()),
+            Self::Import(value) => {
+                Imported::decode(value)
+                    .ok()
+                    .filter(|it| check_import(it).is_ok())?
+                    .meta
+                    .options?
+                    .origin
+            }
+            Self::None | Self::By(_) => None,
+        }
+    }
 }
 
 /// What an import says beyond a schedule.
@@ -102,10 +118,14 @@ pub(super) fn read_import<'a>(
     let imported = Imported::decode(value).map_err(|cause| invalid(cause.to_string()))?;
     check_import(&imported).map_err(invalid)?;
     let Imported { target, role, mut meta } = imported;
-    rules.check_target(target).map_err(|mut refusal| {
-        (refusal.id, refusal.due) = (meta.id.map(Into::into), Some(meta.due));
-        refusal
-    })?;
+    // A remembered id delivers nothing, and as a dead letter it would pass for a message.
+    if !matches!(role, Role::Remembered(_)) {
+        rules.check_target(target).map_err(|mut refusal| {
+            (refusal.id, refusal.due) = (meta.id.map(Into::into), Some(meta.due));
+            refusal.target = Some(target.to_owned());
+            refusal
+        })?;
+    }
     let (is_paused, options) = (meta.is_paused(), meta.options.take().unwrap_or_default());
     let place = meta.recurrence.as_ref().map(|it| (it.occurrence, it.planned));
     let (source, dialect) = (options.origin.unwrap_or_default(), meta.dialect);

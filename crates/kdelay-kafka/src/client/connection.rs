@@ -69,6 +69,16 @@ impl Connection {
             .is_some_and(|(_, codec)| !codec.trim().eq_ignore_ascii_case("none"))
     }
 
+    /// The same, with gzip unless it has a codec already. Every broker takes that one.
+    pub fn compressing(&self) -> Self {
+        let ClientSettings { brokers, overrides, tokens } = &*self.settings;
+        let gzip = (!self.compresses()).then(|| ("compression.type".to_owned(), "gzip".to_owned()));
+        let overrides = overrides.iter().cloned().chain(gzip).collect();
+        let settings =
+            ClientSettings { brokers: brokers.clone(), overrides, tokens: tokens.clone() };
+        Self { settings: Arc::new(settings), ..self.clone() }
+    }
+
     /// What to check when a first connection has neither succeeded nor failed.
     pub(super) fn suspects(&self) -> &'static str {
         match &self.settings.tokens {

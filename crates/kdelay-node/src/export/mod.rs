@@ -124,6 +124,7 @@ impl<H: Host> Export<'_, H> {
         for intake in described {
             let intake = intake?;
             let partitions = intake.partitions.len();
+            self.await_open_transactions(partitions as i32, tell).await?;
             for partition in 0..partitions as i32 {
                 let mut progress = |ratio| tell(Step::Read { partition, partitions, ratio });
                 let mut attempts = 1..ATTEMPTS;
@@ -138,6 +139,34 @@ impl<H: Host> Export<'_, H> {
             }
         }
         unread::apply(self, shards, tell).await
+    }
+
+    /// Requests that have been acknowledged may lie behind one, where they cannot be read yet.
+    async fn await_open_transactions(
+        &self,
+        partitions: i32,
+        tell: &mut impl FnMut(Step<'_>),
+    ) -> Result<()> {
+        let (host, intake, all) = (self.host, &self.topics.intake, Vec::from_iter(0..partitions));
+        let offsets = async |spec| host.broker().list_offsets(intake, &all, spec, TIMEOUT).await;
+        let (ends, started, mut has_warned) = (offsets(Latest).await?, host.now(), false);
+        loop {
+            let stable = offsets(LastStable).await?;
+            let Some(held) = stable.iter().zip(&ends).position(|(stable, end)| stable < end) else {
+                return Ok(());
+            };
+            let problem =
+                format!("a producer's transaction is open in partition {held} of {intake}");
+            if host.since(started) > STALL_LIMIT {
+                let remedy = "export again once it has ended or timed out";
+                return Err(RestoreError::Retriable(format!("{problem}; {remedy}")));
+            }
+            if host.since(started) > Duration::from_secs(1) && !has_warned {
+                tell(Step::Warning(&format!("{problem}; waiting for it to end")));
+                has_warned = true;
+            }
+            Signal::default().wait(host, Duration::from_millis(100)).await;
+        }
     }
 
     /// In this order, no commit or trim in between makes a sound log look damaged.

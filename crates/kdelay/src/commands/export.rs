@@ -7,13 +7,14 @@ use std::collections::BTreeMap;
 use std::io::{self, BufWriter, IsTerminal, StdoutLock, Write};
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
+use std::{fs, process, thread};
 
 use anyhow::{Context, Result, anyhow, ensure};
 use clap::{ArgMatches, Args};
 use kdelay_engine::{Config, Filter};
 use kdelay_kafka::client::{Cluster, GroupProtocol};
 use kdelay_kafka::{Librdkafka, ThreadHost};
-use kdelay_node::{ExportedShard, Step};
+use kdelay_node::{ExportedShard, Step, Topics};
 use kdelay_slotlog::{DataDir, LocalDataDir, ShardImage};
 use serde::Serialize;
 
@@ -24,6 +25,7 @@ use super::output;
 use crate::clock;
 use crate::config::{ProducerConfig, ProducerOptions};
 use crate::export::{Heading, Line};
+use crate::server::stop_signals;
 
 #[derive(Args)]
 pub(crate) struct Export {
@@ -83,11 +85,10 @@ impl Export {
         let scratch =
             tempfile::tempdir().context("cannot make a temporary directory; set TMPDIR")?;
         let (shards, exit, _locks) = if self.data_dir.is_empty() {
-            (
-                from_kafka(&producer, (&config, &filter), scratch.path(), &mut out)?,
-                Exit::Done,
-                Vec::new(),
-            )
+            remove_on_signal(scratch.path())?;
+            let (shards, exit) =
+                from_kafka(&producer, (&config, &filter), scratch.path(), &mut out)?;
+            (shards, exit, Vec::new())
         } else {
             let locks = self.data_dir.iter().map(|path| lock(path)).collect::<Result<Vec<_>>>()?;
             let (shards, exit) = from_caches(&config, &locks, &mut out)?;
@@ -129,13 +130,20 @@ fn from_kafka(
     (config, filter): (&Config, &Filter),
     scratch: &Path,
     out: &mut Output,
-) -> Result<Vec<ExportedShard>> {
+) -> Result<(Vec<ExportedShard>, Exit)> {
     let cluster = Cluster::connect(&producer.connection, CONNECT_TIMEOUT)
         .map_err(|error| anyhow!("{error}\n help: {}", error.connection_remedy()))?;
     let intake = cluster.describe_topics(&[&config.intake], CONNECT_TIMEOUT)?.remove(0);
     let partitions =
         intake.with_context(|| format!("--intake {}", config.intake))?.partitions.len();
-    out.write(&Heading::new(&config.intake, partitions as u32, clock::now()));
+    let state =
+        cluster.describe_topics(&[&Topics::of(&config.intake).state], CONNECT_TIMEOUT)?.remove(0);
+    out.write(&Heading::new(
+        &config.intake,
+        partitions as u32,
+        clock::now(),
+        state.ok().map(|it| it.id),
+    ));
 
     // It joins no group.
     let broker = Librdkafka {
@@ -162,10 +170,26 @@ fn from_kafka(
     if refused > 0 {
         output::note(&format!(
             "warning: {refused} unread requests are invalid under these rules, and are exported as they \
-             came, unless a filter is given\n help: if the service has defaults, give this command its --config"
+             came, unless a filter is given; if the service would have taken them, their delays start again \
+             and their cancels are lost\n help: if the service has defaults, give this command its --config"
         ));
     }
-    shards.map_err(|error| anyhow!(error.replace("(--data-dir)", "(set TMPDIR)")))
+    let shards = shards.map_err(|error| anyhow!(error.replace("(--data-dir)", "(set TMPDIR)")))?;
+    Ok((shards, if refused > 0 { Exit::Partial } else { Exit::Done }))
+}
+
+/// The scratch directory holds payloads, which no erasure would reach there.
+fn remove_on_signal(scratch: &Path) -> Result<()> {
+    let runtime = tokio::runtime::Builder::new_current_thread().enable_io().build()?;
+    let (mut stop, scratch) = (runtime.block_on(async { stop_signals(true) })?, scratch.to_owned());
+    thread::spawn(move || {
+        runtime.block_on(stop());
+        // The export may be adding a file just then.
+        let _ = (0..10).any(|_| fs::remove_dir_all(&scratch).is_ok());
+        output::note("error: the export was interrupted, and cannot be imported");
+        process::exit(1);
+    });
+    Ok(())
 }
 
 fn lock(path: &Path) -> Result<LocalDataDir> {
@@ -228,6 +252,6 @@ fn from_caches(
         "found partitions {:?}, each as of its last checkpoint; check that the intake had no others",
         Vec::from_iter(newest.keys())
     ));
-    out.write(&Heading::new(intake, last.unsigned_abs() + 1, clock::now()));
+    out.write(&Heading::new(intake, last.unsigned_abs() + 1, clock::now(), None));
     Ok((newest.into_values().map(|(shard, _)| shard).collect(), exit))
 }

@@ -31,6 +31,8 @@ use crate::scan::Kafka;
 /// The service reads no further in a partition while a transaction is open there.
 const TRANSACTION_BYTES: usize = 8 << 20;
 const TRANSACTION_ENTRIES: u64 = 30_000;
+/// Such a request may have fitted into the intake only because its producer compressed it.
+const LARGE_LINE_BYTES: usize = 512 << 10;
 /// For a running service to hear of a pause before the messages that it holds.
 const SETTINGS_WAIT: Duration = Duration::from_secs(2);
 
@@ -41,6 +43,9 @@ pub(crate) struct Import {
     /// Only check the file
     #[arg(long)]
     dry_run: bool,
+    /// Import even into the intake that was exported, where unnamed messages that are still pending will be doubled
+    #[arg(long)]
+    force: bool,
     #[command(flatten)]
     format: Format,
     #[command(flatten)]
@@ -68,10 +73,13 @@ impl Import {
         let (config, name) = (ProducerConfig::new(flags)?, self.file.display());
         let file = open(&self.file).with_context(|| format!("cannot read {name}"))?;
         let (progress, mut notices) = (output::progress("checking", None), Vec::new());
+        // The size and number of the longest line.
+        let mut longest = (0, 0);
         let mut check = || {
             let (reader, heading) = reader(&file)?;
-            let entries = reader.for_each(&config.rules, |entry, _, _| {
+            let entries = reader.for_each(&config.rules, |entry, _, text| {
                 progress.inc(1);
+                longest = longest.max((text.len(), progress.position() + 1));
                 notices.extend(if let Entry::Notice(notice) = entry { Some(notice) } else { None });
                 Ok(())
             })?;
@@ -91,8 +99,17 @@ impl Import {
         let cluster = Cluster::connect(&config.connection, CONNECT_TIMEOUT)
             .map_err(|error| anyhow!("{error}\n help: {}", error.connection_remedy()))?;
         let topics = &Topics::of(&config.intake);
-        let kafka = Kafka { cluster: &cluster, connection: &config.connection, topics };
-        if kafka.describe(&topics.state)?.is_err_and(|error| error.kind == ErrorKind::Missing) {
+        let is_large = longest.0 > LARGE_LINE_BYTES;
+        let connection =
+            if is_large { &config.connection.compressing() } else { &config.connection };
+        let kafka = Kafka { cluster: &cluster, connection, topics };
+        let state = kafka.describe(&topics.state)?;
+        ensure!(
+            self.force || !state.as_ref().is_ok_and(|it| heading.is_of(it.id)),
+            "nothing was imported: this export was taken from this very intake, so unnamed messages \
+             that are still pending would be delivered twice\n help: check --brokers and --config, or give --force"
+        );
+        if state.is_err_and(|error| error.kind == ErrorKind::Missing) {
             topics::prepare(
                 &cluster,
                 topics,
@@ -113,7 +130,15 @@ impl Import {
             })?;
             load.commit()
         };
-        run().map_err(|error| anyhow!("{error:#}\n help: run it again, which repeats nothing"))?;
+        run().map_err(|error| {
+            let (bytes, line) = longest;
+            let size = format!(
+                "\n help: line {line} has {bytes} bytes; if that is too large, first raise max.message.bytes of {}",
+                topics.intake
+            );
+            let size = if is_large { &size } else { "" };
+            anyhow!("{error:#}\n help: run it again, which repeats nothing{size}")
+        })?;
         drop(progress);
         let imported = entries - before;
         let text = match before {

@@ -9,7 +9,7 @@ use std::time::{Duration, Instant};
 
 use anyhow::Result;
 use kdelay_node::OffsetSpec;
-use kdelay_protocol::{Dialect, Event, EventKind, Rules, UnixMillis};
+use kdelay_protocol::{Dialect, Event, EventKind, Rules, Source, UnixMillis};
 
 use super::letter::Letter;
 use crate::scan::Kafka;
@@ -76,10 +76,10 @@ impl Cancellations {
                     .value
                     .filter(|_| record.key.is_some_and(|id| ids.contains(&hasher.hash_one(id))));
                 let event = value.and_then(|value| serde_json::from_slice::<Event>(value).ok());
-                if let Some(Event { id: Some(id), target, at, .. }) = event.filter(is_cancel) {
+                if let Some(event @ Event { id: Some(id), target, .. }) = &event.filter(is_cancel) {
                     let latest =
-                        cancelled.entry(name(hasher, rules, target.as_deref(), &id)).or_default();
-                    *latest = at.max(*latest);
+                        cancelled.entry(name(hasher, rules, target.as_deref(), id)).or_default();
+                    *latest = requested_at(event).max(*latest);
                 }
             })?)
     }
@@ -92,6 +92,13 @@ impl Cancellations {
 /// The ids of etf1 are the intake's, and not a target's.
 fn name(hasher: &RandomState, rules: &Rules, target: Option<&str>, id: &str) -> u64 {
     hasher.hash_one((target.filter(|_| rules.dialect == Dialect::Kdelay), id))
+}
+
+/// After an outage an event is much later than its request, and may be later than the next request.
+fn requested_at(cancel: &Event) -> UnixMillis {
+    let is_own_source = cancel.event == EventKind::Unmatched;
+    let request = if is_own_source { Some(&cancel.source) } else { cancel.by.as_ref() };
+    request.and_then(|it| Source::parse(it)).map_or(cancel.at, |source| source.timestamp)
 }
 
 /// The first release does not say what an unmatched request was, so it may have been a cancel.

@@ -9,7 +9,7 @@ use std::time::{Duration, Instant};
 use anyhow::Result;
 use kdelay_kafka::topics;
 use kdelay_node::{ErrorKind, OffsetSpec};
-use kdelay_protocol::{Event, Record, Rules, UnixMillis, header};
+use kdelay_protocol::{Event, Record, Rules, Source, UnixMillis, header};
 
 use super::{Cancellations, DeadLetters, Letter};
 use crate::done::{ClosedLetter, ClosedLetters, Done, LetterState, Transactions};
@@ -55,7 +55,9 @@ type Place = (i32, u64);
 
 struct Candidate {
     letter: ClosedLetter,
-    at: UnixMillis,
+    requested_at: UnixMillis,
+    /// A cancel that was applied before this would have left no letter.
+    beyond_cancel_at: UnixMillis,
     event: Event,
     /// `None` for a discard.
     request: Option<RequestRecord>,
@@ -149,7 +151,10 @@ impl Call<'_> {
             detail: Some(format!("dead letter {}/{}", letter.partition, letter.offset)),
             ..closing.event.clone()
         };
-        Some(Candidate { letter: closed, at: letter.at.unwrap_or_default(), event, request })
+        let at = letter.at.unwrap_or_default();
+        let requested_at = Source::parse(&event.source).map_or(at, |source| source.timestamp);
+        let beyond_cancel_at = at.min(letter.due().unwrap_or(at));
+        Some(Candidate { letter: closed, requested_at, beyond_cancel_at, event, request })
     }
 
     /// Takes out of the batch those for which `refusal` gives a reason.
@@ -242,7 +247,8 @@ impl Call<'_> {
 
     fn check_cancels(&mut self, batch: &mut Vec<Candidate>) -> Result<()> {
         let (dead, closing) = (self.dead, self.closing);
-        let since = batch.iter().filter(|it| it.event.id.is_some()).map(|it| it.at).min();
+        let since =
+            batch.iter().filter(|it| it.event.id.is_some()).map(|it| it.beyond_cancel_at).min();
         let Some(since) = since.filter(|_| closing.has_events && !closing.even_if_cancelled) else {
             return Ok(());
         };
@@ -260,7 +266,7 @@ impl Call<'_> {
                 it.letter.target.as_ref()?,
                 it.event.id.as_ref()?,
             );
-            let at = at.filter(|&at| at >= it.at)?.to_rfc3339();
+            let at = at.filter(|&at| at >= it.requested_at)?.to_rfc3339();
             Some(format!("its id was cancelled at {at}; discard it, or resend it by itself"))
         });
         Ok(())

@@ -2,7 +2,7 @@
 
 use kdelay_engine::{Candidate, Filter};
 use kdelay_node::Fetched;
-use kdelay_protocol::{Dialect, Record, Rules, Source, UnixMillis, header, tidy};
+use kdelay_protocol::{Record, Rules, Source, UnixMillis, header, tidy};
 use kdelay_slotlog::{DueKey, IntakeOffset, Meta, Payload, Serial};
 
 use crate::done::ClosedLetter;
@@ -44,10 +44,7 @@ impl<'a> Letter<'a> {
     }
 
     pub(crate) fn target(&self) -> Option<String> {
-        let name = match self.rules.dialect {
-            Dialect::Kdelay => header::TARGET,
-            Dialect::Etf1 => header::SCHEDULER_TARGET_TOPIC,
-        };
+        let name = self.rules.dialect.target_header();
         let named =
             self.record.last_header(name).map(|value| tidy(&shown(value, KIND_BYTES)).to_owned());
         named.filter(|it| !it.is_empty()).or_else(|| self.rules.default_target.clone())

@@ -161,14 +161,18 @@ impl<'a> Line<'a> {
     }
 
     pub(crate) fn check(&self, rules: &Rules) -> Result<Entry<'_>, String> {
-        let allowed = |topic: Option<&str>, field: &str| {
+        let allowed = |rules: &Rules, topic: Option<&str>, field: &str| {
             let topic = topic.ok_or_else(|| format!("it has no {field}"))?;
             rules.check_target(topic).map_err(|refusal| refusal.detail)
         };
         match self.kind {
             Kind::Request => return Ok(Entry::Request(None)),
             Kind::End => return Ok(Entry::End(self.entries.ok_or("it has no entries")?)),
-            _ => allowed(self.target.as_deref(), "target")?,
+            // These may speak of a name that has been retired.
+            Kind::Pause | Kind::Limit | Kind::Redirect | Kind::Remembered => {
+                allowed(&Rules::default(), self.target.as_deref(), "target")?
+            }
+            Kind::Message => allowed(rules, self.target.as_deref(), "target")?,
         }
         let target = self.target.as_deref().unwrap_or_default();
         Ok(Entry::Notice(match self.kind {
@@ -178,7 +182,7 @@ impl<'a> Line<'a> {
                 Notice::Limit { target: target.into(), rate: Some(rate) }
             }
             Kind::Redirect => {
-                allowed(self.to.as_deref(), "to")?;
+                allowed(rules, self.to.as_deref(), "to")?;
                 Notice::Redirect { target: target.into(), to: self.to.as_deref().map(Into::into) }
             }
             _ => return Ok(Entry::Request(Some(self.imported(target)?.into()))),

@@ -22,12 +22,26 @@ pub(crate) struct Heading {
     pub(crate) intake: String,
     pub(crate) partitions: u32,
     pub(crate) at: UnixMillis,
+    /// Kafka's id of the state topic that was read, in hex.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    state_id: Option<String>,
 }
 
 impl Heading {
-    pub(crate) fn new(intake: &str, partitions: u32, at: UnixMillis) -> Self {
+    pub(crate) fn new(
+        intake: &str,
+        partitions: u32,
+        at: UnixMillis,
+        state_id: Option<u128>,
+    ) -> Self {
         let id = format!("{:032x}", fastrand::u128(..));
-        Self { version: VERSION, id, intake: intake.to_owned(), partitions, at }
+        // A broker without topic ids gives zero.
+        let state_id = state_id.filter(|&it| it != 0).map(|it| format!("{it:x}"));
+        Self { version: VERSION, id, intake: intake.to_owned(), partitions, at, state_id }
+    }
+
+    pub(crate) fn is_of(&self, state_id: u128) -> bool {
+        self.state_id == Some(format!("{state_id:x}"))
     }
 }
 

@@ -2,6 +2,7 @@
 
 use std::collections::BTreeSet;
 use std::thread;
+use std::time::Duration;
 
 use kdelay_testkit::{PATIENCE, Scenario, Service, eventually, unique_name, wait_until_shared};
 
@@ -113,4 +114,21 @@ fn letters_are_searched_counted_and_discarded_and_a_cancelled_id_goes_only_by_it
     run(&format!("dead resend 0/{}", letter["offset"])).exits(0).says("resent 1");
     run(&format!("dead resend 0/{}", letter["offset"])).exits(0).says("1 dealt with already");
     scene.kafka.collect(&[&target]).exactly(3);
+}
+
+#[test]
+fn a_cancel_that_is_read_together_with_its_late_request_counts_and_an_earlier_one_does_not() {
+    let scene = scenario(1);
+    let mut service = scene.service().args(["--overdue-limit", "1s"]).start();
+    service.stop();
+    let request = |id| scene.request(&scene.target, "0s").header("delay-id", id).value(id);
+    scene.producer.send_all([request("cancelled"), cancel(&scene, &scene.target, "cancelled")]);
+    scene.producer.send(cancel(&scene, &scene.target, "renewed"));
+    thread::sleep(Duration::from_millis(20));
+    scene.producer.send(request("renewed"));
+    thread::sleep(Duration::from_secs(1));
+    service.restart();
+    scene.dead_letters().wait_for_count(2, PATIENCE);
+    ask(&service, "dead resend --all").run().exits(4).says("resent 1, refused 1");
+    assert_eq!(scene.deliveries().exactly(1)[0].value_text(), "renewed");
 }

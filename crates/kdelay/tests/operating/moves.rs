@@ -6,11 +6,13 @@ use std::path::Path;
 use std::process::Stdio;
 use std::sync::LazyLock;
 
+use kdelay_testkit::rdkafka::producer::{BaseProducer, BaseRecord, Producer as _};
 use kdelay_testkit::{
-    Cluster, PATIENCE, Record, Scenario, eventually, scratch_dir, wait_until_shared,
+    Cluster, PATIENCE, Process, Producer, Record, Scenario, eventually, scratch_dir,
+    wait_until_shared,
 };
 
-use crate::cli_support::{BINARY, Run, column, kdelay};
+use crate::cli_support::{BINARY, Run, column, hang_up, kdelay};
 use crate::{PENDING, ask, cancel, on_kafka, scenario};
 
 /// The same names on a second cluster, which is shared by these tests.
@@ -22,8 +24,8 @@ fn elsewhere(old: &Scenario, partitions: i32) -> Scenario<'static> {
     new
 }
 
-fn export(scene: &Scenario, flags: &str, to: &Path) -> String {
-    fs::write(to, on_kafka(scene, &format!("export {flags}")).run().exits(0).out).unwrap();
+fn export(scene: &Scenario, to: &Path) -> String {
+    fs::write(to, on_kafka(scene, "export").run().exits(0).out).unwrap();
     format!("import {}", to.display())
 }
 
@@ -64,7 +66,14 @@ fn a_move_to_another_cluster_loses_and_repeats_nothing() {
         cancel(&old, target, "cancelled").partition(1),
         invalid,
     ]);
-    let import = export(&old, "", &dir.path().join("export"));
+    let file = dir.path().join("export");
+    fs::write(
+        &file,
+        on_kafka(&old, "export").run().exits(4).says("1 unread requests are invalid").out,
+    )
+    .unwrap();
+    let import = format!("import {}", file.display());
+    on_kafka(&old, &import).run().exits(1).says("from this very intake");
     let _ = new.service().start();
     on_kafka(&new, &import).run().exits(0);
     let service = new.service().start();
@@ -95,7 +104,7 @@ fn a_backup_of_a_running_service_is_restored_by_an_import_that_is_killed_and_run
     let (new, service) = (elsewhere(&old, 2), old.service().start());
     old.producer.send_all((0..COUNT).map(|n| old.request(&old.target, "1d").value(n.to_string())));
     service.wait_for_metric(PENDING, COUNT);
-    let import = export(&old, "", &dir.path().join("backup"));
+    let import = export(&old, &dir.path().join("backup"));
 
     let restored = new.service().start();
     let mut first = on_kafka(&new, &import).stdout(Stdio::null()).spawn().unwrap();
@@ -133,4 +142,45 @@ fn messages_are_rescued_from_the_data_directories_alone() {
     fs::write(&file, rescue(&dirs).exits(0).says("exported 99 messages").out).unwrap();
     on_kafka(&new, &format!("import {}", file.display())).run().exits(0).says("created the topics");
     new.service().start().wait_for_metric(PENDING, 99);
+}
+
+#[test]
+fn an_export_waits_for_an_open_transaction_and_leaves_no_payload_when_it_is_stopped() {
+    let (scene, scratch) = (scenario(1), scratch_dir());
+    scene.service().start().stop();
+    let open: BaseProducer =
+        scene.kafka.client_config().set("transactional.id", &scene.intake).create().unwrap();
+    open.init_transactions(PATIENCE).and_then(|()| open.begin_transaction()).unwrap();
+    open.send(BaseRecord::<str, str>::to(&scene.intake).payload("never committed")).unwrap();
+    open.flush(PATIENCE).unwrap();
+    scene.producer.send(scene.request(&scene.target, "1h").value("acknowledged"));
+    let waiting = || {
+        let mut command = on_kafka(&scene, "export");
+        command.env("TMPDIR", scratch.path());
+        let export = Process::spawn("export", command);
+        eventually(PATIENCE, "its warning", || export.output().contains("open in partition 0"));
+        export
+    };
+
+    let mut stopped = waiting();
+    assert_eq!(fs::read_dir(&scratch).unwrap().count(), 1);
+    hang_up(&stopped);
+    eventually(PATIENCE, "its end", || stopped.exit_status().is_some());
+    assert_eq!(fs::read_dir(&scratch).unwrap().count(), 0);
+
+    let export = waiting();
+    open.abort_transaction(PATIENCE).unwrap();
+    eventually(PATIENCE, "its end", || export.output().contains("exported 1 messages"));
+}
+
+#[test]
+fn a_message_that_fitted_only_compressed_is_imported() {
+    let (old, dir) = (scenario(1), scratch_dir());
+    let (new, service) = (elsewhere(&old, 1), old.service().start());
+    let mut config = old.kafka.client_config();
+    config.set("compression.type", "gzip").set("message.max.bytes", "2000000");
+    Producer::new(&config).send(old.request(&old.target, "1d").value(vec![b'x'; 1_500_000]));
+    service.wait_for_metric(PENDING, 1);
+    on_kafka(&new, &export(&old, &dir.path().join("large"))).run().exits(0);
+    new.service().start().wait_for_metric(PENDING, 1);
 }
