@@ -41,5 +41,7 @@ pub use kdelay_engine::TargetStatus;
 pub use node::Node;
 pub use progress::Progress;
 pub use settings::{DEAD_LETTER_ROOM, Layout, Limits, NodeSettings, Topics, max_request_bytes};
-pub use status::{IntakeStatus, PartitionState, PartitionStatus, WorkerStatus};
+pub use status::{
+    IntakeStatus, PartitionState, PartitionStatus, RestoreStatus, StandbyCopies, WorkerStatus,
+};
 pub use telemetry::{LATENESS_BUCKETS, describe_metrics};

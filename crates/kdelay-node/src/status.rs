@@ -15,6 +15,32 @@ const SILENCE: [Duration; 2] = [Duration::from_secs(15), Duration::from_secs(60)
 pub struct IntakeStatus {
     pub partitions: Vec<PartitionStatus>,
     pub targets: Vec<TargetStatus>,
+    /// `None` without copies.
+    pub standby: Option<StandbyCopies>,
+    /// Of the slowest restore, or the warm-up, if one takes long.
+    pub restore: Option<RestoreStatus>,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
+pub struct StandbyCopies {
+    pub partitions: usize,
+    /// Offsets of the state topic that they have yet to read.
+    pub lag: u64,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
+pub struct RestoreStatus {
+    pub ratio: f64,
+    pub remaining_seconds: Option<f64>,
+}
+
+impl RestoreStatus {
+    pub(crate) fn slowest(workers: &[WorkerStatus], standby: &StandbyStatus) -> Option<Self> {
+        let all = workers.iter().flat_map(|worker| &worker.restores).chain(&standby.progress);
+        let remaining_seconds =
+            all.clone().filter_map(|it| it.left).max().map(|it| it.as_secs_f64());
+        Some(Self { ratio: all.map(|it| it.ratio).reduce(f64::min)?, remaining_seconds })
+    }
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]

@@ -6,7 +6,9 @@ use kdelay_engine::{TargetStatus, Throttle};
 use parking_lot::Mutex;
 
 use crate::settings::NodeSettings;
-use crate::status::{IntakeStatus, PartitionState, StandbyStatus, WorkerStatus};
+use crate::status::{
+    IntakeStatus, PartitionState, RestoreStatus, StandbyCopies, StandbyStatus, WorkerStatus,
+};
 use crate::telemetry::Meters;
 
 pub(crate) struct StatusBoard {
@@ -60,7 +62,13 @@ impl StatusBoard {
         let workers = self.workers.lock();
         let mut partitions: Vec<_> = workers.iter().flat_map(|it| it.partitions.clone()).collect();
         partitions.sort_by_key(|status| status.partition);
-        IntakeStatus { partitions, targets: TargetStatus::merge(targets(&workers)) }
+        let standby @ StandbyStatus { copies, lag, .. } = self.standby();
+        IntakeStatus {
+            partitions,
+            targets: TargetStatus::merge(targets(&workers)),
+            standby: (copies > 0).then_some(StandbyCopies { partitions: copies, lag }),
+            restore: RestoreStatus::slowest(&workers, &standby),
+        }
     }
 
     pub(crate) fn workers(&self) -> Vec<WorkerStatus> {

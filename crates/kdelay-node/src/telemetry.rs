@@ -10,7 +10,7 @@ use kdelay_protocol::{Reason, UnixMillis};
 use metrics::{Counter, Gauge, Histogram, SharedString, counter, gauge, histogram};
 use parking_lot::Mutex;
 
-use crate::status::{PartitionState, PartitionStatus, StandbyStatus, WorkerStatus};
+use crate::status::{PartitionState, PartitionStatus, RestoreStatus, StandbyStatus, WorkerStatus};
 
 /// In seconds.
 pub const LATENESS_BUCKETS: &[f64] = &[
@@ -202,10 +202,12 @@ impl Meters {
     }
 
     pub(crate) fn set_progress(&self, workers: &[WorkerStatus], standby: StandbyStatus) {
-        let all = workers.iter().flat_map(|worker| &worker.restores).chain(&standby.progress);
-        let left = all.clone().filter_map(|it| it.left).max().unwrap_or_default();
-        self.set("kdelay_restore_progress_ratio", all.map(|it| it.ratio).fold(1.0, f64::min));
-        self.set("kdelay_restore_remaining_seconds", left.as_secs_f64());
+        let slowest = RestoreStatus::slowest(workers, &standby);
+        self.set("kdelay_restore_progress_ratio", slowest.map_or(1.0, |it| it.ratio));
+        self.set(
+            "kdelay_restore_remaining_seconds",
+            slowest.and_then(|it| it.remaining_seconds).unwrap_or(0.0),
+        );
         self.set("kdelay_standby_partitions", standby.copies as f64);
         self.set("kdelay_standby_lag_records", standby.lag as f64);
     }

@@ -1,88 +1,104 @@
-// Lists targets, instances and partitions, and pauses and resumes targets.
-//
-// Invariant: where a list is cut short, what is in trouble is kept.
+// Shows the instances with their partitions, standby copies and restores.
 
-import { post } from "./api.js";
-import { ask, badge, byId, empty, h, render, table, toast, verbatim } from "./dom.js";
-import { compact, count, duration, plural } from "./format.js";
-import { targetState } from "./health.js";
+import { h } from "preact";
+import { act } from "./action.js";
+import { refreshAll } from "./answer.js";
+import { post, session } from "./api.js";
+import { field } from "./form.js";
+import { count, duration, fullInstant, partitions, plural, size, timeOfDay } from "./format.js";
+import { forgetInstance, lostInstances } from "./lost.js";
+import { panel } from "./panel.js";
+import { muted, verbatim } from "./text.js";
+import { badge, button, paragraph, progress, table } from "./widgets.js";
 
-const MOST_TARGETS = 50;
+/** @type {Record<Api["Instance"]["state"] | Api["Partition"]["state"], Tone>} */
 const TONE_OF = {
   ready: "good",
   running: "good",
   "not-ready": "warn",
   restoring: "warn",
   "intake-paused": "warn",
+  unreachable: "bad",
+  halted: "bad",
+  unknown: "bad",
 };
 
-let targets = [];
-
-async function toggle({ target, paused }) {
-  const [verb, consequence] = paused
-    ? ["Resume", "What fell due meanwhile is delivered at once, within its rate limit if it has one."]
-    : ["Pause", "Every instance holds its messages back until it is resumed. Other targets go on."];
-  if (!(await ask([`${verb} `, verbatim(target), "?"], consequence, verb))) return;
-  try {
-    await post(verb.toLowerCase(), { target });
-    toast("good", `${verb}d `, verbatim(target), ". Instances follow within about a second.");
-  } catch (error) {
-    toast("bad", verbatim(error.message));
-  }
+/** @param {Api["Instance"]} instance @param {number} total the intake's partitions */
+function copies({ state, standby, partitions: owned }, total) {
+  if (!standby) return muted(state === "unreachable" ? "not known" : "none");
+  return `${count(standby.partitions)} of ${plural(total - owned.length, "other partition")}, ${plural(standby.lag, "record")} behind`;
 }
 
-function showTargets() {
-  const filter = byId("target-filter").value.trim().toLowerCase();
-  const matching = targets.filter(({ target }) => target.toLowerCase().includes(filter));
-  const rank = (target) => ["bad", "held", "good"].indexOf(targetState(target)[0]);
-  const kept = new Set(matching.toSorted((a, b) => rank(a) - rank(b)).slice(0, MOST_TARGETS));
-  const rows = matching.filter((target) => kept.has(target)).map((target) => [
-    h("span.name", { title: target.target }, verbatim(target.target)),
-    badge(...targetState(target)),
-    count(target.pending),
-    target.overdue_ms ? duration(target.overdue_ms) : "–",
-    target.rate_limit ? `${compact(target.rate_limit)}/s` : "–",
-    h("button", { onclick: () => toggle(target) }, target.paused ? "Resume" : "Pause"),
-  ]);
-  render(
-    byId("targets"),
-    rows.length
-      ? table(["Target", "State", "#Pending", "#Overdue", "#Limit", "#"], rows)
-      : empty(filter ? "No target matches." : "No target has pending messages."),
-    matching.length > kept.size && empty(`${count(matching.length - kept.size)} more; use the filter.`),
-  );
+/** @param {NonNullable<Api["Instance"]["restore"]>} status */
+const restore = ({ ratio, remaining_seconds: left }) =>
+  progress(`Reading the state log${left === null ? "" : `, about ${duration(1000 * Math.ceil(left))} left`}`, ratio);
+
+/** @param {Api["Stats"]} stats */
+function instanceTable(stats) {
+  const present = stats.instances.map((it) => ({
+    key: it.instance,
+    cells: [
+      [verbatim(it.instance), h("br", null), muted(verbatim(it.url))],
+      [
+        badge(TONE_OF[it.state], it.state),
+        it.detail && paragraph(verbatim(it.detail)),
+        it.restore && restore(it.restore),
+      ],
+      it.partitions.length ? partitions(it.partitions) : "none",
+      copies(it, stats.partitions.length),
+    ],
+  }));
+  const lost = lostInstances(stats).map(({ instance, url, seen }) => ({
+    key: instance,
+    cells: [
+      [verbatim(instance), h("br", null), muted(verbatim(url))],
+      [badge("warn", "gone"), ` since ${timeOfDay(seen)} `, button("Dismiss", () => (forgetInstance(instance), refreshAll()), instance)],
+      "none",
+      muted("not known"),
+    ],
+  }));
+  return table(["Instance", "State", "Owns", "Standby copies"], [...present, ...lost]);
 }
 
-function chip({ partition, state, detail, pending, lag }) {
-  const isCounted = state === "running" || state === "intake-paused";
-  const title = [`Partition ${partition}: ${state}`, detail, isCounted && `${count(pending)} pending, ${count(lag)} unread`];
-  const label = { running: compact(pending), unknown: "no answer" }[state] ?? state;
-  return h(`span.chip.${TONE_OF[state] ?? "bad"}`, { title: title.filter(Boolean).join("\n") }, h("b", partition), label);
-}
+/** A partition that is not running does not know what it holds. @param {Api["Stats"]} stats */
+const partitionTable = (stats) => table(["Partition", "State", "Instance", "#Pending", "#Size", "#Unread"], stats.partitions.map((it) => {
+  /** @param {number | null} number @param {(number: number) => string} words */
+  const figure = (number, words) => (number === null || stats.missing_partitions.includes(it.partition) ? muted("not known") : words(number));
+  return {
+    key: String(it.partition),
+    cells: [
+      String(it.partition),
+      [badge(TONE_OF[it.state], it.state), " ", it.detail && verbatim(it.detail)],
+      it.instance === null ? muted("no owner") : verbatim(it.instance),
+      figure(it.pending, count),
+      figure(it.pending_bytes, size),
+      figure(it.lag, count),
+    ],
+  };
+}));
 
-function showInstances({ instances, partitions }) {
-  const owned = (name) => partitions.filter((partition) => partition.instance === name);
-  const names = new Set(instances.map(({ instance }) => instance));
-  const unowned = partitions.filter((partition) => !names.has(partition.instance));
-  render(
-    byId("instances"),
-    instances.map(({ instance, url, state }) => h(
-      "div.instance",
-      h("p", h("span.name", verbatim(instance)), badge(TONE_OF[state] ?? "bad", state), h("span.muted", verbatim(url))),
-      h("div.chips", owned(instance).length ? owned(instance).map(chip) : h("span.muted", "No partitions")),
-    )),
-    unowned.length > 0 && h(
-      "div.instance",
-      h("p", `${plural(unowned.length, "partition")} without an owner`),
-      h("div.chips", unowned.map(chip)),
-    ),
-  );
-}
+const advance = () => act({
+  title: "Advance the clock",
+  fields: field("By", "by", { placeholder: "30d" }),
+  plan: ({ by }) => ({
+    text: paragraph("All that falls due in that time is delivered, in every intake. The clock cannot go back."),
+    verb: `Advance by ${by}`,
+    run: by === undefined ? undefined : async ({ signal, report }) => {
+      let step = await post("/advance", { for: by });
+      while (!step.done && !signal.aborted) {
+        report(`${duration(step.left_ms)} to go`);
+        step = await post("/advance", { for: `${step.left_ms}ms` });
+      }
+      return { tone: "good", text: `It is now ${fullInstant(step.now)}.` };
+    },
+  }),
+});
 
-export function showCluster(stats) {
-  targets = stats.targets;
-  showTargets();
-  showInstances(stats);
+/** @param {{ stats: Answer<Api["Stats"]> }} props */
+export function Cluster({ stats }) {
+  const controls = session.isEmbedded && session.canWrite && button("Advance the clock…", advance);
+  return [
+    panel({ id: "instances", title: "Instances", controls }, stats, instanceTable),
+    panel({ id: "partitions", title: "Partitions" }, stats, partitionTable),
+  ];
 }
-
-byId("target-filter").oninput = showTargets;

@@ -1,105 +1,102 @@
-// Lists dead letters, and sends them again.
+// Counts and browses the dead letters.
 //
-// Invariant: one that this page has resent is not offered again, since it would arrive twice.
+// Invariant: whether a letter has been dealt with is the service's word, never the page's memory.
 
-import { get, linkTo, post } from "./api.js";
-import { ask, badge, byId, empty, facts, failure, h, render, table, toast, verbatim } from "./dom.js";
-import { instant, preciseInstant } from "./format.js";
-import { openDrawer, payload, PREVIEW_BYTES } from "./message.js";
+import { h } from "preact";
+import { useState } from "preact/hooks";
+import { linkTo, linkToMessage, textAt } from "./address.js";
+import { useAnswer } from "./answer.js";
+import { get, session } from "./api.js";
+import { closeLetters, closeMatching } from "./closing.js";
+import { filterForm, filtersAt } from "./filters.js";
+import { checkbox, choice, field } from "./form.js";
+import { count, fullInstant, instant, plural } from "./format.js";
+import { panel } from "./panel.js";
+import { payload, PREVIEW_BYTES, verbatim } from "./text.js";
+import { actions, badge, button, empty, facts, link, notice, pager, table } from "./widgets.js";
 
-const PAGE_ROWS = 10;
+const PAGE_ROWS = 25;
+const MOST_COUNTS = 20;
+const REASONS = /** @type {const} */ (["invalid-request", "target-forbidden", "target-missing", "target-rejected", "too-late", "retries-exhausted"]);
 
-const resent = new Set();
-/** The cursors that lead to the page on show. */
-let trail = [];
-let page = { dead_letters: [], next: null };
-let latestCall = 0;
-
+/** @param {Api["DeadLetter"]} letter */
 const placeOf = ({ partition, offset }) => `${partition}/${offset}`;
 
-async function resend(letter) {
-  const send = async (dry_run) => {
-    const dead_letters = [{ partition: letter.partition, offset: letter.offset }];
-    const [result] = (await post("dead-letters/resend", { dead_letters, dry_run })).results;
-    if (result.outcome === "refused") throw new Error(`Not resent: ${result.detail}`);
-    return result;
-  };
-  try {
-    const { target } = await send(true);
-    const consequence = "It goes as a new message without an id, at its original due time. " +
-      "The dead letter stays in its topic: if someone has resent it before, it arrives twice.";
-    if (!(await ask([`Resend ${placeOf(letter)} to `, verbatim(target ?? "its target"), "?"], consequence, "Resend"))) return;
-    await send(false);
-    resent.add(placeOf(letter));
-    toast("good", `Resent ${placeOf(letter)}.`);
-    show();
-  } catch (error) {
-    toast("bad", verbatim(error.message));
-  }
+/** @param {Api["DeadCounts"]} answer */
+function countTable({ counts, complete }) {
+  const largest = counts.toSorted((a, b) => b.open - a.open).slice(0, MOST_COUNTS);
+  const rows = largest.map(({ target, reason, open, resent, discarded }) => ({
+    key: JSON.stringify([target, reason]),
+    cells: [verbatim(target ?? "none"), reason ? link(linkTo({ view: "dead", target, reason }), verbatim(reason)) : "unknown", count(open), count(resent), count(discarded)],
+  }));
+  return [
+    !complete && notice("warn", "The topic is still being read, so there may be more."),
+    rows.length ? table(["Target", "Reason", "#Open", "#Resent", "#Discarded"], rows) : complete && empty("There are no dead letters."),
+    counts.length > MOST_COUNTS && empty(`And ${plural(counts.length - MOST_COUNTS, "smaller group")}.`),
+  ];
 }
 
-function inspect(letter) {
-  const text = (value) => value && verbatim(value);
-  const headers = letter.headers.map(([name, value]) => [verbatim(name), ": ", verbatim(value ?? "null"), "\n"]);
-  openDrawer(`Dead letter ${placeOf(letter)}`, facts(
-    ["Reason", letter.reason && badge("bad", verbatim(letter.reason))],
-    ["Detail", text(letter.detail)],
-    ["Id", letter.id && h("a", { href: linkTo({ find: letter.id }) }, verbatim(letter.id))],
-    ["Target", text(letter.target)],
-    ["Due", letter.due && preciseInstant(letter.due)],
-    ["Source", letter.source && h("code", verbatim(letter.source))],
-    ...payload(letter),
-    ["Headers", h("pre", headers)],
-  ));
-}
+/** @param {Api["DeadLetter"]} letter */
+const details = (letter) => h("details", null, h("summary", null, verbatim(letter.detail ?? "Details")), facts([
+  ["Place", placeOf(letter)],
+  ["Due", letter.due && fullInstant(letter.due)],
+  ["Source", letter.source && h("code", null, verbatim(letter.source))],
+  ...payload(letter),
+]));
 
-function show() {
-  const rows = page.dead_letters.map((letter) => [
-    letter.at === null ? "–" : instant(letter.at),
-    badge("bad", verbatim(letter.reason ?? "unknown")),
-    h("span.name", verbatim(letter.id ?? "–")),
-    h("span.name", verbatim(letter.target ?? "–")),
-    h("span.sentence", verbatim(letter.detail ?? "")),
-    [
-      h("button", { onclick: () => inspect(letter) }, "Inspect"),
-      resent.has(placeOf(letter))
-        ? h("button", { disabled: true }, "Resent")
-        : h("button", { onclick: () => resend(letter) }, "Resend"),
+/** @param {{ page: Api["DeadLetterPage"] }} props */
+function Letters({ page: { dead_letters, next } }) {
+  const [ticked, setTicked] = useState(/** @type {string[]} */ ([]));
+  const chosen = dead_letters.filter((letter) => ticked.includes(placeOf(letter)));
+  /** @param {string} place */
+  const tick = (place) => h("input", {
+    type: "checkbox",
+    "aria-label": `Select ${place}`,
+    checked: ticked.includes(place),
+    onChange: () => setTicked((old) => (old.includes(place) ? old.filter((it) => it !== place) : [...old, place])),
+  });
+  const rows = dead_letters.map((letter) => ({
+    key: placeOf(letter),
+    cells: [
+      ...(session.canWrite ? [tick(placeOf(letter))] : []),
+      letter.at !== null && h("time", null, instant(letter.at)),
+      [badge("bad", verbatim(letter.reason ?? "unknown")), " ", letter.state !== "open" && badge("good", letter.state)],
+      letter.id !== null && link(linkToMessage(letter), verbatim(letter.id)),
+      letter.target && verbatim(letter.target),
+      details(letter),
     ],
-  ]);
-  render(
-    byId("dead"),
+  }));
+  return [
     rows.length
-      ? table(["When", "Reason", "Id", "Target", "Detail", "#"], rows)
-      : empty(page.next === null ? "No dead letters." : "None among these; older ones remain."),
-    h(
-      "div.actions",
-      trail.length > 0 && h("button", { onclick: () => load(trail.slice(0, -1)) }, "Newer"),
-      page.next !== null && h("button", { onclick: () => load([...trail, page.next]) }, "Older"),
+      ? table([...(session.canWrite ? ["Select"] : []), "When", "Reason", "Id", "Target", "Detail"], rows)
+      : empty(next === null ? "No dead letter matches." : "None in this part of the topic; older ones remain."),
+    chosen.length > 0 && actions(
+      button(`Resend ${count(chosen.length)} selected…`, () => closeLetters("resend", chosen)),
+      button(`Discard ${count(chosen.length)} selected…`, () => closeLetters("discard", chosen)),
     ),
-  );
+    pager(next),
+  ];
 }
 
-async function load(cursors) {
-  const call = ++latestCall;
-  const query = { reason: byId("dead-reason").value, after: cursors.at(-1), limit: PAGE_ROWS, preview_bytes: PREVIEW_BYTES };
-  try {
-    const answer = await get("dead-letters", query);
-    if (call !== latestCall) return;
-    [page, trail] = [answer, cursors];
-    show();
-  } catch (error) {
-    if (call === latestCall) render(byId("dead"), failure(error));
-  }
+export function DeadLetters() {
+  const filters = filtersAt();
+  // The service refuses one that it does not know.
+  const reason = /** @type {(typeof REASONS)[number] | undefined} */ (textAt("reason"));
+  const own = { id: textAt("id"), reason, all_states: Boolean(textAt("all_states")) };
+  const query = { ...filters, ...own, after: textAt("after"), limit: PAGE_ROWS, preview_bytes: PREVIEW_BYTES };
+  const counts = useAnswer("counts", (signal) => get("/dead-letters/counts", { all_states: true }, signal));
+  const page = useAnswer(JSON.stringify(query), (signal) => get("/dead-letters", query, signal), { restMs: 30_000, news: JSON.stringify(counts.value) });
+  const controls = session.canWrite && [
+    button("Resend all that match…", () => closeMatching("resend", { ...filters, ...own })),
+    button("Discard all that match…", () => closeMatching("discard", { ...filters, ...own })),
+  ];
+  return [
+    panel({ id: "dead-counts", title: "Dead letters by target and reason" }, counts, countTable),
+    filterForm(filters, [
+      choice("Reason", "reason", { "": "Any", ...Object.fromEntries(REASONS.map((it) => [it, it])) }, own.reason),
+      field("Id", "id", { defaultValue: own.id }),
+      checkbox("Also resent and discarded", "all_states", own.all_states),
+    ]),
+    panel({ id: "dead", title: "Dead letters, newest first", controls }, page, (value) => h(Letters, { page: value })),
+  ];
 }
-
-let countAtLoad = null;
-
-/** Reads the topic only when there is news, and leaves a reader of older pages in peace. */
-export async function refreshDeadLetters(count) {
-  if (count === countAtLoad || trail.length) return;
-  countAtLoad = count;
-  await load([]);
-}
-
-byId("dead-reason").onchange = byId("dead-refresh").onclick = () => load([]);

@@ -1,143 +1,98 @@
-// Shows what falls due when, and lists the messages behind a bar.
+// Charts what falls due when.
 //
-// Invariant: what is shown answers the latest choice of range, target and bar.
+// Invariant: the bars cover the range exactly, and all but its two ends lie on round times of the chosen zone.
 
-import { get, linkTo } from "./api.js";
-import { badge, byId, bytes, empty, failure, h, notice, render, table, verbatim } from "./dom.js";
-import { compact, count, duration, instant, now, partitions, plural, relative, timeOfDay, zoneOffset } from "./format.js";
+import { h } from "preact";
+import { linkTo } from "./address.js";
+import { coverage, get } from "./api.js";
+import { compact, DAY, instant, MINUTE, now, plural, sum, timeOfDay, zoneOffset } from "./format.js";
 
-const MINUTE = 60_000;
-const DAY = 1440 * MINUTE;
-const RANGES = [
-  { name: "10 min", bucket_ms: 10_000, buckets: 60, tick: 2 * MINUTE },
-  { name: "1 h", bucket_ms: MINUTE, buckets: 60, tick: 10 * MINUTE },
-  { name: "24 h", bucket_ms: 30 * MINUTE, buckets: 48, tick: 180 * MINUTE },
-  { name: "7 d", bucket_ms: 180 * MINUTE, buckets: 56, tick: DAY },
-  { name: "90 d", bucket_ms: DAY, buckets: 90, tick: 14 * DAY },
+const HOUR = 60 * MINUTE;
+const MOST_TICKS = 6;
+
+/** A bar's length, on a wide screen and on a narrow one. */
+export const RANGES = [
+  { name: "10 min", ms: 10 * MINUTE, bars: [10_000, MINUTE] },
+  { name: "1 h", ms: HOUR, bars: [MINUTE, 10 * MINUTE] },
+  { name: "24 h", ms: DAY, bars: [30 * MINUTE, 3 * HOUR] },
+  { name: "7 d", ms: 7 * DAY, bars: [3 * HOUR, DAY] },
+  { name: "90 d", ms: 90 * DAY, bars: [DAY, 14 * DAY] },
 ];
-const FIRST_ROWS = 5;
-const MOST_ROWS = 500;
 
-const choice = { range: RANGES[2], target: "", span: null, rows: FIRST_ROWS };
-let latestCall = 0;
+/** @typedef {(typeof RANGES)[number]} Range */
 
-function choose(change) {
-  Object.assign(choice, { span: null, rows: FIRST_ROWS }, change);
-  refreshTimeline();
-}
-
-function describe({ from, until }) {
-  if (from === undefined) return `before ${instant(until)}`;
-  if (until === undefined) return `from ${instant(from)} on`;
-  return `from ${instant(from)} for ${duration(until - from)}`;
-}
-
-function bar(kind, span, number, top, tick) {
-  const isChosen = choice.span !== null && choice.span.kind === kind && (kind !== "bucket" || choice.span.until === span.until);
-  const label = `${plural(number, "message")} due ${describe(span)}`;
-  const attributes = {
-    title: label,
-    "aria-label": label,
-    "aria-pressed": String(isChosen),
-    "data-tick": tick,
-    disabled: number === 0,
-    fill: Math.min(1, number / top),
-    onclick: () => choose({ span: isChosen ? null : { kind, ...span } }),
-  };
-  return h(`button.bar.${kind}`, attributes, kind !== "bucket" && h("span", compact(number)));
-}
-
-function chart({ at, from, bucket_ms, buckets, before, after, complete, missing_partitions }) {
-  const { tick, name } = choice.range;
-  const peak = Math.max(2, ...buckets);
-  const step = Math.max(2, 10 ** Math.floor(Math.log10(peak)) / 2);
-  const top = Math.ceil(peak / step) * step;
-  const bars = buckets.map((number, index) => {
-    const start = from + index * bucket_ms;
-    const label = tick < DAY ? timeOfDay(start).slice(0, 5) : instant(start + bucket_ms / 2).slice(5, 10);
-    const hasTick = (start + zoneOffset(from)) % tick === 0 && index > 0 && index < buckets.length - 1;
-    return bar("bucket", { from: Math.max(start, at), until: start + bucket_ms }, number, top, hasTick && label);
-  });
-  const total = buckets.reduce((sum, number) => sum + number);
-  return [
-    h("p.muted", `${plural(total, "message")} in the next ${name}, ${duration(bucket_ms)} to a bar. Select a bar to list its messages.`),
-    h(
-      "div.plot",
-      h("div.scale", [top, top / 2, 0].map((number) => h("span", compact(number)))),
-      bar("overdue", { until: at }, before, top, "overdue"),
-      h("div.bars", bars),
-      bar("later", { from: from + buckets.length * bucket_ms }, after, top, "later"),
-    ),
-    !complete && notice("warn", `This leaves out ${partitions(missing_partitions)}.`),
-  ];
-}
-
-function list({ messages, next }) {
-  const rows = messages.map((message) => [
-    [instant(message.due), " ", message.paused ? badge("warn", "paused") : h("span.muted", relative(message.due))],
-    message.id === null
-      ? h("a.name.muted", { href: linkTo({ find: message.source }) }, verbatim(message.source))
-      : h("a.name", { href: linkTo({ find: message.id }) }, verbatim(message.id)),
-    h("span.name", verbatim(message.target)),
-    h("span.name.muted", verbatim(message.tags.join(", "))),
-    h("span.preview", bytes(message.value, message.value_base64)),
-  ]);
-  const more = () => choose({ span: choice.span, rows: choice.rows * 10 });
-  return [
-    h(
-      "div.heading",
-      h("h3", choice.span ? `Due ${describe(choice.span)}` : "Next to be delivered"),
-      choice.span && h("button", { onclick: () => choose({}) }, "Clear"),
-      next !== null && choice.rows < MOST_ROWS && h("button", { onclick: more }, "Show more"),
-    ),
-    rows.length ? table(["Due", "Id or source", "Target", "Tags", "Value"], rows) : empty("Nothing is pending here."),
-    next !== null && choice.rows >= MOST_ROWS && empty(`These are the first ${count(MOST_ROWS)}. `, h("code", "kdelay ls --all"), " lists them all."),
-  ];
-}
-
-/** Bars end at round times, so the first is short, and is counted apart from what is overdue. */
-async function countDue({ bucket_ms, buckets }, target) {
-  const at = now();
-  const from = at - ((at + zoneOffset(at)) % bucket_ms);
-  const [first, rest] = await Promise.all([
-    get("timeline", { target, from: at, bucket_ms: from + bucket_ms - at, buckets: 1 }),
-    get("timeline", { target, from: from + bucket_ms, bucket_ms, buckets: buckets - 1 }),
-  ]);
-  const { complete, missing_partitions } = first.complete ? rest : first;
-  const counts = { before: first.before, buckets: [...first.buckets, ...rest.buckets], after: rest.after };
-  return { at, from, bucket_ms, complete, missing_partitions, ...counts };
-}
-
-/** A page may end early, behind many remembered ids. */
-async function firstMessages(query, isWanted) {
-  let { messages, next } = await get("messages", query);
-  while (next !== null && messages.length < query.limit && isWanted()) {
-    const page = await get("messages", { ...query, limit: query.limit - messages.length, after: next });
-    [messages, next] = [[...messages, ...page.messages], page.next];
+/** Where the bars begin and end. A day on which the clocks change makes a longer or a shorter bar. @param {number} from @param {number} until @param {number} step */
+export function edges(from, until, step) {
+  const all = [from];
+  for (let at = from; at < until; all.push(at)) {
+    const offset = zoneOffset(at);
+    const round = at + step - ((at + offset) % step);
+    const shifted = round + offset - zoneOffset(round);
+    at = Math.min(until, step > HOUR && shifted > at && zoneOffset(shifted) !== offset ? shifted : round);
   }
-  return { messages, next };
+  return all;
 }
 
-export async function refreshTimeline() {
-  const call = ++latestCall;
-  const { target, span, rows } = choice;
-  render(byId("ranges"), RANGES.map((range) =>
-    h("button", { "aria-pressed": String(range === choice.range), onclick: () => choose({ range }) }, range.name)));
-  const answers = await Promise.allSettled([
-    countDue(choice.range, target),
-    firstMessages({ target, from: span?.from, until: span?.until, limit: rows, preview_bytes: 120 }, () => call === latestCall),
-  ]);
-  if (call !== latestCall) return;
-  const show = (id, view, { value, reason }) => render(byId(id), reason ? failure(reason) : view(value));
-  show("chart", chart, answers[0]);
-  show("upcoming", list, answers[1]);
+/** One call counts bars of one length. @param {Range} range @param {string | undefined} target @param {AbortSignal} signal */
+export async function countDue({ ms, bars }, target, signal) {
+  const [at, step] = [now(), bars[matchMedia("(max-width: 700px)").matches ? 1 : 0]];
+  const bounds = edges(at, at + ms, step);
+  /** @type {{ from: number, bucket_ms: number, buckets: number }[]} */
+  const runs = [];
+  for (const [index, from] of bounds.slice(0, -1).entries()) {
+    const [last, bucket_ms] = [runs.at(-1), bounds[index + 1] - from];
+    if (last?.bucket_ms === bucket_ms) last.buckets += 1;
+    else runs.push({ from, bucket_ms, buckets: 1 });
+  }
+  const parts = await Promise.all(runs.map((run) => get("/timeline", { target, ...run }, signal)));
+  const counts = parts.flatMap((part) => part.buckets);
+  return { bounds, step, counts, before: parts[0].before, after: parts[parts.length - 1].after, ...coverage(parts) };
 }
 
-export function offerTargets(targets) {
-  const names = new Set([...targets.map(({ target }) => target), choice.target]);
-  const select = byId("timeline-target");
-  render(select, [...names.add("")].sort().map((name) => h("option", { value: name }, name || "All targets")));
-  select.value = choice.target;
+/** The chart is one stop for Tab, and the arrows move within it. @param {import("preact").TargetedKeyboardEvent<HTMLElement>} event */
+function moveFocus(event) {
+  const step = { ArrowLeft: -1, ArrowRight: 1 }[event.key];
+  const bars = [...event.currentTarget.querySelectorAll("a")];
+  if (step) bars[bars.findIndex((bar) => bar === event.target) + step]?.focus();
 }
 
-byId("timeline-target").onchange = (event) => choose({ target: event.target.value });
+/** @param {Awaited<ReturnType<typeof countDue>>} due @param {Range} range @param {string | undefined} target */
+export function chart({ bounds, step, counts, before, after, complete }, range, target) {
+  const peak = Math.max(2, ...counts);
+  const unit = Math.max(2, 10 ** Math.floor(Math.log10(peak)) / 2);
+  const top = Math.ceil(peak / unit) * unit;
+  const all = [before, ...counts, after];
+  const tickEvery = Math.ceil(counts.length / (counts.length < 16 ? 2 : MOST_TICKS));
+
+  const bars = all.map((number, index) => {
+    const [from, until] = [bounds[index - 1], bounds[index]];
+    const kind = from === undefined ? "overdue" : until === undefined ? "later" : "bucket";
+    const time = range.ms > DAY ? instant(from).slice(5, step < DAY ? 16 : 10) : timeOfDay(from).slice(0, step < MINUTE ? 8 : 5);
+    const tick = kind === "bucket" ? (index % tickEvery === 3 && index < counts.length ? time : undefined) : kind;
+    const when = [from && `from ${instant(from)}`, until && `before ${instant(until)}`].filter(Boolean).join(" and ");
+    const label = `${plural(number, "message")} due ${when}`;
+    const common = { key: kind === "bucket" && index < counts.length ? until : kind + index, class: `bar ${kind}`, "data-tick": tick };
+    if (number === 0) return h("span", common);
+    return h("a", {
+      ...common,
+      href: linkTo({ view: "pending", target, from, until }),
+      title: label,
+      "aria-label": label,
+      "data-count": kind === "bucket" ? undefined : compact(number),
+      tabindex: index === all.findIndex(Boolean) ? 0 : -1,
+      style: { "--fill": Math.min(1, number / top) },
+    });
+  });
+  const total = `${complete ? "" : "At least "}${plural(sum(counts), "message")}`;
+  return [
+    h("p", { class: "muted" }, `${total} in the next ${range.name}. Select a bar to list its messages.`),
+    h(
+      "div",
+      { class: "plot", role: "group", "aria-label": "Messages by due time; use the arrow keys", onKeyDown: moveFocus },
+      h("div", { class: "scale", "aria-hidden": true }, [top, top / 2, 0].map((number) => h("span", null, compact(number)))),
+      bars[0],
+      h("div", { class: "bars" }, bars.slice(1, -1)),
+      bars.at(-1),
+    ),
+  ];
+}

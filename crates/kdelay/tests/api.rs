@@ -32,6 +32,8 @@ fn every_operation_answers_as_the_document_says() {
         json!({"target": "t", "id": 7, "every": "1d", "for": "90m", "value_base64": "/w=="});
     call("/messages", Some(series));
     let message = json!({"target": "t", "id": "a/b c", "for": "30m", "headers": {"h": "1"}});
+    let noon = json!({"target": "t", "until": "2030-01-15 12:00", "zone": "Europe/Berlin"});
+    assert_eq!(call("/preview", Some(noon))["due"], 1_894_705_200_000_u64);
     let due = call("/messages", Some(message))["due"].clone();
     dev.api.wait_for_pending(2);
 

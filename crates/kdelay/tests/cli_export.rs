@@ -80,7 +80,7 @@ fn an_imported_message_keeps_its_target_and_source_as_a_dead_letter() {
     let dev =
         Dev::start("--topic old,new --default-target new --allow-target old --allow-target new");
     let (heading, source) = (VERSION_1.lines().next().unwrap(), "delay/0/1@1000");
-    let line = |kind, target, due: u64| json!({"type": kind, "target": target, "id": "a", "due": due, "source": source, "max_late_ms": 1});
+    let line = |kind, target, due: u64| json!({"type": kind, "target": target, "id": "a", "due": due, "source": source, "max_late_ms": 1, "headers": [["delay-id", "a"]]});
     let lines = [
         line("remembered", "retired", 4_102_444_800_000),
         line("message", "retired", 2_000),

@@ -73,6 +73,10 @@ fn fill(directory: &Path, binary: &Path) -> Result<()> {
     for file in ["README.md", "LICENSE-APACHE", "LICENSE-MIT"] {
         fs::copy(workspace().join(file), directory.join(file))?;
     }
+    fs::copy(
+        workspace().join("crates/kdelay/console/vendor/LICENSE"),
+        directory.join("LICENSE-PREACT"),
+    )?;
     for (shell, file) in [("bash", "kdelay.bash"), ("fish", "kdelay.fish"), ("zsh", "_kdelay")] {
         fs::write(
             completions.join(file),

@@ -12,7 +12,7 @@ use axum::Json;
 use axum::http::StatusCode;
 use axum::response::{IntoResponse, Response};
 use kdelay_engine::Events;
-use kdelay_node::{OffsetSpec, Owner, PartitionState, Stability};
+use kdelay_node::{ErrorKind, OffsetSpec, Owner, PartitionState, Stability};
 use kdelay_protocol::{Event, EventKind};
 use serde::{Deserialize, Serialize};
 
@@ -25,7 +25,8 @@ use super::stats::PeerStatus;
 use super::wire::{CancelRequest, ChangeOutcome, ChangeResult};
 use crate::config::Role;
 use crate::message::{
-    ChangeRequest, CheckedRequest, HeaderText, MessageName, NewDueTime, NewMessage, SentRequest,
+    ChangeRequest, CheckedRequest, HeaderText, MessageName, NewDueTime, NewMessage, RequestSummary,
+    SentRequest,
 };
 
 /// How long a change waits to see its effect, or for the service to read a backlog.
@@ -49,6 +50,27 @@ pub(super) fn schedule(scope: &Scope, message: NewMessage) -> ApiResult<WithStat
         scope.audit(Event { target, due, source, ..scope.event(EventKind::Scheduled) });
     }
     Ok((StatusCode::CREATED, Json(sent)))
+}
+
+#[derive(Serialize)]
+pub(super) struct Unsent {
+    #[serde(flatten)]
+    summary: RequestSummary,
+    target_missing: bool,
+}
+
+pub(super) fn preview(scope: &Scope, message: NewMessage) -> ApiResult<Json<Unsent>> {
+    let summary = message.check(&scope.intake.rules).map_err(ApiError::invalid)?.summary;
+    let is_missing = |topic| {
+        scope
+            .kafka()
+            .describe(topic)
+            .is_ok_and(|it| it.is_err_and(|it| it.kind == ErrorKind::Missing))
+    };
+    // The embedded broker creates it.
+    let target_missing =
+        !scope.app.settings.embedded && summary.target.as_deref().is_some_and(is_missing);
+    Ok(Json(Unsent { summary, target_missing }))
 }
 
 pub(super) fn cancel(scope: &Scope, request: CancelRequest) -> ApiResult<Response> {

@@ -8,6 +8,7 @@ mod advance;
 mod cancels;
 mod changes;
 pub(crate) mod connections;
+mod console;
 mod count;
 mod counters;
 mod dead;

@@ -24,14 +24,10 @@ use super::peers::{self, PeerQuery};
 use super::state::{AppState, Scope};
 use super::wire::Advance;
 use super::{
-    advance, cancels, changes, connections, count, dead, listing, lookup, overrides, pauses, stats,
-    trace,
+    advance, cancels, changes, connections, console, count, dead, listing, lookup, overrides,
+    pauses, stats, trace,
 };
 use crate::config::Role;
-
-const POLICY: &str = "default-src 'none'; script-src 'self'; style-src 'self'; connect-src 'self'; \
-                      img-src 'self' data:; base-uri 'none'; form-action 'none'; \
-                      frame-ancestors 'none'";
 
 type App = State<Arc<AppState>>;
 type By = Extension<Caller>;
@@ -53,6 +49,7 @@ pub(crate) fn router(app: Arc<AppState>) -> Router {
         .route("/stats", query(stats::stats))
         .route("/timeline", query(stats::timeline))
         .route("/messages", query(listing::list).merge(body(changes::schedule)))
+        .route("/preview", body(changes::preview))
         .route("/lookup", query(lookup::look_up))
         .route("/count", query(count::count))
         .route("/trace", query(trace::trace))
@@ -75,21 +72,13 @@ pub(crate) fn router(app: Arc<AppState>) -> Router {
         .fallback(not_found)
         .layer(from_fn_with_state(app.clone(), authenticate));
 
-    Router::new()
+    (console::FILES.iter())
+        .fold(Router::new(), |all, &(path, content_type, content)| {
+            all.route(path, file(content_type, content))
+        })
         .route("/healthz", get(async |State(app): App| probe(app.liveness(), "ok\n")))
         .route("/readyz", get(async |State(app): App| probe(app.readiness(), "ready\n")))
         .route("/metrics", get(metrics))
-        .route("/", file("text/html; charset=utf-8", include_str!("../../console/index.html")))
-        .route("/console.js", file("text/javascript", include_str!("../../console/console.js")))
-        .route("/api.js", file("text/javascript", include_str!("../../console/api.js")))
-        .route("/cluster.js", file("text/javascript", include_str!("../../console/cluster.js")))
-        .route("/dead.js", file("text/javascript", include_str!("../../console/dead.js")))
-        .route("/dom.js", file("text/javascript", include_str!("../../console/dom.js")))
-        .route("/format.js", file("text/javascript", include_str!("../../console/format.js")))
-        .route("/health.js", file("text/javascript", include_str!("../../console/health.js")))
-        .route("/message.js", file("text/javascript", include_str!("../../console/message.js")))
-        .route("/timeline.js", file("text/javascript", include_str!("../../console/timeline.js")))
-        .route("/console.css", file("text/css", include_str!("../../console/console.css")))
         .nest("/api/v1", api)
         .merge(peer::<stats::PeerStatus>())
         .merge(peer::<kdelay_engine::CountQuery>())
@@ -124,7 +113,7 @@ async fn authenticate(State(app): App, mut request: Request, next: Next) -> ApiR
 
 async fn add_security_headers(mut response: Response) -> Response {
     const HEADERS: [(HeaderName, &str); 4] = [
-        (header::CONTENT_SECURITY_POLICY, POLICY),
+        (header::CONTENT_SECURITY_POLICY, console::POLICY),
         (header::X_CONTENT_TYPE_OPTIONS, "nosniff"),
         (header::REFERRER_POLICY, "no-referrer"),
         (header::CACHE_CONTROL, "no-store"),

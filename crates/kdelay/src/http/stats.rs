@@ -87,6 +87,8 @@ pub(super) fn stats(scope: &Scope, query: PeerStatus) -> ApiResult<Stats> {
             partitions: owned.collect(),
             counters: None,
             lateness: None,
+            standby: None,
+            restore: None,
         };
         if let Ok(report) = response {
             counters.add(&report.counters);
@@ -112,6 +114,7 @@ pub(super) fn stats(scope: &Scope, query: PeerStatus) -> ApiResult<Stats> {
             instance.state = report.not_ready.as_ref().map_or("ready", |_| "not-ready").to_owned();
             instance.detail = report.not_ready;
             (instance.counters, instance.lateness) = (Some(report.counters), Some(report.lateness));
+            (instance.standby, instance.restore) = (report.status.standby, report.status.restore);
             targets.extend(report.status.targets);
         }
         instances.push(instance);

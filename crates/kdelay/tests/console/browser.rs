@@ -1,22 +1,27 @@
 //! Drives headless Chromium through chromedriver.
 //!
-//! Invariant: the browser resolves no name, and both programs end with the test.
+//! Invariant: the browser resolves no name, both programs end with the test, and an uncaught error
+//! in the page fails it.
 
 use std::fs;
 use std::os::unix::fs::MetadataExt;
+use std::path::{Path, PathBuf};
 use std::process::Command;
 use std::time::Duration;
 
+use base64::prelude::{BASE64_STANDARD, Engine};
 use kdelay_testkit::{Port, Process, eventually, scratch_dir, seconds};
 use serde_json::{Value, json};
 use tempfile::TempDir;
 
 use crate::cli_support::{Api, items};
 
-pub(crate) const PATIENCE: Duration = seconds(30);
+pub(crate) const PATIENCE: Duration = seconds(60);
+pub(crate) const TAB: &str = "\u{e004}";
+pub(crate) const ENTER: &str = "\u{e007}";
 const FLAGS: &str = "--headless --disable-gpu --disable-quic --no-first-run --no-proxy-server \
     --disable-background-networking --disable-component-update --disable-sync \
-    --disable-dev-shm-usage --window-size=1360,1300";
+    --disable-dev-shm-usage --window-size=1360,1040";
 
 pub(crate) struct Browser {
     session: Api,
@@ -127,23 +132,100 @@ impl Browser {
         self.act(selector, label, "click", &json!({}));
     }
 
+    /// Replaces a field's text.
+    #[track_caller]
+    pub(crate) fn fill(&self, selector: &str, text: &str) {
+        self.act(
+            selector,
+            "",
+            "value",
+            &json!({"text": format!("\u{e009}a\u{e000}\u{e003}{text}")}),
+        );
+    }
+
     /// Replaces a field's text, and presses Enter.
     #[track_caller]
     pub(crate) fn submit(&self, selector: &str, text: &str) {
-        self.act(selector, "", "clear", &json!({}));
-        self.act(selector, "", "value", &json!({"text": format!("{text}\u{e007}")}));
+        self.fill(selector, &format!("{text}{ENTER}"));
     }
 
-    /// Exceptions, failed loads and breaches of the content security policy, since the last call.
+    /// Presses keys, wherever the focus is.
+    pub(crate) fn press(&self, keys: &str) {
+        let strokes = keys.chars().flat_map(|key| {
+            ["keyDown", "keyUp"].map(|kind| json!({"type": kind, "value": key.to_string()}))
+        });
+        let keyboard = json!({"type": "key", "id": "keys", "actions": Vec::from_iter(strokes)});
+        self.command("/actions", json!({"actions": [keyboard]}));
+    }
+
+    /// The name of what has the focus.
+    pub(crate) fn focus(&self) -> String {
+        let script = "return document.activeElement.ariaLabel ?? document.activeElement.innerText";
+        self.run(script, ()).as_str().unwrap().to_owned()
+    }
+
+    /// Presses the dialog's button once it says `verb`, and closes the dialog once it says `outcome`.
+    #[track_caller]
+    pub(crate) fn confirm(&self, verb: &str, outcome: &str) {
+        self.click("#action-run", verb);
+        self.sees("#action-text", outcome);
+        self.click("#action-close", "Close");
+        eventually(PATIENCE, "the dialog to close", || self.text("dialog").is_empty());
+    }
+
+    #[track_caller]
+    pub(crate) fn go(&self, fragment: &str) {
+        self.run("location.hash = arguments[0]", fragment);
+    }
+
+    pub(crate) fn reload(&self) {
+        self.command("/refresh", json!({}));
+    }
+
+    /// Exceptions and breaches of the content security policy since the last call, but no failed calls.
     pub(crate) fn errors(&self) -> Vec<Value> {
-        items(&self.command("/se/log", json!({"type": "browser"}))).to_vec()
+        let log = self.command("/se/log", json!({"type": "browser"}));
+        let is_call = |it: &Value| {
+            it["source"] == "network" && it["message"].to_string().contains("/api/v1/")
+        };
+        items(&log).iter().filter(|it| !is_call(it)).cloned().collect()
     }
 
-    pub(crate) fn prefer(&self, scheme: &str) {
-        let params = json!({"features": [{"name": "prefers-color-scheme", "value": scheme}]});
-        let call = json!({"cmd": "Emulation.setEmulatedMedia", "params": params});
-        self.command("/goog/cdp/execute", call);
+    pub(crate) fn emulate(&self, what: &str, params: Value) {
+        self.command(
+            "/goog/cdp/execute",
+            json!({"cmd": format!("Emulation.{what}"), "params": params}),
+        );
     }
+
+    /// Fails if axe finds fault with the page, or if the page is wider than the window.
+    /// With `KDELAY_TEST_SCREENSHOTS`, it also saves a picture in that directory.
+    #[track_caller]
+    pub(crate) fn inspect(&self, name: &str) {
+        if let Some(directory) = std::env::var_os("KDELAY_TEST_SCREENSHOTS") {
+            let shot = self.command(
+                "/goog/cdp/execute",
+                json!({"cmd": "Page.captureScreenshot", "params": {}}),
+            );
+            let png = BASE64_STANDARD.decode(shot["data"].as_str().unwrap()).unwrap();
+            fs::write(Path::new(&directory).join(format!("{name}.png")), png).unwrap();
+        }
+        if self.run("return !window.axe", ()) == true {
+            self.run(&axe(), ());
+        }
+        let script = "return axe.run().then(({violations}) =>
+                          violations.map(({id, nodes: [node]}) => [id, node.html, node.failureSummary]))";
+        assert_eq!(self.run(script, ()), json!([]), "{name}");
+        let script = "return [...document.querySelectorAll('html, dialog')].some((it) => it.scrollWidth > it.clientWidth)";
+        assert_eq!(self.run(script, ()), false, "{name} is too wide");
+    }
+}
+
+fn axe() -> String {
+    let cache = std::env::var_os("XDG_CACHE_HOME").filter(|it| !it.is_empty()).map(PathBuf::from);
+    let cache = cache.unwrap_or_else(|| std::env::home_dir().unwrap().join(".cache"));
+    let path = cache.join("kdelay-tools/console/node_modules/axe-core/axe.min.js");
+    fs::read_to_string(path).expect("axe-core; run .ci/install-tools")
 }
 
 impl Drop for Browser {
@@ -152,6 +234,8 @@ impl Drop for Browser {
             let script = json!({"script": "return document.body.innerText", "args": []});
             let page = self.session.raw("POST", "/execute/sync", &[], &script.to_string());
             eprintln!("the page: {:?}", page.map(|response| response.into_body()));
+        } else {
+            assert_eq!(self.errors(), [Value::Null; 0]);
         }
     }
 }

@@ -7,7 +7,7 @@ mod dead;
 mod pending;
 
 use base64::prelude::{BASE64_STANDARD, Engine};
-use kdelay_node::TargetStatus;
+use kdelay_node::{RestoreStatus, StandbyCopies, TargetStatus};
 use kdelay_protocol::UnixMillis;
 use serde::{Deserialize, Serialize};
 
@@ -132,6 +132,10 @@ pub(crate) struct InstanceStats {
     pub(crate) counters: Option<Counters>,
     #[serde(skip_serializing_if = "Option::is_none")]
     pub(crate) lateness: Option<Lateness>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub(crate) standby: Option<StandbyCopies>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub(crate) restore: Option<RestoreStatus>,
 }
 
 #[derive(Default, Serialize, Deserialize)]
