@@ -8,6 +8,7 @@
 
 use std::collections::BTreeSet;
 
+use kdelay_protocol::UnixMillis;
 use kdelay_slotlog::{Announcement, IdOp, IdsOffset, NameHash, Serial, Version};
 
 use crate::clock::{Now, Steady};
@@ -27,8 +28,17 @@ struct Outstanding {
     repeat_at: Steady,
 }
 
+/// What the latest poll that has ended vouches for.
+#[derive(Clone, Copy, Debug, Default)]
+pub(crate) struct Answered {
+    pub below: Serial,
+    pub asked_at: UnixMillis,
+}
+
 #[derive(Debug, Default)]
 pub(crate) struct Polls {
+    answered: Answered,
+    /// The same, less the messages that have been announced again since.
     answered_below: Serial,
     wanted_below: Serial,
     outstanding: Option<Outstanding>,
@@ -47,8 +57,14 @@ impl Polls {
         let is_complete = |it: &mut Outstanding| it.acknowledged.len() + 1 >= partitions as usize;
         if let Some(poll) = self.outstanding.take_if(is_complete) {
             self.answered_below = self.answered_below.max(poll.below);
+            let below = self.answered.below.max(poll.below);
+            self.answered = Answered { below, asked_at: poll.version.appended };
         }
         self.answered_below
+    }
+
+    pub(crate) fn answered(&self) -> Answered {
+        self.answered
     }
 
     pub(crate) fn want(&mut self, message: Serial) {

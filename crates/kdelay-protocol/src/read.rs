@@ -145,11 +145,11 @@ fn cancel_tag<'a>(
     record: Record<'a>,
     controls: &Controls<'a>,
 ) -> Result<Request<'a>, Refusal> {
-    use Control::{Backoff, Cron, Every, For, Until};
+    use Control::{Backoff, Cron, Every, For, Level, Until, XDelay};
     // One that has lost its id must not take a whole campaign with it.
     let why = "is in a cancel with no delay-id, which looks like a copy of one schedule; add its \
                id or, to cancel every message with the tag, remove the times";
-    controls.forbid(&[For, Until, Cron, Every, Backoff], why)?;
+    controls.forbid(&[For, Until, Cron, Every, Backoff, Level, XDelay], why)?;
     let (1, Some(tag)) = (count_tags(record)?, record.tags().next()) else {
         return Err(Refusal::invalid(
             "a cancel has several delay-tag headers, which could mean all of them or any; send \

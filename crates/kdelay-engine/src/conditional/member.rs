@@ -9,6 +9,9 @@ use super::summary::{
 use crate::id_ops::Found;
 use crate::message::version_of;
 
+/// Requests that are this close may well have crossed.
+const RECENT_MS: u64 = 5_000;
+
 pub(super) struct Member<'a> {
     /// `None` for the request in hand.
     pub found: Option<Found>,
@@ -112,7 +115,8 @@ impl<'a> Member<'a> {
         // What was due before the winner's request is for the shard that has that message to say.
         let is_overdue = share_times(&own, other)
             && merged.moved.is_none()
-            && merged.planned <= merged.winner.appended;
+            && merged.planned <= merged.winner.appended
+            && !self.depends_on_history();
         let is_second_hand = match self.wins() {
             true => merged.winner != other.winner && merged.planned < own.planned,
             false => merged.winner != own.winner,
@@ -136,6 +140,17 @@ impl<'a> Member<'a> {
         }
         self.state = merged;
         true
+    }
+
+    /// Whether it is a series whose times, or whose end, a registration cannot tell by itself. A
+    /// plain one has just settled both.
+    pub(super) fn depends_on_history(&self) -> bool {
+        let is_anchored = self.state.series.is_some_and(|place| place.anchor != UnixMillis(0));
+        let series = self.payload.meta.recurrence.as_ref().map(|it| &it.series);
+        let is_recent =
+            |plain: Version| self.version.appended.0 < plain.appended.0.saturating_add(RECENT_MS);
+        series.is_some_and(|it| is_anchored || it.times.is_some() || it.end.is_some())
+            && !self.condition.floor.is_some_and(is_recent)
     }
 
     /// Whether it is a series that has taken this move, and may have fired since.

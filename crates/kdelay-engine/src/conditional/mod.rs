@@ -54,6 +54,9 @@ pub(crate) fn apply(
     if let Some(summary) = heard.filter(|_| new.is_none()) {
         superseded::hear(ops, hash, &summary)?;
     }
+    if request.op == IdOp::ScheduleSeries {
+        superseded::hear_of_plain(ops, hash, request.version)?;
+    }
     if let IdOp::Floor(floor) = &request.op {
         superseded::raise_floor(ops, hash, **floor)?;
     }

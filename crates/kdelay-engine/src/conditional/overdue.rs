@@ -5,6 +5,10 @@
 //! That also keeps an occurrence from firing twice: only requests from before its time compete for
 //! it, and the cancel barrier makes each of those hear of the others.
 //!
+//! A series with a start or a count of its own is different. A registration that has not heard from
+//! every shard has those wrong, and what it has let go cannot be called back. So such a series is
+//! taken over even when it is overdue, and let go only when it would otherwise starve.
+//!
 //! Invariant: a shard lets one message of a name go at a time, and none that is paused. So a target
 //! that is slow gets one more message for an id at most, and one that is paused gets none.
 
@@ -19,6 +23,8 @@ use crate::series;
 
 /// A series that is further behind than this is taken over as it is.
 const MOST_MISSED: usize = 64;
+/// An id is busy if its last two requests are no older than this.
+const BUSY_MS: u64 = 1_000;
 
 /// How a message that is due goes before a request.
 pub(super) enum Precedence {
@@ -41,7 +47,8 @@ pub(super) fn let_go(
         || ops.store.pauses.targets.binary_search(&member.condition.target).is_ok();
     let fires = ops.may_supersede(hash, meta);
     let is_free = member.was_pending() && !is_paused && !member.lies_within(request);
-    if !is_free || !(fires || state.series.is_some()) {
+    let is_sure = !member.depends_on_history() || (is_local && is_starved(ops, member));
+    if !is_free || !is_sure || !(fires || state.series.is_some()) {
         return None;
     }
     let state = Summary { last: later(state.last, request.last), ..state };
@@ -73,6 +80,17 @@ pub(super) fn let_go(
         ops.report(EventKind::Replaced, &found.target, meta);
     }
     Some(Precedence::Superseded(place))
+}
+
+/// Whether a shard's own requests keep a series from firing, although every shard has answered.
+fn is_starved(ops: &IdOps<'_, '_>, member: &Member<'_>) -> bool {
+    let (first, due, now) = (member.state.first, due(&member.state), ops.out.now);
+    let has_heard_all = match first.partition == ops.frame.partition {
+        true => first.serial < ops.answered.below,
+        // Other shards may be taking it over too, so this is the last resort.
+        false => now.past(due.max(first.appended)) > 5 * BUSY_MS,
+    };
+    has_heard_all && ops.answered.asked_at > due && now.past(member.version.appended) < BUSY_MS
 }
 
 /// The request that would take over from the message, and has not yet taken its time.

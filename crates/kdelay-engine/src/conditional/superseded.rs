@@ -46,8 +46,10 @@ pub(super) fn hear(
             ops.out.batch.counts.replaced += 1;
             ops.report(EventKind::Replaced, &found.target, meta);
         } else if is_rival(heard, &member.state) {
+            // One that depends on history goes on from where this one stops.
             if heard.winner.appended < replaced_by.appended
                 && series::wants_all(&member.payload.meta)
+                && !member.depends_on_history()
             {
                 let name = found.message.name.expect("it was found by name");
                 ops.supersede(&found, &member.payload, name.hash, heard.winner);
@@ -63,6 +65,33 @@ pub(super) fn hear(
             let answer = Summary { first, last, remembered_until, ..member.state };
             let op = IdOp::Merge(answer.into());
             ops.frame.announced.push(Announcement { hash, op, version: member.version });
+        }
+    }
+    Ok(())
+}
+
+/// An occurrence that was overdue when its request took it over is still that of the earlier
+/// registration. A plain one between the two fires by itself all that falls due after it.
+pub(super) fn hear_of_plain(
+    ops: &mut IdOps<'_, '_>,
+    hash: NameHash,
+    plain: Version,
+) -> Result<(), NeedsPayload> {
+    for at in Vec::from_iter(ops.occurrences(hash)) {
+        let (found, bytes) = (ops.found(at), ops.payload(at).ok_or(NeedsPayload)?);
+        let member = Member::stored(ops.frame.partition, ops.found(at), decode(&bytes));
+        let (version, meta) = (member.version, &member.payload.meta);
+        let is_between = plain.is_after(member.state.first) && version.is_after(plain);
+        if !is_between || meta.due > version.appended || meta.recurrence.is_none() {
+            continue;
+        }
+        if plain.appended < meta.due {
+            ops.frame.remove_named(at, &found.message);
+            ops.out.batch.counts.dropped += 1;
+            ops.report(EventKind::Dropped, &found.target, meta);
+        } else if meta.moved.is_some_and(|by| by.is_after(plain)) {
+            let name = found.message.name.expect("it was found by name");
+            ops.supersede(&found, &member.payload, name.hash, plain);
         }
     }
     Ok(())

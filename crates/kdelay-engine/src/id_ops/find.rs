@@ -55,6 +55,7 @@ impl IdOps<'_, '_> {
         matches!(op, IdOp::Reschedule(_) | IdOp::CancelDue(_) | IdOp::Pause(..))
             || message.flags.has(Flags::SERIES)
             || message.flags.has(Flags::PAUSED)
+            || (*op == IdOp::Cancel && self.frame.barrier.pauses_ids)
             || (message.flags.has(Flags::TAGGED) && !self.store.cancels.is_empty())
             || (self.out.config.events.cover(true) && !known && !message.flags.has(Flags::INTERNAL))
     }
@@ -92,8 +93,11 @@ impl IdOps<'_, '_> {
                 flags.has(Flags::CONDITIONAL) && (is_current || has_lost(&message));
             match op {
                 IdOp::Schedule | IdOp::ScheduleSeries | IdOp::Cancel => {
-                    merges |= is_conditional && !is_older;
-                    is_older || (*op == IdOp::Cancel && flags.has(Flags::PAUSED) && is_current)
+                    merges |= flags.has(Flags::CONDITIONAL) && !is_older;
+                    // The pause that this cancel has ended may yet be passed on to the message.
+                    let may_be_paused = flags.has(Flags::PAUSED) || self.frame.barrier.pauses_ids;
+                    is_older
+                        || (*op == IdOp::Cancel && may_be_paused && is_current && !is_remembered)
                 }
                 IdOp::CancelDue(_) => is_older || is_current,
                 IdOp::Reschedule(_) => {

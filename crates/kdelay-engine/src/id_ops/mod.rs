@@ -20,6 +20,7 @@ use crate::batch_builder::{BatchBuilder, Requester};
 use crate::conditional;
 use crate::message::decode;
 use crate::pending_frame::{MessageRef, PendingFrame};
+use crate::polls::Answered;
 use crate::store::{ANY_TIME, Place, Store};
 
 /// The message's payload has to be read before the request can take effect.
@@ -34,6 +35,7 @@ pub(crate) struct IdOps<'a, 'b> {
     pub out: &'a mut BatchBuilder<'b>,
     /// The latest pause or resume of the messages that the last request replaced.
     pub inherited_pause: Option<(bool, Version)>,
+    pub answered: Answered,
 }
 
 /// A message that a request concerns.
@@ -49,7 +51,14 @@ impl<'a, 'b> IdOps<'a, 'b> {
         frame: &'a mut PendingFrame,
         out: &'a mut BatchBuilder<'b>,
     ) -> Self {
-        Self { store, loaded: HashMap::new(), frame, out, inherited_pause: None }
+        Self {
+            store,
+            loaded: HashMap::new(),
+            frame,
+            out,
+            inherited_pause: None,
+            answered: Answered::default(),
+        }
     }
 
     /// Applies what the notice at `offset` says.

@@ -221,7 +221,8 @@ impl Shard {
         frame.has_origins = self.store.features.origins;
         if out.probe.is_none() && self.takes_requests() {
             let Self { store, ingest, announcements, barrier, .. } = self;
-            let mut ops = IdOps::new(store, &mut frame, out);
+            let answered = barrier.polls.answered();
+            let mut ops = IdOps { answered, ..IdOps::new(store, &mut frame, out) };
             let for_requests = ingest.apply(&mut ops);
             let read_until = ingest.read_until(ops.frame.requests);
             ops.frame.next_serial = store.serial_at(ingest.position(ops.frame.requests));

@@ -32,6 +32,8 @@ pub(super) struct Cold {
     pub named: u64,
     /// How many loaded messages were last kept for their names' sake.
     kept: usize,
+    /// A target's scans have gone back, so what it has loaded beyond them cannot leave.
+    has_rewound: bool,
 }
 
 /// The names that have been looked up for requests that have yet to commit. Their messages must
@@ -133,7 +135,9 @@ impl Store {
     /// Whether [`Self::shrink`] has something to do.
     pub(crate) fn is_over_budget(&self) -> bool {
         let (budget, fed) = (self.tuning.memory_messages, self.cold.targets.fed() as usize);
-        self.in_slots > budget || self.arena.loaded.len() - fed > 2 * self.cold.kept + budget / 16
+        self.cold.has_rewound
+            || self.in_slots > budget
+            || self.arena.loaded.len() - fed > 2 * self.cold.kept + budget / 16
     }
 
     /// The slot to evict, if there are too many messages in memory. Large ones make large runs.
@@ -171,6 +175,7 @@ impl Store {
             }
         }
         entries.iter().filter(|it| in_use.contain(it)).for_each(|&cold| _ = self.load(cold));
+        self.cold.has_rewound = false;
         self.cold.kept = self.arena.loaded.len() - self.cold.targets.fed() as usize;
         self.changes.extend((!entries.is_empty()).then_some(SlotChange::Evict(entries)));
     }
@@ -256,6 +261,7 @@ impl Store {
 
     pub(crate) fn load_again(&mut self, target: &str) {
         self.targets.number(target).into_iter().for_each(|it| self.cold.targets.rewind(it));
+        self.cold.has_rewound = true;
     }
 
     /// Makes it as a restore would have left it: with nothing loaded, and nothing in the wheel.

@@ -68,6 +68,8 @@ fn an_option_that_cannot_be_honoured_is_refused_with_its_cause() {
         ("delay-op=cancel|delay-id=a|delay-target=*", "not a topic name"),
         ("delay-until=46451.375", "a spreadsheet's number for a date"),
         ("delay-op=cancel|delay-id=|delay-tag=a|delay-for=1h", "a copy of one schedule"),
+        ("delay-op=cancel|delay-id=|delay-tag=a|x-delay=5000", "a copy of one schedule"),
+        ("delay-op=cancel|delay-id=|delay-tag=a|delay-level=3", "a copy of one schedule"),
         ("delay-op=pause|delay-tag=a", "no delay-id"),
         ("delay-op=reschedule|delay-id=a|delay-for=1s|delay-tag=a", "cannot be changed"),
         ("delay-for=1s|delay-if-pending=keep", "add delay-id"),

@@ -278,8 +278,15 @@ impl Model {
         &'a self,
         message: &'a Message,
     ) -> impl Iterator<Item = u64> {
-        let lets_it_go =
-            |it: &&Rc<Sent>| it.version() > message.sent.version() && it.request.is_conditional();
+        // One that took over an overdue occurrence holds it for an earlier registration.
+        let lets_it_go = |it: &&Rc<Sent>| match it.version() > message.sent.version() {
+            true => it.request.is_conditional(),
+            false => {
+                it.is_series()
+                    && !it.request.is_conditional()
+                    && message.sent.request.is_conditional()
+            }
+        };
         let series = self.later(message).filter(|it| it.is_series() && message.sent.is_series());
         let series = series.chain(self.namesakes(&message.sent).filter(lets_it_go));
         series.map(|it| it.timestamp).filter(|&timestamp| timestamp >= message.due)

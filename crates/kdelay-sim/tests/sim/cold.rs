@@ -102,3 +102,20 @@ fn messages_for_a_partition_without_a_leader_stay_on_the_disk_and_hold_up_no_oth
     let (even, odd) = (values.iter().step_by(2), values.iter().skip(1).step_by(2));
     assert_eq!(delivered(&sim), Vec::from_iter(even.chain(odd)));
 }
+
+#[test]
+fn a_leader_that_returns_while_the_other_partition_drains_stops_neither() {
+    let mut sim = small_memory();
+    sim.set_flaky(Health::Leaderless(1));
+    for n in 0..3_000 {
+        let partition = Some(i32::from(n < 500));
+        sim.send(
+            0,
+            Request { target: FLAKY, partition, ..unnamed(&n.to_string(), 2_000 + 10 * n) },
+        );
+    }
+    sim.run_until(10_000);
+    sim.set_flaky(Health::Fine);
+    sim.run_until(40_000);
+    assert_eq!(delivered(&sim).len(), 3_000);
+}

@@ -9,6 +9,7 @@ mod imports;
 mod limits;
 mod overrides;
 mod paused_ids;
+mod registrations;
 mod relay;
 mod releases;
 mod seeds;

@@ -83,3 +83,19 @@ fn a_pause_ends_with_a_cancel_and_one_that_matches_nothing_is_forgotten() {
     sim.settle();
     assert_eq!((delivered(&sim), count(&sim, EventKind::Unmatched)), (vec!["a", "b"], 1));
 }
+
+#[test]
+fn a_pause_ends_with_a_cancel_that_is_read_after_the_next_schedule() {
+    for lag in 0..30 {
+        let mut sim = cluster(3);
+        sim.send(0, schedule("a", 9_000).value("old"));
+        sim.send(0, pause("a", true));
+        sim.run_for(500);
+        sim.delay_fetches(lag as usize % 3, 2 + lag / 3 * 2, 0);
+        sim.send(1, cancel("a"));
+        sim.run_for(1);
+        sim.send(2, schedule("a", 6_000).value("new"));
+        sim.run_until(8_000);
+        assert_eq!(delivered(&sim), ["new"], "{lag}");
+    }
+}
