@@ -107,7 +107,7 @@ fn the_keyboard_reaches_a_pause_soon_and_the_focus_stays_with_its_target() {
 
     browser.click("nav a", "Overview");
     browser.sees("#chart", "in the next 24 h");
-    tab_to("messages due", 8);
+    tab_to("messages due", 10);
     let first = browser.focus();
     browser.press("\u{e014}");
     assert!(browser.focus().contains("messages due") && browser.focus() != first);

@@ -46,6 +46,7 @@ fn a_message_is_scheduled_once_by_a_double_click_and_moved_with_its_time_preview
     browser.fill("[name=target]", "orders");
     browser.fill("[name=when]", "soon");
     browser.sees("#preview[data-state=failed]", "Refused");
+    browser.fill("[name=id]", "for-a-series");
     for (timing, when, due) in [
         ("As a retry", "5s,10s", " s"),
         ("On a cron", "0 9 1 1 *", "-01-01 09:00"),
@@ -57,6 +58,7 @@ fn a_message_is_scheduled_once_by_a_double_click_and_moved_with_its_time_preview
         browser.fill("[name=when]", when);
         browser.sees("#preview[data-state=whole]", due);
     }
+    browser.fill("[name=id]", "");
     browser.fill("[name=when]", "90m");
     browser.sees("#preview", "in 1 h ");
     browser.click("#schedule button", "Schedule");
