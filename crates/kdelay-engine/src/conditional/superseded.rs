@@ -29,6 +29,8 @@ pub(super) fn hear(
             continue;
         }
         let mut member = Member::stored(partition, ops.found(at), payload);
+        // A plain one-shot has no summary of its own, and its successor is stored where a move would be.
+        member.state.moved.take_if(|it| it.by == replaced_by && member.state.series.is_none());
         if !heard.winner.is_after(member.version) {
             let is_conditional = found.message.flags.has(Flags::CONDITIONAL);
             if is_conditional

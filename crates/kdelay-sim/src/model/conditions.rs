@@ -98,11 +98,12 @@ impl Model {
                 check!("early", self.may_be_due_at(&sent, due), "no request explains {event:?}");
                 let occurrence =
                     Source::parse(&event.source).and_then(|it| it.occurrence).unwrap_or(1);
+                let planned_before = before.as_ref().map_or(sent.timestamp, |it| it.planned);
                 let message = before.unwrap_or_else(|| Message::new(&sent, due));
                 // If it was moved, its frame will say what was planned.
                 let is_planned = matches!(sent.request.kind, Kind::Series { every_ms, .. }
                     if sent.next_after(due - 1, every_ms) == due);
-                let planned = if is_planned { due } else { sent.timestamp };
+                let planned = if is_planned { due } else { planned_before };
                 self.insert(Message { due, planned, occurrence, ..message }, commit);
                 self.timeliness.queue_moved(&sent, commit.now);
                 self.scheduled += u64::from(is_new);

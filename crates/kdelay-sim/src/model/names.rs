@@ -42,8 +42,8 @@ fn reaches(request: &Sent, message: &Message) -> bool {
     }
     let Some(replaced_at) = message.replaced_at else { return true };
     // It takes over the series as it finds it, and leaves earlier occurrences alone.
-    if request.request.is_conditional() && share_timing(request, &message.sent) {
-        let is_kept = message.sent.request.if_pending == IfPending::Keep && request.is_series();
+    let is_kept = message.sent.request.if_pending == IfPending::Keep && request.is_series();
+    if request.request.is_conditional() && (is_kept || share_timing(request, &message.sent)) {
         return request.timestamp < message.due || is_kept;
     }
     let last_due = message.due.max(if message.sent.wants_all() { replaced_at } else { 0 });

@@ -432,3 +432,18 @@ fn an_id_that_is_remembered_is_sent_once_whichever_partition_is_behind() {
         assert_eq!(delivered(&sim).len(), 1, "seed {seed}");
     }
 }
+
+#[test]
+fn a_debounce_that_is_read_late_does_not_take_the_time_of_the_message_that_it_replaces() {
+    for holder in [0, 1] {
+        let mut sim = cluster(2);
+        sim.send(holder, after("old", 1_000));
+        sim.run_for(100);
+        sim.delay_fetches(0, 2_000, 0);
+        sim.send(1 - holder, Request { max_wait_ms: Some(1_150), ..after("moved", 5_000) });
+        sim.run_for(1_400);
+        sim.send(holder, after("last", 9_000).if_pending(KeepDue));
+        sim.settle();
+        assert_eq!((delivered(&sim)[0], due_times(&sim)[0]), ("moved", 1_250), "in {holder}");
+    }
+}
