@@ -78,7 +78,8 @@ fn a_slip_never_cancels_more_than_was_meant() {
         ("daily --target u --dry-run", 2, "cannot be used"),
         ("daily --target u --tag ann", 2, "cannot be used"),
         ("--source delay/0/0", 1, "TIMESTAMP"),
-        ("--source delay/7/0@1", 1, "no partition 7"),
+        // An imported message may have been in a partition that this intake lacks.
+        ("--source delay/7/0@1", 3, "is not pending"),
         ("--source other/0/0@1", 1, "of the intake \"other\""),
     ] {
         dev.cli(&format!("cancel {line}")).run().exits(code).says(cause);

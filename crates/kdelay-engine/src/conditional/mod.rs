@@ -149,6 +149,10 @@ pub(crate) fn apply(
     if has_moved {
         ops.frame.outcomes.push((hash, EventKind::Rescheduled));
     }
+    // A request that has lost carries the winner's pause, and may have just started again.
+    if request.op == IdOp::Cancel && members.iter().any(|it| it.payload.meta.is_paused()) {
+        ops.inherited_pause = Some((false, request.version));
+    }
     write(ops, hash, members, has_message);
     Ok(has_moved)
 }

@@ -1,7 +1,8 @@
 //! Pausing one id.
 
-use kdelay_protocol::IfPending::{KeepDue, Replace};
+use kdelay_protocol::IfPending::{Keep, KeepDue, Replace};
 use kdelay_protocol::{EventKind, Misfire};
+use kdelay_sim::Setup;
 
 use crate::story::*;
 
@@ -97,5 +98,22 @@ fn a_pause_ends_with_a_cancel_that_is_read_after_the_next_schedule() {
         sim.send(2, schedule("a", 6_000).value("new"));
         sim.run_until(8_000);
         assert_eq!(delivered(&sim), ["new"], "{lag}");
+    }
+}
+
+#[test]
+fn a_keep_that_follows_a_cancel_in_an_outage_is_not_paused() {
+    for (nodes, cancelled_in, kept_in) in [(1, 1, 0), (3, 1, 0), (1, 1, 2), (3, 1, 2), (3, 1, 1)] {
+        let mut sim = started(Setup { nodes, partitions: 3, ..Setup::default() });
+        sim.send(0, schedule("a", 9_000).value("old"));
+        sim.send(0, pause("a", true));
+        sim.run_for(500);
+        sim.stop_all();
+        sim.send(cancelled_in, cancel("a"));
+        sim.run_for(2_000);
+        sim.send(kept_in, schedule("a", 6_000).value("new").if_pending(Keep));
+        sim.start_all();
+        sim.run_until(8_000);
+        assert_eq!(delivered(&sim), ["new"], "{nodes} nodes, in {cancelled_in} and {kept_in}");
     }
 }
