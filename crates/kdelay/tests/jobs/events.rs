@@ -16,6 +16,10 @@ pub(crate) struct Event {
     pub source: String,
     pub partition: Option<i32>,
     pub offset: Option<i64>,
+    #[serde(rename = "by")]
+    _by: Option<String>,
+    #[serde(rename = "detail")]
+    _detail: Option<String>,
 }
 
 pub(crate) struct Events(Vec<Event>);
