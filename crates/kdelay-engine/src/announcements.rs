@@ -96,18 +96,23 @@ impl Announcements {
         })
     }
 
+    /// Those that are left once the first `handled` have been applied.
+    pub(crate) fn after(&self, handled: usize) -> impl Iterator<Item = &Announcement> {
+        let mut skipped = self.applied + handled;
+        self.queue.iter().flat_map(move |(_, notice)| {
+            let (earlier, rest) = contents(notice).split_at(skipped.min(contents(notice).len()));
+            skipped -= earlier.len();
+            rest
+        })
+    }
+
     /// The names to look up in the cold index, if any: for the batch in flight, and the next.
     pub(crate) fn look_up(&mut self, store: &Store) -> Option<Vec<NameHash>> {
-        let from = |nth: usize| {
-            let mut skipped = self.applied + nth;
-            self.queue.iter().flat_map(move |(_, notice)| {
-                let (earlier, rest) =
-                    contents(notice).split_at(skipped.min(contents(notice).len()));
-                skipped -= earlier.len();
-                rest.iter().map(|announcement| Some(announcement.hash))
-            })
-        };
-        self.lookups.begin(store, self.queued.min(2 * most_per_batch(store)), from)
+        let mut lookups = std::mem::take(&mut self.lookups);
+        let from = |nth: usize| self.after(nth).map(|announcement| Some(announcement.hash));
+        let names = lookups.begin(store, self.queued.min(2 * most_per_batch(store)), from);
+        self.lookups = lookups;
+        names
     }
 
     pub(crate) fn names_in_use(&self) -> impl Iterator<Item = NameHash> {
@@ -121,7 +126,11 @@ impl Announcements {
 
     /// The cursor once the first `handled` unapplied announcements have taken effect.
     pub(crate) fn cursor(&self, handled: usize) -> IdsOffset {
-        self.unapplied().nth(handled).map_or(self.next, |(offset, _)| offset)
+        let mut left = self.applied + handled;
+        let next = self.queue.iter().find(|(_, notice)| {
+            left.checked_sub(contents(notice).len()).map(|rest| left = rest).is_none()
+        });
+        next.map_or(self.next, |(offset, _)| *offset)
     }
 
     /// When there is one to apply. If they are `unconcerned` with this shard, none has to wait.

@@ -10,10 +10,11 @@ use kdelay_slotlog::{DueKey, Flags, Message, Meta, Payload};
 
 use super::queue::TargetQueue;
 use super::route::{Route, Router, Wait};
+use crate::barrier::Unapplied;
 use crate::batch::Destination;
 use crate::batch_builder::{BatchBuilder, Subject};
 use crate::conditional::remembered;
-use crate::message::{INTERNAL_TARGET, QueueItem, encode, is_cancellable, queued_at};
+use crate::message::{INTERNAL_TARGET, QueueItem, encode, queued_at};
 use crate::pending_frame::{PendingFrame, Taken};
 use crate::series;
 use crate::store::{Place, Store};
@@ -74,7 +75,7 @@ impl<'a, 'b> DeliveryBuilder<'a, 'b> {
     }
 
     /// Takes what is due, and before `horizon`. Returns how many deliveries it made.
-    pub(super) fn drain(mut self, queue: &mut TargetQueue, horizon: DueKey) -> usize {
+    pub(super) fn drain(mut self, queue: &mut TargetQueue, unapplied: &Unapplied<'_>, horizon: DueKey) -> usize {
         let (mut items, now, topic) = (Vec::new(), self.out.now, self.target);
         let store = self.store;
         while self.has_room()
@@ -94,7 +95,7 @@ impl<'a, 'b> DeliveryBuilder<'a, 'b> {
                 items.push(queue.pop());
                 continue;
             }
-            if is_cancellable(&message) && self.frame.barrier.holds(&message, now).is_some() {
+            if unapplied.hold(&message, now) {
                 break;
             }
             let payload = match Payload::decode(bytes) {

@@ -27,7 +27,7 @@ use self::read_ahead::ReadAhead;
 pub(crate) use self::read_ahead::StagedRead;
 use self::route::Router;
 use self::timers::Timers;
-use crate::barrier::CancelBarrier;
+use crate::barrier::{CancelBarrier, Unapplied};
 use crate::batch_builder::BatchBuilder;
 use crate::clock::{Deadlines, Now, Steady};
 use crate::config::millis;
@@ -206,11 +206,6 @@ impl Dispatcher {
                 next.blocked |= was_offered;
                 next.seal = next.seal.min(due_at.only_if(!was_offered));
             }
-            // The cancel barrier has to fetch for it as soon as it is due.
-            let may_wait = || store.get(head.place).is_some_and(|it| is_cancellable(&it.message));
-            if head.due > now.wall && due_at < next.step && may_wait() {
-                next.step = due_at;
-            }
         }
         next
     }
@@ -255,7 +250,7 @@ impl Dispatcher {
         &mut self,
         share: usize,
         (store, pauses): (&Store, &PausedTargets),
-        frame: &mut PendingFrame,
+        (frame, unapplied): (&mut PendingFrame, &Unapplied<'_>),
         out: &mut BatchBuilder<'_>,
         cx: &Context,
     ) {
@@ -283,7 +278,7 @@ impl Dispatcher {
             let router = Router { topic: destination, target, metadata, rejected };
             let builder =
                 DeliveryBuilder::new((topic, router), (share, permits), store, frame, out);
-            let delivered = builder.drain(queue, queued_until(store, topic, horizon));
+            let delivered = builder.drain(queue, unapplied, queued_until(store, topic, horizon));
             if let Some(limit) = limit.filter(|_| delivered > 0) {
                 cx.throttle.spend(intake, limit, delivered, now.wall);
                 *out.limited.entry(Arc::clone(limit.topic)).or_default() += delivered as u64;

@@ -17,6 +17,8 @@ use crate::shard::Shard;
 use crate::store::Logged;
 use crate::targets::{Abort, Blame};
 
+const LONGEST_FORECAST_MS: u64 = 50;
+
 struct InFlight {
     /// How many records each target has.
     sent: Vec<(Arc<str>, usize)>,
@@ -32,6 +34,8 @@ pub(super) struct Batcher {
     turn: usize,
     /// Halved for each batch in a row that aborted: it may have been too large for a slow cluster.
     batch_bytes: usize,
+    /// How long the last batch took to commit.
+    took_ms: u64,
 }
 
 /// Each shard adds a frame to a transaction, so many shards need a larger one to pay for theirs.
@@ -46,6 +50,12 @@ impl Batcher {
 
     pub(super) fn is_idle(&self) -> bool {
         self.in_flight.is_none()
+    }
+
+    /// When the batch in flight will be near its end, going by the last.
+    pub(super) fn nearly_done_at(&self) -> Steady {
+        let span_ms = (self.took_ms * 5 / 8).min(LONGEST_FORECAST_MS);
+        self.in_flight.as_ref().map_or(Steady::AT_ONCE, |it| it.sealed_at + span_ms)
     }
 
     pub(super) fn seal(&mut self, shards: &mut ShardSet, cx: &mut Context) -> Option<Batch> {
@@ -118,6 +128,7 @@ impl Batcher {
     ) -> BatchCounts {
         let flight = self.in_flight.take().expect("a batch was in flight");
         assert_eq!(batch.frames.len(), logged.len());
+        self.took_ms = cx.now.steady.since(flight.sealed_at);
         for ((partition, frame), (offsets, bytes)) in batch.frames.into_iter().zip(logged) {
             if let Some(shard) = shards.get_mut_if(partition, |_| true) {
                 shard.committed(frame, Logged { offsets, bytes }, cx);

@@ -38,8 +38,10 @@ pub(super) struct Fetches {
 }
 
 impl Fetches {
-    pub(super) fn step(&mut self, shards: &mut ShardSet, cx: &mut Context) {
-        if self.end_offsets.poll_timeout(shards.poll_timeout().end_offset_fetch) <= cx.now.steady {
+    /// An end offset that is fetched before `useful_from` would be stale by the next batch.
+    pub(super) fn step(&mut self, shards: &mut ShardSet, useful_from: Steady, cx: &mut Context) {
+        let wanted_at = shards.poll_timeout().end_offset_fetch.max(useful_from);
+        if self.end_offsets.poll_timeout(wanted_at) <= cx.now.steady {
             let ids = self.end_offsets.shards.insert(shards.begin_end_offset_fetch(cx.now));
             cx.commands.push(Command::FetchEndOffsets(ids.iter().map(|id| id.partition).collect()));
         }

@@ -242,7 +242,7 @@ impl Engine {
             shard.scan(&mut self.cx);
         }
         self.cx.targets.step(self.cx.now, &mut self.cx.commands);
-        self.fetches.step(&mut self.shards, &mut self.cx);
+        self.fetches.step(&mut self.shards, self.batcher.nearly_done_at(), &mut self.cx);
     }
 
     /// The next batch, if none is in flight and there is something to commit. Step first.
@@ -277,7 +277,8 @@ impl Engine {
     /// When to step again if nothing else happens. `sealing` is whether a batch would be taken.
     pub fn poll_timeout(&self, sealing: bool) -> UnixMillis {
         let (now, shards) = (self.cx.now, self.shards.poll_timeout());
-        let fetch = self.fetches.poll_timeout(&self.shards, shards.end_offset_fetch);
+        let fetch_at = shards.end_offset_fetch.max(self.batcher.nearly_done_at());
+        let fetch = self.fetches.poll_timeout(&self.shards, fetch_at);
         let seal = shards.seal.only_if(sealing && self.batcher.is_idle());
         let scan = Steady::AT_ONCE.only_if(self.shards.iter().any(|it| it.queries.is_scanning()));
         let wake = shards.step.min(seal).min(scan).min(fetch).min(self.cx.targets.poll_timeout());

@@ -15,6 +15,8 @@ use crate::shard::Shard;
 
 /// How often a blocked shard is offered a batch, when nothing else happens.
 const RETRY_MS: u64 = 20;
+/// A shard that will want its end offset within this joins a fetch for others.
+const FETCH_AHEAD_MS: u64 = 20;
 
 struct Scheduled {
     shard: Shard,
@@ -85,7 +87,7 @@ impl ShardSet {
         let read_ahead_bytes = read_ahead_bytes(self);
         for due in self.0.values_mut().filter(|it| it.deadlines.step <= now.steady) {
             due.shard.step(read_ahead_bytes, cx);
-            due.deadlines = due.shard.poll_timeout(&cx.config, now);
+            due.deadlines = due.shard.poll_timeout(cx);
         }
     }
 
@@ -116,8 +118,8 @@ impl ShardSet {
 
     /// Returns the shards that it is for: all that will want one, now or soon.
     pub(super) fn begin_end_offset_fetch(&mut self, now: Now) -> Vec<ShardId> {
-        let wanting =
-            self.0.values_mut().filter(|it| it.deadlines.end_offset_fetch < Steady::NEVER);
+        let soon = now.steady + FETCH_AHEAD_MS;
+        let wanting = self.0.values_mut().filter(|it| it.deadlines.end_offset_fetch <= soon);
         let ids = wanting.map(|it| {
             it.deadlines.end_offset_fetch = Steady::NEVER;
             it.shard.barrier.begin_end_offset_fetch(it.shard.announcements.next(), now);

@@ -148,6 +148,14 @@ impl Ingest {
         self.lookups.begin(store, self.queue.len(), from)
     }
 
+    /// What each request after the first `handled` does to a name, if anything.
+    pub(crate) fn named_after(
+        &self,
+        handled: usize,
+    ) -> impl Iterator<Item = Option<(NameHash, &IdOp)>> {
+        self.queue.range(handled..).map(|it| it.named.as_ref().map(|(hash, op)| (*hash, op)))
+    }
+
     pub(crate) fn names_in_use(&self) -> impl Iterator<Item = NameHash> {
         self.queue.range(..self.lookups.asked()).filter_map(ParsedRequest::name)
     }

@@ -12,11 +12,10 @@ use kdelay_slotlog::{ColdRead, DecodeError, Frame, IdsOffset, Rate};
 
 use self::reads::{ColdReader, FOR_MAINTENANCE, FOR_SWEEP, ReadToken};
 use crate::announcements::Announcements;
-use crate::barrier::CancelBarrier;
+use crate::barrier::{CancelBarrier, Unapplied};
 use crate::batch_builder::BatchBuilder;
 use crate::clock::{Deadlines, Now, Steady};
 use crate::command::{Command, ShardId};
-use crate::config::Config;
 use crate::context::Context;
 use crate::dispatch::Dispatcher;
 use crate::erasure;
@@ -166,7 +165,8 @@ impl Shard {
     }
 
     /// Holds from the end of a step until the next input.
-    pub(crate) fn poll_timeout(&self, config: &Config, now: Now) -> Deadlines {
+    pub(crate) fn poll_timeout(&self, cx: &Context) -> Deadlines {
+        let (config, now) = (&cx.config, cx.now);
         if self.halt.is_some() && self.frame.is_none() {
             return Deadlines::NONE;
         }
@@ -192,12 +192,13 @@ impl Shard {
         Deadlines {
             step: deliveries
                 .step
+                .min(barrier.step_at(now))
                 .min(maintain_at)
                 .min(log.checkpoint_at())
                 .min(self.sweep.poll_timeout(store)),
             seal: seals.into_iter().fold(Steady::NEVER, Steady::min),
             blocked: deliveries.blocked,
-            end_offset_fetch: barrier.poll_timeout(announcements.latest(), unconcerned),
+            end_offset_fetch: barrier.poll_timeout((announcements.latest(), unconcerned), cx.shards),
         }
     }
 
@@ -245,7 +246,9 @@ impl Shard {
     /// Gives each target queue up to `share` bytes of the batch.
     pub(crate) fn add_deliveries(&mut self, share: usize, out: &mut BatchBuilder, cx: &Context) {
         if let Some(frame) = &mut self.frame {
-            self.dispatcher.deliver(share, (&self.store, &self.pauses), frame, out, cx);
+            let waiting = (&self.ingest, &self.announcements);
+            let unapplied = Unapplied::new(&self.barrier, waiting, frame);
+            self.dispatcher.deliver(share, (&self.store, &self.pauses), (frame, &unapplied), out, cx);
         }
     }
 

@@ -67,7 +67,7 @@ async fn ids_end_after<H: Host>(
         if !behind.is_empty() {
             let left = deadline.checked_duration_since(intake.now()).filter(|it| !it.is_zero())?;
             intake.host().sleep(pause.min(left)).await;
-            pause = (pause * 2).min(LONGEST_PAUSE);
+            pause = (pause * 5 / 4).min(LONGEST_PAUSE);
         }
     }
     intake.offset((&intake.topics.ids, 0), Latest, TIMEOUT).await.ok().map(IdsOffset)

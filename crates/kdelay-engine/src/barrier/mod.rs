@@ -3,15 +3,23 @@
 //!
 //! It goes by offsets, since timestamps may be a producer's. An *end-offset fetch* gives the end of
 //! the shard's own partition. A *group barrier* gives the end of `T.ids` once every partition has
-//! been read to its end. Either is *reached* when the shard has applied all up to its offset.
+//! been read to its end. Either is *reached* when the shard has applied all up to its offset, or
+//! has read that far and found [nothing that concerns the message](Unapplied).
 //!
 //! Invariant: a named message is delivered only after reaching an end offset that was fetched at or
 //! after its due time, and a group barrier that began late enough for it. An announcement is
 //! applied only after reaching an end offset that was fetched since it was read.
 
+mod ends;
+mod unapplied;
+
+use std::collections::BTreeSet;
+
 use kdelay_protocol::{Dialect, UnixMillis};
 use kdelay_slotlog::{Flags, IdsOffset, IntakeOffset, Message, Serial};
 
+use self::ends::{Ends, Fetch};
+pub(crate) use self::unapplied::Unapplied;
 use crate::clock::{Now, Steady};
 use crate::config::{Config, millis};
 use crate::message::is_cancellable;
@@ -22,11 +30,9 @@ pub(crate) const OUTAGE_MS: u64 = 1_000;
 /// A request from another partition wins if it is this much in time. Messages join their queues
 /// less than this before they are due, so a group barrier that begins then costs no time.
 const IN_TIME_MS: u64 = 1_000;
-/// Fetches for a stream of due messages follow one another this closely, and go on this long after
-/// the first may leave, so that each batch finds a fresh one.
-const FETCH_EVERY_MS: u64 = 2;
-const FETCH_ON_MS: u64 = 20;
-/// Announcements are in less of a hurry.
+/// Fetches for a stream of due messages follow one another this closely.
+const FETCH_EVERY_MS: u64 = 1;
+/// Announcements are in less of a hurry. Every shard fetches for each, so many shards wait longer.
 const FETCH_FOR_ANNOUNCEMENTS_MS: u64 = 20;
 
 /// What a message may have to wait for, as sentences for an operator.
@@ -120,42 +126,22 @@ impl BarrierProgress {
     }
 }
 
-/// An end-offset fetch or a group barrier that has not been reached.
-#[derive(Clone, Copy, Debug)]
-struct Fetch<End> {
-    began: Now,
-    /// `None` until it is answered.
-    end: Option<End>,
-}
-
-impl<End: Copy + Ord> Fetch<End> {
-    fn is_reached(&self, applied: End) -> bool {
-        self.end.is_some_and(|end| end <= applied)
-    }
-
-    /// One that failed is forgotten, and so begins again.
-    fn answer(fetch: &mut Option<Self>, end: Option<End>) {
-        if let Some(Self { began, .. }) = fetch.take_if(|it| it.end.is_none()) {
-            *fetch = end.map(|end| Self { began, end: Some(end) });
-        }
-    }
-}
-
 #[derive(Debug, Default)]
 pub(crate) struct CancelBarrier {
     pub polls: Polls,
     progress: BarrierProgress,
-    end_offset: Option<Fetch<IntakeOffset>>,
-    /// When the latest end-offset fetch began, and how far `T.ids` had been read by then.
-    last_fetch: (Steady, IdsOffset),
-    group: Option<Fetch<IdsOffset>>,
-    /// Some message needs a group barrier that began at or after this time.
+    end_offsets: Ends<IntakeOffset>,
+    fetched_at: Steady,
+    groups: Ends<IdsOffset>,
+    /// Some message needs an end offset, and a group barrier, that began at or after this time.
+    own_needed: UnixMillis,
     group_needed: UnixMillis,
+    /// The times at which queued messages will raise those two, wherever they are in their queues.
+    upcoming: [BTreeSet<UnixMillis>; 2],
     /// Since when the other partitions have been waited for in vain.
     waiting_since: Option<Steady>,
     relay_wait_ms: u64,
-    /// Of the messages checked since the last step: one needs a newer end offset; one is held.
-    needs_fetch: bool,
+    /// One of the messages that were checked since the last step is held.
     holds_any: bool,
 }
 
@@ -175,10 +161,10 @@ impl CancelBarrier {
     /// What it would be with the intake and `T.ids` applied up to these offsets.
     pub(crate) fn progress_at(&self, intake: IntakeOffset, ids: IdsOffset) -> BarrierProgress {
         let mut progress = self.progress;
-        if let Some(fetch) = self.end_offset.filter(|it| it.is_reached(intake)) {
-            (progress.own, progress.ids_below) = (fetch.began.wall, self.last_fetch.1);
+        if let Some(fetch) = self.end_offsets.reached(intake) {
+            (progress.own, progress.ids_below) = (fetch.began.wall, fetch.ids_read);
         }
-        if let Some(group) = self.group.filter(|it| it.is_reached(ids)) {
+        if let Some(group) = self.groups.reached(ids) {
             progress.others = progress.others.max(Some(group.began.wall));
         }
         progress
@@ -186,21 +172,27 @@ impl CancelBarrier {
 
     /// Takes note of the time, and of the offsets up to which requests have committed.
     pub(crate) fn step(&mut self, intake: IntakeOffset, ids: IdsOffset, now: Now) {
-        (self.needs_fetch, self.holds_any) = (false, false);
-        self.progress = self.progress_at(intake, ids);
-        self.end_offset.take_if(|it| it.is_reached(intake));
-        if let Some(group) = self.group.take_if(|it| it.is_reached(ids)) {
+        (self.progress, self.holds_any) = (self.progress_at(intake, ids), false);
+        if let Some(group) = self.groups.reached(ids) {
             self.waiting_since = self.waiting_since.map(|since| since.max(group.began.steady));
+        }
+        self.end_offsets.forget_reached(intake);
+        self.groups.forget_reached(ids);
+        let needed = [&mut self.own_needed, &mut self.group_needed];
+        for (upcoming, needed) in self.upcoming.iter_mut().zip(needed) {
+            while let Some(&time) = upcoming.first().filter(|&&time| time <= now.wall) {
+                *needed = time.max(*needed);
+                upcoming.pop_first();
+            }
         }
 
         // After the clock has stepped back, times that had passed are to come again.
         let BarrierProgress { own, others, before_resume, timed_out, adopted, .. } =
             &mut self.progress;
-        let end_offset = self.end_offset.as_mut().map(|it| &mut it.began.wall);
-        let group = self.group.as_mut().map(|it| &mut it.began.wall);
-        let times = [Some(own), others.as_mut(), Some(adopted), end_offset, group];
-        let times = times.into_iter().chain(before_resume.iter_mut().map(|it| it.1.as_mut()));
-        times.flatten().chain([&mut self.group_needed]).for_each(|it| *it = now.wall.min(*it));
+        let times = [own, adopted, &mut self.own_needed, &mut self.group_needed].into_iter();
+        let times = times.chain(others).chain(before_resume.iter_mut().flat_map(|it| &mut it.1));
+        let times = times.chain(self.end_offsets.times_mut()).chain(self.groups.times_mut());
+        times.for_each(|it| *it = now.wall.min(*it));
 
         let long_due = UnixMillis(now.wall.0.saturating_sub(self.relay_wait_ms));
         *timed_out = long_due.min(*timed_out);
@@ -219,31 +211,51 @@ impl CancelBarrier {
         self.progress.pauses_ids = pauses_ids;
     }
 
-    /// Asks for the poll and the group barrier that a message needs, unless it is too early.
+    /// Asks for all that a queued message needs, each at its time.
     pub(crate) fn prepare_for(&mut self, message: &Message, now: Now) {
         if self.progress.lacks_answers(message, now) {
             self.polls.want(message.serial);
         }
-        let time = self.progress.others_needed(message, now).filter(|&time| time <= now.wall);
-        self.group_needed = self.group_needed.max(time.unwrap_or_default());
+        let own = is_cancellable(message).then_some(message.due);
+        let times = [own, self.progress.others_needed(message, now)];
+        let needed = [&mut self.own_needed, &mut self.group_needed];
+        for ((time, needed), upcoming) in times.into_iter().zip(needed).zip(&mut self.upcoming) {
+            match time {
+                Some(time) if time <= now.wall => *needed = time.max(*needed),
+                time => upcoming.extend(time),
+            }
+        }
     }
 
     /// Like [`BarrierProgress::holds`], and also asks for all that the message needs.
     pub(crate) fn check(&mut self, message: &Message, now: Now) -> Option<&'static str> {
         self.prepare_for(message, now);
-        self.needs_fetch |= message.due.0 + FETCH_ON_MS > self.progress.own.0;
         self.progress.holds(message, now).inspect(|_| self.holds_any = true)
     }
 
-    /// When to fetch the end offset. `latest` is the last notice that waits to be applied; those
-    /// that are `unconcerned` with this shard need no fetch.
-    pub(crate) fn poll_timeout(&self, latest: Option<IdsOffset>, unconcerned: bool) -> Steady {
-        let unfetched = latest >= Some(self.progress.ids_below);
-        let urgent = self.needs_fetch
-            || (self.holds_any && unfetched && (self.awaits_ids() || self.awaits_answers()));
-        let at =
-            self.last_fetch.0 + if urgent { FETCH_EVERY_MS } else { FETCH_FOR_ANNOUNCEMENTS_MS };
-        at.only_if(self.end_offset.is_none() && (urgent || (unfetched && !unconcerned)))
+    /// When a queued message next needs something.
+    pub(crate) fn step_at(&self, now: Now) -> Steady {
+        let first = self.upcoming.iter().filter_map(BTreeSet::first).min();
+        first.map_or(Steady::NEVER, |&time| now.when(time))
+    }
+
+    /// When to fetch the end offset, for a worker with so many `shards`. `latest` is the last
+    /// notice that waits to be applied; those that are `unconcerned` with this shard need no fetch.
+    pub(crate) fn poll_timeout(
+        &self,
+        (latest, unconcerned): (Option<IdsOffset>, bool),
+        shards: usize,
+    ) -> Steady {
+        let reached = (self.progress.own, self.progress.ids_below);
+        let (own, ids_below) =
+            self.end_offsets.latest().map_or(reached, |it| (it.began.wall, it.ids_read));
+        let unfetched = latest >= Some(ids_below);
+        let awaits_notices = self.groups.is_awaited() || self.awaits_answers();
+        let urgent = self.own_needed > own || (self.holds_any && unfetched && awaits_notices);
+        let pause_ms =
+            if urgent { FETCH_EVERY_MS } else { FETCH_FOR_ANNOUNCEMENTS_MS.max(shards as u64) };
+        let is_wanted = urgent || (unfetched && !unconcerned);
+        (self.fetched_at + pause_ms).only_if(is_wanted && self.end_offsets.may_begin())
     }
 
     fn has_reached_an_end(&self) -> bool {
@@ -254,14 +266,10 @@ impl CancelBarrier {
         self.polls.poll_timeout() < Steady::NEVER
     }
 
-    /// A group barrier has its answer, and lacks only the shard's own applying of announcements.
-    fn awaits_ids(&self) -> bool {
-        self.group.is_some_and(|it| it.end.is_some())
-    }
-
     /// Of these two positions, the one that has to move before held messages can leave.
     pub(crate) fn awaited_offset(&self, intake: IntakeOffset, ids: IdsOffset) -> Option<u64> {
-        if self.has_reached_an_end() { self.awaits_ids().then_some(ids.0) } else { Some(intake.0) }
+        let ids = self.groups.is_awaited().then_some(ids.0);
+        if self.has_reached_an_end() { ids } else { Some(intake.0) }
     }
 
     /// The intake and `T.ids` are about to be read again, for the messages from `first_new` on.
@@ -273,33 +281,36 @@ impl CancelBarrier {
             }
         }
         (self.progress.own, self.progress.ids_below, self.progress.others) = Default::default();
-        self.end_offset = None;
+        (self.end_offsets, self.own_needed) = Default::default();
     }
 
     pub(crate) fn begin_end_offset_fetch(&mut self, ids_read: IdsOffset, now: Now) {
-        self.end_offset = Some(Fetch { began: now, end: None });
-        self.last_fetch = (now.steady, ids_read);
+        self.end_offsets.begin(Fetch { began: now, ids_read });
+        self.fetched_at = now.steady;
     }
 
     pub(crate) fn end_offset_fetched(&mut self, end: Option<IntakeOffset>) {
         // While Kafka is away no partition can be read, so that time does not count as waiting.
         self.waiting_since.take_if(|_| end.is_none());
-        Fetch::answer(&mut self.end_offset, end);
+        self.end_offsets.answer(end);
     }
 
     pub(crate) fn wants_group_barrier(&self) -> bool {
-        self.group.is_none() && self.progress.others < Some(self.group_needed)
+        let latest = self.groups.latest().map(|it| it.began.wall).max(self.progress.others);
+        self.groups.may_begin() && latest < Some(self.group_needed)
     }
 
-    /// False if the last one has not been reached.
+    /// False if it is too far behind to use another.
     pub(crate) fn begin_group_barrier(&mut self, now: Now) -> bool {
-        let is_free = self.group.is_none();
-        self.group.get_or_insert(Fetch { began: now, end: None });
+        let is_free = self.groups.may_begin();
+        if is_free {
+            self.groups.begin(Fetch { began: now, ids_read: IdsOffset(0) });
+        }
         is_free
     }
 
     pub(crate) fn group_barrier_ended(&mut self, end: Option<IdsOffset>) {
-        Fetch::answer(&mut self.group, end);
+        self.groups.answer(end);
     }
 }
 
@@ -333,6 +344,21 @@ mod tests {
             fetch(&mut barrier, ms, read);
             assert_eq!(barrier.check(&message, at(9_000)), held.then_some(OWN_PARTITION));
         }
+    }
+
+    #[test]
+    fn a_message_that_falls_due_has_an_end_offset_fetched_before_the_last_is_reached() {
+        let mut barrier = barrier();
+        barrier.prepare_for(&named(0, 105), at(0));
+        fetch(&mut barrier, 100, 9);
+        assert_eq!(barrier.poll_timeout((None, false), 1), Steady::NEVER);
+        assert_eq!(barrier.step_at(at(100)), at(105).steady);
+        barrier.step(IntakeOffset(9), IdsOffset(0), at(105));
+        assert!(barrier.poll_timeout((None, false), 1) <= at(105).steady);
+        barrier.begin_end_offset_fetch(IdsOffset(3), at(105));
+        barrier.end_offset_fetched(Some(IntakeOffset(12)));
+        let own = |read| barrier.progress_at(IntakeOffset(read), IdsOffset(0)).own;
+        assert_eq!([9, 11, 12].map(own), [UnixMillis(0), at(100).wall, at(105).wall]);
     }
 
     #[test]
