@@ -1,4 +1,4 @@
-//! A batch: all that one Kafka transaction writes.
+//! A batch: all that one Kafka transaction writes, or the deliveries that go out together without.
 //!
 //! Invariant: it is written in the order of its parts: the offsets that fence it, then records and
 //! notices, and only once those are acknowledged, events and frames. A transaction that is torn in
@@ -13,6 +13,17 @@ use kdelay_slotlog::{Frame, IntakeOffset, Notice};
 
 /// What Kafka's record batch format adds to a lone record.
 const RECORD_BATCH_OVERHEAD: usize = 61;
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(crate) enum BatchKind {
+    Transaction,
+    /// At least once, deliveries have batches of their own.
+    Deliveries,
+}
+
+/// A record has been written: at this partition and offset, if the broker has said.
+#[derive(Clone, Copy, Debug)]
+pub struct Acked(pub Option<(i32, u64)>);
 
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub enum Destination {
@@ -82,6 +93,11 @@ pub struct Outgoing<'a> {
 impl<'a> Outgoing<'a> {
     pub fn destination(self) -> &'a Destination {
         &self.batch.destinations[self.entry.destination]
+    }
+
+    /// `None` for a dead letter.
+    pub fn target(self) -> Option<&'a Arc<str>> {
+        if let Destination::Target { topic, .. } = self.destination() { Some(topic) } else { None }
     }
 
     /// `None` leaves the choice to the client.
@@ -160,7 +176,7 @@ impl Batch {
         &mut self,
         acknowledged: &dyn Fn(usize) -> Option<(i32, u64)>,
     ) -> impl Iterator<Item = Event> + use<> {
-        for (event, record) in &mut self.events {
+        for (event, record) in self.events.iter_mut().filter(|it| it.1.is_some()) {
             (event.partition, event.offset) = record.and_then(acknowledged).unzip();
         }
         std::mem::take(&mut self.events).into_iter().map(|(event, _)| event)

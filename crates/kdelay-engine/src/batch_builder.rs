@@ -12,6 +12,8 @@ use crate::clock::Now;
 use crate::config::Config;
 use crate::message::{request_bytes, source_of};
 
+/// What a delivery costs against the batch's room, besides its payload.
+pub(crate) const RECORD_BYTES: usize = 128;
 /// Usually enough for what follows the topic in a source.
 const SOURCE_NUMBERS_BYTES: usize = 32;
 

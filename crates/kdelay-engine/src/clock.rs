@@ -17,6 +17,14 @@ impl Steady {
         if applies { self } else { Self::NEVER }
     }
 
+    pub(crate) fn earlier_by(self, millis: u64) -> Self {
+        Self(self.0.saturating_sub(millis))
+    }
+
+    pub(crate) fn next_multiple_of(self, millis: u64) -> Self {
+        Self(self.0.next_multiple_of(millis))
+    }
+
     pub(crate) fn since(self, earlier: Self) -> u64 {
         self.0.saturating_sub(earlier.0)
     }
@@ -61,18 +69,18 @@ impl Now {
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub(crate) struct Deadlines {
     pub step: Steady,
-    /// When it has something to put into a batch.
-    pub seal: Steady,
-    /// A message is due that the last batch did not take, so another attempt may be in vain.
-    pub blocked: bool,
+    /// By [`BatchKind`](crate::batch::BatchKind): when it has something to put into a batch.
+    pub seal: [Steady; 2],
+    /// A message is due that the last such batch did not take, so another attempt may be in vain.
+    pub blocked: [bool; 2],
     pub end_offset_fetch: Steady,
 }
 
 impl Deadlines {
     pub(crate) const NONE: Self = Self {
         step: Steady::NEVER,
-        seal: Steady::NEVER,
-        blocked: false,
+        seal: [Steady::NEVER; 2],
+        blocked: [false; 2],
         end_offset_fetch: Steady::NEVER,
     };
 }

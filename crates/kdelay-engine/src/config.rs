@@ -19,6 +19,15 @@ impl Events {
     }
 }
 
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub enum Delivery {
+    /// A delivery commits together with the frame that logs it.
+    #[default]
+    ExactlyOnce,
+    /// It goes out at once, outside any transaction, and a later frame logs it.
+    AtLeastOnce,
+}
+
 /// How the key of an etf1 delivery chooses its partition. Other deliveries always go by murmur2.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 pub enum Partitioner {
@@ -34,6 +43,7 @@ pub struct Config {
     pub intake: String,
     pub rules: Rules,
     pub events: Events,
+    pub delivery: Delivery,
     /// How long a message waits for a missing or denied target.
     pub target_grace: Duration,
     /// How long an overdue named message waits for the other partitions' backlog.
@@ -92,6 +102,10 @@ pub struct Tuning {
     pub queued_announcements: usize,
     /// The most cancels by tag or filter that are in force, over all of the intake's partitions.
     pub most_cancels: usize,
+    /// At least once: the most deliveries that a worker has sent and not logged, and so may repeat.
+    pub most_unlogged: usize,
+    /// At least once: for how long after its seal a transaction that commits allows deliveries.
+    pub lease_ms: u64,
 }
 
 impl Tuning {
@@ -126,6 +140,8 @@ impl Default for Tuning {
             pause_repeat_offsets: 10_000,
             queued_announcements: 1 << 18,
             most_cancels: 1 << 19,
+            most_unlogged: 10_000,
+            lease_ms: 2_000,
         }
     }
 }
@@ -137,6 +153,7 @@ impl Config {
             intake,
             rules,
             events: Events::default(),
+            delivery: Delivery::default(),
             target_grace: Duration::from_secs(3_600),
             relay_wait: Duration::from_secs(30),
             max_pending: None,

@@ -1,5 +1,6 @@
 //! What all the shards of an engine share.
 
+use std::collections::BTreeMap;
 use std::sync::Arc;
 
 use crate::clock::Now;
@@ -17,6 +18,8 @@ pub(crate) struct Context {
     pub partitions: u32,
     pub shards: usize,
     pub targets: Targets,
+    /// Deliveries to limited targets, of which the next transaction tells the other instances.
+    pub unreported: BTreeMap<Arc<str>, u64>,
     /// They gather until the worker takes them.
     pub commands: Vec<Command>,
     pub maintenance: MaintenanceCounts,
@@ -24,7 +27,7 @@ pub(crate) struct Context {
 
 impl Context {
     pub(crate) fn new(config: Config, throttle: Arc<Throttle>) -> Self {
-        let (now, targets, commands, maintenance) = Default::default();
-        Self { config, throttle, now, partitions: 1, shards: 0, targets, commands, maintenance }
+        let (now, shards, targets, unreported, commands, maintenance) = Default::default();
+        Self { config, throttle, now, partitions: 1, shards, targets, unreported, commands, maintenance }
     }
 }

@@ -7,6 +7,8 @@
 //! 3. commit that batch as one transaction, and report how it ended;
 //! 4. carry out [`Engine::take_commands`], and sleep until [`Engine::poll_timeout`].
 //!
+//! To deliver at least once, it also sends what [`Engine::seal_deliveries`] gives it.
+//!
 //! Invariant: nothing durable changes until a batch has committed, so an aborted batch is simply
 //! made again.
 
@@ -46,9 +48,9 @@ mod sweep;
 mod targets;
 mod throttle;
 
-pub use batch::{Batch, BatchCounts, Destination, Outgoing};
+pub use batch::{Acked, Batch, BatchCounts, Destination, Outgoing};
 pub use command::{Command, DiskOp, GroupBarrierResult, ShardId};
-pub use config::{Config, Events, Partitioner, Tuning};
+pub use config::{Config, Delivery, Events, Partitioner, Tuning};
 pub use engine::{Engine, IdsPositions};
 pub use filter::Candidate;
 pub use ingest::{DiskState, check_import};

@@ -54,6 +54,10 @@ impl LogWriter {
         self.frame_requested = true;
     }
 
+    pub(crate) fn is_frame_requested(&self) -> bool {
+        self.frame_requested
+    }
+
     pub(crate) fn rewrite_below(&self) -> LogOffset {
         self.rewrite_below
     }

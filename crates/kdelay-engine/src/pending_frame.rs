@@ -3,6 +3,7 @@
 //! Invariant: the store is not touched. A message that is inserted and removed in one pending frame
 //! never reaches the log.
 
+use std::cell::OnceCell;
 use std::collections::BTreeMap;
 use std::sync::Arc;
 
@@ -20,7 +21,7 @@ use crate::batch::Batch;
 use crate::batch_builder::{BatchBuilder, Subject};
 use crate::config::Config;
 use crate::message::{QueueItem, encode, version_of};
-use crate::store::{ANY_TIME, CancelledBy, Cancels, Place, Store, SupersededIndex};
+use crate::store::{ANY_TIME, CancelledBy, Cancels, NO_DUE, Place, Store, SupersededIndex};
 
 /// Keeps a notice well within the size of one record. A summary takes several times the room.
 const ANNOUNCEMENTS_PER_NOTICE: usize = 8_192;
@@ -84,6 +85,10 @@ pub(crate) struct PendingFrame {
     /// Why the payload of a message that was to leave cannot be read.
     pub unreadable: Option<DecodeError>,
     outdated: Vec<Place>,
+    /// How many of those had left their queues before the frame began; and the others, once sealed.
+    sent: usize,
+    queued: OnceCell<HashSet<Place>>,
+    earliest_new: Option<UnixMillis>,
     removed: Vec<Removed>,
     inserted: Vec<Option<Inserted>>,
     targets: Vec<Arc<str>>,
@@ -101,6 +106,22 @@ impl PendingFrame {
     /// Stored messages that it ends, moves or copies.
     pub(crate) fn outdated(&self) -> &[Place] {
         &self.outdated
+    }
+
+    /// What it has ended so far is in no queue.
+    pub(crate) fn mark_sent(&mut self) {
+        self.sent = self.outdated.len();
+    }
+
+    /// Whether it ends, moves or copies a message that is in a queue. Only once it is sealed.
+    pub(crate) fn outdates(&self, place: Place) -> bool {
+        let queued = || self.outdated[self.sent..].iter().copied().collect();
+        self.queued.get_or_init(queued).contains(&place)
+    }
+
+    /// No message that it inserts, but for a copy, is due before this.
+    pub(crate) fn earliest_new(&self) -> UnixMillis {
+        self.earliest_new.unwrap_or(NO_DUE)
     }
 
     /// Those of the messages that it inserts.
@@ -151,6 +172,7 @@ impl PendingFrame {
             self.names.insert(name.hash, Some(self.inserted.len()));
             self.superseded.insert(&message);
         }
+        self.earliest_new = Some(self.earliest_new().min(message.due));
         self.push(message, target, payload, false);
     }
 

@@ -3,7 +3,7 @@
 //! Invariant: each occurrence that fires has its own number, and is planned after the one before.
 
 use kdelay_protocol::{Header, Misfire, ParseError, UnixMillis, header};
-use kdelay_slotlog::{Meta, Payload, Recurrence};
+use kdelay_slotlog::{Flags, Message, Meta, Payload, Recurrence};
 
 use crate::clock::Now;
 
@@ -44,6 +44,12 @@ pub(crate) fn next<'a>(meta: &Meta<'a>, fired: bool, now: Now) -> Next<'a> {
     let occurrence = occurrence + u64::from(fired);
     let recurrence = Recurrence { series: series.clone(), occurrence, planned: due };
     Ok(Some(Meta { due, recurrence: Some(Box::new(recurrence)), ..meta.clone() }))
+}
+
+/// What follows the pending occurrence of a message, superseded or not.
+pub(crate) fn next_of<'a>(message: &Message, meta: &Meta<'a>, fired: bool, now: Now) -> Next<'a> {
+    let next = if message.flags.has(Flags::SUPERSEDED) { next_superseded } else { next };
+    next(meta, fired, now)
 }
 
 /// The same as [`next`], for a superseded series: it stops where its successor begins.

@@ -18,7 +18,8 @@ pub struct Librdkafka {
 impl Broker for Librdkafka {
     type Generation = Generation;
     type Member = client::Member;
-    type Producer = client::TransactionalProducer;
+    type Transactional = client::TransactionalProducer;
+    type Idempotent = client::IdempotentProducer;
     type Reader = client::Reader;
 
     fn cluster_id(&self) -> &str {
@@ -36,11 +37,15 @@ impl Broker for Librdkafka {
         Ok(client::Member::join(&self.cluster.connection, options, wake)?)
     }
 
-    fn producer(&self, topics: &Topics, id: &str, timeout: Duration) -> Result<Self::Producer> {
+    fn transactional_producer(&self, topics: &Topics, id: &str, timeout: Duration) -> Result<Self::Transactional> {
         let mut producer =
             client::TransactionalProducer::new(&self.cluster.connection, id, timeout)?;
         producer.warm(&topics.state);
         Ok(producer)
+    }
+
+    fn idempotent_producer(&self, topics: &Topics, timeout: Duration) -> Result<Self::Idempotent> {
+        Ok(client::IdempotentProducer::new(&self.cluster.connection, &topics.state, timeout)?)
     }
 
     fn reader(&self, options: ReaderOptions, wake: Wake) -> Result<client::Reader> {

@@ -10,7 +10,7 @@ use std::time::Duration;
 use common::*;
 use kdelay_kafka::client::*;
 use kdelay_kafka::topics::{self, Commands, Severity};
-use kdelay_node::{ErrorKind, Member as _, Producer, Reader as _, Topics};
+use kdelay_node::{ErrorKind, Member as _, Producer, Transactional, Reader as _, Topics};
 use kdelay_protocol::Dialect;
 use kdelay_testkit::{Access, Acl, Operation, Topic, eventually, eventually_some, unique_name};
 use pollster::FutureExt;

@@ -23,7 +23,8 @@ pub trait Broker: Send + Sync {
     /// Proof of membership of a group, at one generation.
     type Generation: Send + 'static;
     type Member: Member<Generation = Self::Generation>;
-    type Producer: Producer<Generation = Self::Generation>;
+    type Transactional: Transactional<Generation = Self::Generation>;
+    type Idempotent: Producer;
     type Reader: Reader;
 
     fn cluster_id(&self) -> &str;
@@ -31,8 +32,12 @@ pub trait Broker: Send + Sync {
     /// Begins to join the intake's group.
     fn join(&self, topics: &Topics, instance_id: String, wake: Wake) -> Result<Self::Member>;
 
-    /// Begins to connect. It fences nobody until [`Producer::init`].
-    fn producer(&self, topics: &Topics, id: &str, timeout: Duration) -> Result<Self::Producer>;
+    /// Begins to connect. It fences nobody until [`Transactional::init`].
+    fn transactional_producer(&self, topics: &Topics, id: &str, timeout: Duration) -> Result<Self::Transactional>;
+
+    /// Begins to connect. It gives up on a record after `timeout`, and is of no more use once one
+    /// has failed.
+    fn idempotent_producer(&self, topics: &Topics, timeout: Duration) -> Result<Self::Idempotent>;
 
     fn reader(&self, options: ReaderOptions, wake: Wake) -> Result<Self::Reader>;
 
@@ -100,30 +105,11 @@ pub trait Member {
     async fn leave(self);
 }
 
-/// A transactional producer. After a call has timed out, its request may still be on its way, and
-/// the producer is of no more use.
+/// Writes records, in order and without duplicates.
 pub trait Producer: Send + 'static {
-    type Generation;
-
-    /// Takes the transactional id, ending whatever its last holder left open.
-    async fn init(&mut self, timeout: Duration) -> Result<()>;
-
-    /// Also forgets the last transaction's reports.
-    fn begin(&mut self) -> Result<()>;
-
-    /// Adds `(partition, offset, metadata)` to the transaction. This is the fence: it fails unless
-    /// `generation` is still current.
-    async fn send_offsets(
-        &mut self,
-        topic: &str,
-        offsets: &[(i32, u64, String)],
-        generation: &Self::Generation,
-        timeout: Duration,
-    ) -> Result<()>;
-
     /// Queues a record, which gets the next index in [`Self::reports`].
     ///
-    /// An error here takes no index and does **not** doom the transaction, which would commit
+    /// An error here takes no index and does **not** doom a transaction, which would commit
     /// without the record. A [`Report::Failed`] dooms all of it.
     fn send<'a>(
         &mut self,
@@ -140,10 +126,7 @@ pub trait Producer: Send + 'static {
     /// As of the last flush, commit or abort.
     fn reports(&self) -> &[Report];
 
-    async fn commit(&mut self, timeout: Duration) -> Result<()>;
-
-    /// May succeed without asking the broker, and so without curing anything.
-    async fn abort(&mut self, timeout: Duration) -> Result<()>;
+    fn clear_reports(&mut self);
 
     /// Gives the records that follow this timestamp.
     fn set_timestamp(&mut self, timestamp: UnixMillis);
@@ -157,12 +140,39 @@ pub trait Producer: Send + 'static {
     /// The end of the latest pause that a broker's quota has asked of it.
     fn throttled_until(&self) -> Option<Instant>;
 
+    /// How many topics it has written to. It keeps each in memory until it is dropped.
+    fn topics_used(&self) -> usize;
+}
+
+/// A transactional producer. After a call has timed out, its request may still be on its way, and
+/// the producer is of no more use.
+pub trait Transactional: Producer {
+    type Generation;
+
+    /// Takes the transactional id, ending whatever its last holder left open.
+    async fn init(&mut self, timeout: Duration) -> Result<()>;
+
+    /// Also clears the last transaction's reports.
+    fn begin(&mut self) -> Result<()>;
+
+    /// Adds `(partition, offset, metadata)` to the transaction. This is the fence: it fails unless
+    /// `generation` is still current.
+    async fn send_offsets(
+        &mut self,
+        topic: &str,
+        offsets: &[(i32, u64, String)],
+        generation: &Self::Generation,
+        timeout: Duration,
+    ) -> Result<()>;
+
+    async fn commit(&mut self, timeout: Duration) -> Result<()>;
+
+    /// May succeed without asking the broker, and so without curing anything.
+    async fn abort(&mut self, timeout: Duration) -> Result<()>;
+
     /// How many connections it has closed. If this is the same before and after a commit or abort,
     /// no second copy of the EndTxn is on its way to end the next transaction (KAFKA-17754).
     fn sockets_closed(&self) -> u64;
-
-    /// How many topics it has written to. It keeps each in memory until it is dropped.
-    fn topics_used(&self) -> usize;
 }
 
 /// Reads a topic's partitions from chosen offsets, outside any group: each record once, in order.

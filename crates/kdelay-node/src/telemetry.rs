@@ -176,6 +176,10 @@ impl Meters {
     pub(crate) fn count_commit(&self, counts: &BatchCounts, at: UnixMillis, took: Duration) {
         self.committed.increment(1);
         self.transaction.record(took);
+        self.count_batch(counts, at);
+    }
+
+    pub(crate) fn count_batch(&self, counts: &BatchCounts, at: UnixMillis) {
         let changes = [
             counts.scheduled,
             counts.cancelled,

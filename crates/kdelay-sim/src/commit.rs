@@ -49,6 +49,25 @@ pub(crate) struct Commit {
     pub excuses: Excuses,
 }
 
+/// Deliveries that one request has written outside any transaction.
+pub(crate) struct Unfenced {
+    pub outputs: Vec<Output>,
+    pub producer: u64,
+    /// How far the node's clock may be ahead of the brokers'.
+    pub ahead_ms: u64,
+    pub excuses: Excuses,
+}
+
+impl Written {
+    /// As a delivery or a dead letter, whose producer was given it `at` this time.
+    pub(crate) fn into_output(self, at: u64) -> Output {
+        let Self { topic, partition, offset, record } = self;
+        trace!("{topic} {partition} gets {:?}", record.header("delayed-source").unwrap_or_default());
+        let target = (&*topic != DEAD).then(|| topic.to_string());
+        Output { target, partition, offset, at, record: Arc::unwrap_or_clone(record) }
+    }
+}
+
 impl Commit {
     /// `skew_ms` is how far ahead of the brokers' clock its node may have believed itself.
     pub(crate) fn read(
@@ -91,9 +110,9 @@ impl Commit {
         assembler: &mut Assembler,
         coverage: &mut Coverage,
     ) {
-        let Written { topic, partition, offset, record } = written;
+        let Written { ref topic, partition, offset, ref record } = written;
         let value = record.value.as_deref().unwrap_or_default();
-        match Own::named(&topic) {
+        match Own::named(topic) {
             Some(Own::State) => {
                 let whole = assembler.push(LogOffset(offset), record.key.as_deref(), Some(value));
                 let Some((start, bytes)) = whole.expect("a piece has its key") else { return };
@@ -119,19 +138,11 @@ impl Commit {
                         .add(Seen::WinnerChecked, all.iter().any(|it| it.op == IdOp::Check).into());
                 }
             }
-            None if &*topic == EVENTS => {
+            None if &**topic == EVENTS => {
                 trace!("event {}", String::from_utf8_lossy(value));
                 self.events.push(serde_json::from_slice(value).expect("an event parses"));
             }
-            _ => {
-                trace!(
-                    "{topic} {partition} gets {:?}",
-                    record.header("delayed-source").unwrap_or_default()
-                );
-                let (target, record) =
-                    ((&*topic != DEAD).then(|| topic.to_string()), Arc::unwrap_or_clone(record));
-                self.outputs.push(Output { target, partition, offset, at, record });
-            }
+            _ => self.outputs.push(written.into_output(at)),
         }
     }
 

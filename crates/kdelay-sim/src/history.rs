@@ -6,14 +6,14 @@ use kdelay_protocol::Event;
 use crate::coverage::Coverage;
 use crate::request::RawRecord;
 
-/// A committed delivery or dead letter.
+/// A delivery or dead letter that consumers can see.
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct Output {
     /// `None` for a dead letter.
     pub target: Option<String>,
     pub partition: i32,
     pub offset: u64,
-    /// The brokers' clock when its producer was given the first record of its transaction.
+    /// The brokers' clock when its producer was given the first record of its batch.
     pub at: u64,
     pub record: RawRecord,
 }

@@ -1,8 +1,10 @@
 //! Shows the model what the cluster has committed, and judges what the nodes say of themselves.
 
-use crate::commit::Commit;
+use crate::commit::{Commit, Unfenced};
 use crate::coverage::Seen;
 use crate::kafka::coordinator::Transaction;
+use crate::kafka::produce::Appended;
+use crate::runtime::clock::unix_ms;
 use crate::sim::Sim;
 
 /// How long a paused intake takes to resume, and to read its backlog again.
@@ -10,10 +12,11 @@ const RESUME_MS: u64 = 1_000;
 const HALTED: &str = "the partition is halted: ";
 
 /// What a node may warn of although nobody has tampered with its topics.
-const EXPECTED_WARNINGS: [(&str, Option<Seen>); 15] = [
+const EXPECTED_WARNINGS: [(&str, Option<Seen>); 16] = [
     ("no standby copy is kept", Some(Seen::StandbyDropped)),
     ("its messages will wait", None),
     ("so the transaction was aborted", None),
+    ("and it will be tried again", None),
     ("cannot write", Some(Seen::FailedWrite)),
     ("rebuilding the cache from Kafka", Some(Seen::UnusableCache)),
     ("so it was set aside", None),
@@ -84,6 +87,22 @@ impl Sim {
         history.outputs.extend(commit.outputs);
         history.events.extend(commit.events);
         commit.frames.iter().for_each(|(partition, frame)| self.observe_frame(*partition, frame));
+    }
+
+    pub(crate) fn observe_unfenced(&mut self, appended: Appended) {
+        self.excuse_present_faults();
+        self.observe_clocks();
+        let Appended { ticket, written, sent_at } = appended;
+        let unfenced = Unfenced {
+            outputs: written.into_iter().map(|it| it.into_output(unix_ms(sent_at))).collect(),
+            producer: ticket.nth,
+            ahead_ms: self.machines[ticket.machine].believed_ms.end().unsigned_abs(),
+            excuses: self.cluster.lock().excuses,
+        };
+        if let Some(model) = &mut self.model {
+            model.check_unfenced(&unfenced, &mut self.history.coverage);
+        }
+        self.history.outputs.extend(unfenced.outputs);
     }
 
     pub(crate) fn observe_warning(&mut self, machine: usize, warning: String) {

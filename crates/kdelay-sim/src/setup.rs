@@ -3,7 +3,7 @@
 use std::time::Duration;
 
 use fastrand::Rng;
-use kdelay_engine::{Config, Events, Tuning};
+use kdelay_engine::{Config, Delivery, Events, Tuning};
 use kdelay_node::Limits;
 use kdelay_protocol::{Dialect, Rules};
 use kdelay_slotlog::FileLimits;
@@ -146,7 +146,13 @@ impl Setup {
                 pause_repeat_offsets: pick(rng, &[5, 50]),
                 most_cancels: pick(rng, &[8, 1 << 19]),
                 queued_announcements: pick(rng, &[16, 1 << 18]),
+                most_unlogged: pick(rng, &[3, 30, 10_000]),
+                lease_ms: pick(rng, &[500, 2_000]),
             };
+        }
+        // By the seed, so that a range of seeds can be narrowed to these.
+        if seed % 5 == 4 {
+            config.delivery = Delivery::AtLeastOnce;
         }
         setup
     }

@@ -167,7 +167,9 @@ impl Sim {
         if action_at <= turn_at {
             cluster.act();
             let committed = std::mem::take(&mut cluster.coordinator.committed);
+            let unfenced = std::mem::take(&mut cluster.unfenced);
             drop(cluster);
+            unfenced.into_iter().for_each(|appended| self.observe_unfenced(appended));
             committed.into_iter().for_each(|transaction| self.observe_commit(transaction));
         } else {
             drop(cluster);

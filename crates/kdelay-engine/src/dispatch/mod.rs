@@ -4,12 +4,15 @@
 
 mod backlog;
 mod delivery;
+mod ending;
 mod expiry;
 mod loader;
+mod outbox;
 mod queue;
 mod read_ahead;
 mod route;
 mod timers;
+mod writer;
 
 use std::collections::BTreeMap;
 use std::sync::Arc;
@@ -19,18 +22,21 @@ use hashbrown::HashMap;
 use kdelay_protocol::UnixMillis;
 use kdelay_slotlog::{DueKey, Scan, Scanned};
 
-use self::delivery::DeliveryBuilder;
 use self::expiry::Expiry;
 use self::loader::Loader;
+use self::outbox::Outbox;
+pub(crate) use self::outbox::Unlogged;
 use self::queue::TargetQueue;
 use self::read_ahead::ReadAhead;
 pub(crate) use self::read_ahead::StagedRead;
 use self::route::Router;
 use self::timers::Timers;
+use self::writer::TargetWriter;
 use crate::barrier::{CancelBarrier, Unapplied};
+use crate::batch::{Acked, BatchKind};
 use crate::batch_builder::BatchBuilder;
 use crate::clock::{Deadlines, Now, Steady};
-use crate::config::millis;
+use crate::config::{Delivery, millis};
 use crate::context::Context;
 use crate::message::{INTERNAL_TARGET, QueueItem, is_cancellable};
 use crate::pauses::PausedTargets;
@@ -44,7 +50,15 @@ const REVIEW_TARGETS_MS: u64 = 30_000;
 
 const HELD_FOR_PAUSES: &str = "a new owner reads the ids topic to learn which targets are paused";
 
+/// Where the end of a message that leaves is noted.
+pub(crate) enum EndIn<'a> {
+    Frame(&'a mut PendingFrame),
+    /// With the frame in flight, or an empty one.
+    Outbox(&'a PendingFrame),
+}
+
 pub(crate) struct Dispatcher {
+    pub outbox: Outbox,
     timers: Timers,
     loader: Loader,
     expiry: Expiry,
@@ -52,8 +66,9 @@ pub(crate) struct Dispatcher {
     queues: BTreeMap<Arc<str>, TargetQueue>,
     /// Messages that the broker refused when they were sent alone, and what it said.
     rejected: HashMap<Place, String>,
-    /// When a batch last had the chance to take messages.
+    /// When a batch last had the chance to take messages, and to end internal ones.
     offered_at: UnixMillis,
+    expired_at: UnixMillis,
     review_at: Steady,
     held: Option<(u64, &'static str)>,
 }
@@ -72,9 +87,9 @@ fn queueable(store: &Store, topic: &str) -> u64 {
 
 impl Dispatcher {
     pub(crate) fn new(now: Now) -> Self {
-        let (loader, queues, rejected, offered_at, review_at, held) = Default::default();
+        let (outbox, loader, queues, rejected, offered_at, expired_at, review_at, held) = Default::default();
         let (timers, expiry) = (Timers::new(now), Expiry::new(now.wall));
-        Self { timers, expiry, loader, queues, rejected, offered_at, review_at, held }
+        Self { outbox, timers, expiry, loader, queues, rejected, offered_at, expired_at, review_at, held }
     }
 
     pub(crate) fn queues(&self) -> usize {
@@ -191,8 +206,9 @@ impl Dispatcher {
         &self,
         store: &Store,
         pauses: &PausedTargets,
-        now: Now,
+        cx: &Context,
     ) -> Deadlines {
+        let now = cx.now;
         let poll = (now.steady + POLL_MS).only_if(!self.queues.is_empty());
         let step = poll.min(self.timers.poll_timeout(store, now));
         let step = step.min(self.loader.poll_timeout(store, now));
@@ -202,9 +218,14 @@ impl Dispatcher {
             let Some(head) = queue.head() else { continue };
             let due_at = now.when(head.due);
             if queue.ready().is_some() && head.key() < queued_until(store, topic, horizon) {
-                let was_offered = head.due <= self.offered_at.min(now.wall);
-                next.blocked |= was_offered;
-                next.seal = next.seal.min(due_at.only_if(!was_offered));
+                let (kind, offered_at) = match cx.config.delivery {
+                    _ if &**topic == INTERNAL_TARGET => (BatchKind::Transaction, self.expired_at),
+                    Delivery::ExactlyOnce => (BatchKind::Transaction, self.offered_at),
+                    Delivery::AtLeastOnce => (BatchKind::Deliveries, self.offered_at),
+                };
+                let (kind, was_offered) = (kind as usize, head.due <= offered_at.min(now.wall));
+                next.blocked[kind] |= was_offered;
+                next.seal[kind] = next.seal[kind].min(due_at.only_if(!was_offered));
             }
         }
         next
@@ -239,6 +260,7 @@ impl Dispatcher {
         frame: &mut PendingFrame,
         out: &mut BatchBuilder<'_>,
     ) {
+        self.expired_at = out.now.wall;
         self.expiry.note_cancels(frame, out.now.wall);
         if let Some(queue) = self.queues.get_mut(INTERNAL_TARGET) {
             self.expiry.drain((queue, store), frame, out);
@@ -249,12 +271,16 @@ impl Dispatcher {
     pub(crate) fn deliver(
         &mut self,
         share: usize,
-        (store, pauses): (&Store, &PausedTargets),
-        (frame, unapplied): (&mut PendingFrame, &Unapplied<'_>),
+        (store, pauses, unapplied): (&Store, &PausedTargets, &Unapplied<'_>),
+        mut end_in: EndIn<'_>,
         out: &mut BatchBuilder<'_>,
         cx: &Context,
     ) {
         let (now, horizon, rejected) = (cx.now, self.timers.horizon(store), &self.rejected);
+        let partition = match &end_in {
+            EndIn::Frame(frame) => frame.partition,
+            EndIn::Outbox(frame) => frame.partition,
+        };
         self.offered_at = now.wall;
         if pauses.is_behind(now) {
             return;
@@ -276,22 +302,39 @@ impl Dispatcher {
                 continue;
             }
             let router = Router { topic: destination, target, metadata, rejected };
-            let builder =
-                DeliveryBuilder::new((topic, router), (share, permits), store, frame, out);
-            let delivered = builder.drain(queue, unapplied, queued_until(store, topic, horizon));
-            if let Some(limit) = limit.filter(|_| delivered > 0) {
+            let mut writer = TargetWriter::new((partition, topic), router, (share, permits), out);
+            let (from, by) = ((queue, queued_until(store, topic, horizon)), (store, unapplied));
+            match &mut end_in {
+                EndIn::Frame(frame) => delivery::drain(from, by, frame, &mut writer),
+                EndIn::Outbox(frame) => self.outbox.drain(from, by, frame, &mut writer),
+            }
+            let delivered @ 1.. = writer.delivered else { continue };
+            *out.sent.entry(Arc::clone(destination)).or_default() += delivered;
+            if let Some(limit) = limit {
                 cx.throttle.spend(intake, limit, delivered, now.wall);
                 *out.limited.entry(Arc::clone(limit.topic)).or_default() += delivered as u64;
             }
         }
     }
 
+    /// The deliveries in flight have been answered. `rejected` is as for [`Self::requeue`].
+    pub(crate) fn sent(
+        &mut self,
+        acks: &[Option<Acked>],
+        rejected: &[(&Arc<str>, &String)],
+        store: &Store,
+    ) {
+        let failed = self.outbox.sent(acks, store);
+        self.requeue(failed, rejected);
+    }
+
     pub(crate) fn committed(&mut self, store: &Store) {
+        self.outbox.committed();
         self.rejected.retain(|&place, _| store.holds(place));
     }
 
     /// `rejected` are targets that had one record in the batch and refused it.
-    pub(crate) fn aborted(&mut self, taken: Vec<Taken>, rejected: &[(&Arc<str>, &String)]) {
+    pub(crate) fn requeue(&mut self, taken: Vec<Taken>, rejected: &[(&Arc<str>, &String)]) {
         for Taken { topic, items, last_delivered } in taken {
             self.rejected.extend(last_delivered.and_then(|(place, destination)| {
                 Some((place, rejected.iter().find(|it| *it.0 == destination)?.1.clone()))

@@ -5,6 +5,7 @@
 mod batcher;
 mod fetches;
 mod ids_readers;
+mod lease;
 mod shard_set;
 
 use std::collections::BTreeMap;
@@ -20,12 +21,15 @@ use self::batcher::{Batcher, widened};
 use self::fetches::Fetches;
 pub use self::ids_readers::IdsPositions;
 use self::ids_readers::{IdsReaders, place_readers};
+use self::lease::Lease;
 use self::shard_set::ShardSet;
-use crate::batch::{Batch, BatchCounts};
+use crate::batch::{Acked, Batch, BatchCounts, BatchKind};
+use crate::batch_builder::RECORD_BYTES;
 use crate::clock::Steady;
 use crate::command::{Command, GroupBarrierResult, ShardId};
-use crate::config::Config;
+use crate::config::{Config, Delivery};
 use crate::context::Context;
+use crate::dispatch::Unlogged;
 use crate::ingest::DiskState;
 use crate::query::Query;
 use crate::replay::{Replay, Restored};
@@ -40,7 +44,9 @@ const LONGEST_SLEEP_MS: u64 = 1_000;
 pub struct Engine {
     cx: Context,
     shards: ShardSet,
-    batcher: Batcher,
+    transactions: Batcher,
+    deliveries: Batcher,
+    lease: Lease,
     fetches: Fetches,
     ids_readers: IdsReaders,
     assignments: u64,
@@ -49,10 +55,11 @@ pub struct Engine {
 impl Engine {
     /// `partitions` is how many the intake has.
     pub fn new(config: Config, throttle: Arc<Throttle>, partitions: u32) -> Self {
-        let (batcher, cx) = (Batcher::new(&config.tuning), Context::new(config, throttle));
-        let cx = Context { partitions, ..cx };
-        let (shards, fetches, ids_readers) = Default::default();
-        Self { cx, shards, batcher, fetches, ids_readers, assignments: 0 }
+        let [transactions, deliveries] = [BatchKind::Transaction, BatchKind::Deliveries]
+            .map(|kind| Batcher::new(kind, &config.tuning));
+        let cx = Context { partitions, ..Context::new(config, throttle) };
+        let (shards, lease, fetches, ids_readers) = Default::default();
+        Self { cx, shards, transactions, deliveries, lease, fetches, ids_readers, assignments: 0 }
     }
 
     /// Sets the time for the calls that follow. It may step either way.
@@ -232,6 +239,9 @@ impl Engine {
 
     /// Does a bounded amount of the work that is due.
     pub fn step(&mut self) {
+        if self.lease_renewal_at() <= self.cx.now.steady {
+            self.request_frame();
+        }
         let read_ahead_bytes = self.cx.config.tuning.read_ahead_bytes;
         let share = |shards: &ShardSet| {
             let busy = shards.iter().filter(|shard| shard.dispatcher.queues() > 0).count();
@@ -242,31 +252,91 @@ impl Engine {
             shard.scan(&mut self.cx);
         }
         self.cx.targets.step(self.cx.now, &mut self.cx.commands);
-        self.fetches.step(&mut self.shards, self.batcher.nearly_done_at(), &mut self.cx);
+        let useful_from = self.end_offsets_useful_from();
+        self.fetches.step(&mut self.shards, useful_from, &mut self.cx);
+    }
+
+    fn end_offsets_useful_from(&self) -> Steady {
+        match self.cx.config.delivery {
+            Delivery::ExactlyOnce => self.transactions.nearly_done_at(),
+            Delivery::AtLeastOnce => Steady::AT_ONCE,
+        }
+    }
+
+    /// When to commit for the lease's sake alone.
+    fn lease_renewal_at(&self) -> Steady {
+        let is_needed = self.cx.config.delivery == Delivery::AtLeastOnce
+            && self.transactions.is_idle()
+            && self.shards.poll_timeout().seal[BatchKind::Deliveries as usize] < Steady::NEVER
+            && !self.shards.iter().any(|shard| shard.log.is_frame_requested());
+        self.lease.renew_at(self.cx.config.tuning.lease_ms).only_if(is_needed)
     }
 
     /// The next batch, if none is in flight and there is something to commit. Step first.
     pub fn seal(&mut self) -> Option<Batch> {
-        self.batcher.seal(&mut self.shards, &mut self.cx)
+        let is_free = self.deliveries.is_idle();
+        is_free.then(|| self.transactions.seal(&mut self.shards, usize::MAX, &mut self.cx))?
+    }
+
+    /// At least once: the next deliveries, which go out whether or not a transaction is in flight.
+    /// Call [`Self::seal`] first, since that has to wait for them.
+    pub fn seal_deliveries(&mut self) -> Option<Batch> {
+        let room = self.delivery_room()?;
+        self.deliveries.seal(&mut self.shards, room, &mut self.cx)
+    }
+
+    /// `None` while no deliveries may go outside a transaction.
+    fn delivery_room(&self) -> Option<usize> {
+        let may_send = self.cx.config.delivery == Delivery::AtLeastOnce
+            && self.deliveries.is_idle()
+            && self.lease.holds(self.cx.now.steady);
+        let Unlogged { messages, bytes } = may_send.then(|| self.unlogged())?;
+        let by_count = self.cx.config.tuning.most_unlogged.saturating_sub(messages) * RECORD_BYTES;
+        // One transaction has to take their events and dead letters.
+        let by_size = (2 * self.transactions.batch_bytes()).saturating_sub(bytes);
+        Some(by_count.min(by_size)).filter(|&room| room > 0)
+    }
+
+    fn unlogged(&self) -> Unlogged {
+        self.shards.iter().map(|shard| shard.dispatcher.outbox.size()).sum()
+    }
+
+    /// Whether a new owner would now repeat a delivery.
+    pub fn has_unlogged(&self) -> bool {
+        self.unlogged().messages > 0
+    }
+
+    /// The end of those deliveries: an acknowledgement for each record, or else why not.
+    pub fn deliveries_sent(
+        &mut self,
+        batch: Batch,
+        acks: &[Option<Acked>],
+        failure: Option<&Abort>,
+    ) -> BatchCounts {
+        self.deliveries.sent((batch, acks), failure, &mut self.shards, &mut self.cx)
     }
 
     /// The batch has committed. `logged` gives each frame's offsets in `T.state`, and its size.
     pub fn committed(
         &mut self,
-        batch: Batch,
+        mut batch: Batch,
         logged: Vec<(Range<LogOffset>, usize)>,
     ) -> BatchCounts {
-        self.batcher.committed(batch, logged, &mut self.shards, &mut self.cx)
+        let Self { transactions, shards, cx, .. } = self;
+        let sealed_at = transactions.committed(&mut batch, logged, shards, cx);
+        self.lease.renew(sealed_at, cx.now.steady.since(sealed_at), cx.config.tuning.lease_ms);
+        batch.counts
     }
 
     /// The batch has certainly not committed. If that is not known, release its shards first.
     pub fn aborted(&mut self, abort: &Abort) {
-        self.batcher.aborted(abort, &mut self.shards, &mut self.cx);
+        self.transactions.aborted(abort, &mut self.shards, &mut self.cx);
     }
 
     /// Keeps the next batch small, as under a broker's quota. Each commit doubles it again.
     pub fn slow_down(&mut self) {
-        self.batcher.slow_down(&self.cx.config.tuning);
+        self.transactions.slow_down(&self.cx.config.tuning);
+        self.deliveries.slow_down(&self.cx.config.tuning);
     }
 
     /// What the worker should do, in order.
@@ -274,12 +344,16 @@ impl Engine {
         std::mem::take(&mut self.cx.commands)
     }
 
-    /// When to step again if nothing else happens. `sealing` is whether a batch would be taken.
-    pub fn poll_timeout(&self, sealing: bool) -> UnixMillis {
+    /// When to step again if nothing else happens. `sealing` is whether a transaction would be
+    /// taken, and `sending` whether deliveries would be without one.
+    pub fn poll_timeout(&self, sealing: bool, sending: bool) -> UnixMillis {
         let (now, shards) = (self.cx.now, self.shards.poll_timeout());
-        let fetch_at = shards.end_offset_fetch.max(self.batcher.nearly_done_at());
+        let fetch_at = shards.end_offset_fetch.max(self.end_offsets_useful_from());
         let fetch = self.fetches.poll_timeout(&self.shards, fetch_at);
-        let seal = shards.seal.only_if(sealing && self.batcher.is_idle());
+        let ([seal, send], renewal) = (shards.seal, self.lease_renewal_at());
+        let is_idle = self.transactions.is_idle() && self.deliveries.is_idle();
+        let send = send.only_if(sending && self.delivery_room().is_some());
+        let seal = seal.only_if(sealing && is_idle).min(send).min(renewal);
         let scan = Steady::AT_ONCE.only_if(self.shards.iter().any(|it| it.queries.is_scanning()));
         let wake = shards.step.min(seal).min(scan).min(fetch).min(self.cx.targets.poll_timeout());
         UnixMillis(now.wall.0 + wake.since(now.steady).min(LONGEST_SLEEP_MS))

@@ -8,6 +8,7 @@
 
 use std::collections::BTreeMap;
 
+use crate::batch::BatchKind;
 use crate::clock::{Deadlines, Now, Steady};
 use crate::command::ShardId;
 use crate::context::Context;
@@ -21,17 +22,18 @@ const FETCH_AHEAD_MS: u64 = 20;
 struct Scheduled {
     shard: Shard,
     deadlines: Deadlines,
-    retry_at: Steady,
+    /// By [`BatchKind`].
+    retry_at: [Steady; 2],
 }
 
 impl Scheduled {
     fn for_input(&mut self) -> &mut Shard {
-        (self.deadlines.step, self.retry_at) = (Steady::AT_ONCE, Steady::AT_ONCE);
+        (self.deadlines.step, self.retry_at) = (Steady::AT_ONCE, [Steady::AT_ONCE; 2]);
         &mut self.shard
     }
 
-    fn seal_at(&self) -> Steady {
-        self.deadlines.seal.min(self.retry_at.only_if(self.deadlines.blocked))
+    fn seal_at(&self, kind: usize) -> Steady {
+        self.deadlines.seal[kind].min(self.retry_at[kind].only_if(self.deadlines.blocked[kind]))
     }
 }
 
@@ -41,7 +43,7 @@ pub(super) struct ShardSet(BTreeMap<i32, Box<Scheduled>>);
 impl ShardSet {
     pub(super) fn insert(&mut self, shard: Shard) {
         let deadlines = Deadlines { step: Steady::AT_ONCE, ..Deadlines::NONE };
-        let scheduled = Scheduled { shard, deadlines, retry_at: Steady::AT_ONCE };
+        let scheduled = Scheduled { shard, deadlines, retry_at: [Steady::AT_ONCE; 2] };
         self.0.insert(scheduled.shard.id.partition, Box::new(scheduled));
     }
 
@@ -95,17 +97,18 @@ impl ShardSet {
     pub(super) fn poll_timeout(&self) -> Deadlines {
         self.0.values().fold(Deadlines::NONE, |all, it| Deadlines {
             step: all.step.min(it.deadlines.step),
-            seal: all.seal.min(it.seal_at()),
+            seal: [0, 1].map(|kind| all.seal[kind].min(it.seal_at(kind))),
             end_offset_fetch: all.end_offset_fetch.min(it.deadlines.end_offset_fetch),
-            blocked: false,
+            blocked: [false; 2],
         })
     }
 
     /// The shards that may have something for a batch now.
-    pub(super) fn for_sealing(&mut self, now: Now) -> Vec<&mut Shard> {
-        let ready = self.0.values_mut().filter(|it| it.seal_at() <= now.steady);
+    pub(super) fn for_sealing(&mut self, kind: BatchKind, now: Now) -> Vec<&mut Shard> {
+        let ready = self.0.values_mut().filter(|it| it.seal_at(kind as usize) <= now.steady);
         let ready = ready.map(|it| {
-            (it.deadlines.step, it.retry_at) = (Steady::AT_ONCE, now.steady + RETRY_MS);
+            it.deadlines.step = Steady::AT_ONCE;
+            it.retry_at[kind as usize] = now.steady + RETRY_MS;
             &mut it.shard
         });
         ready.collect()
@@ -113,7 +116,7 @@ impl ShardSet {
 
     /// What blocked a shard may have been the room in the last batch.
     pub(super) fn retry_blocked(&mut self) {
-        self.0.values_mut().for_each(|it| it.retry_at = Steady::AT_ONCE);
+        self.0.values_mut().for_each(|it| it.retry_at = [Steady::AT_ONCE; 2]);
     }
 
     /// Returns the shards that it is for: all that will want one, now or soon.

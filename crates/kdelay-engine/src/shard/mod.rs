@@ -8,16 +8,19 @@ mod reads;
 use std::collections::{BTreeMap, VecDeque};
 use std::sync::Arc;
 
+use hashbrown::HashSet;
 use kdelay_slotlog::{ColdRead, DecodeError, Frame, IdsOffset, Rate};
 
 use self::reads::{ColdReader, FOR_MAINTENANCE, FOR_SWEEP, ReadToken};
 use crate::announcements::Announcements;
 use crate::barrier::{CancelBarrier, Unapplied};
+use crate::batch::{Acked, BatchKind};
 use crate::batch_builder::BatchBuilder;
 use crate::clock::{Deadlines, Now, Steady};
 use crate::command::{Command, ShardId};
+use crate::config::Delivery;
 use crate::context::Context;
-use crate::dispatch::Dispatcher;
+use crate::dispatch::{Dispatcher, EndIn};
 use crate::erasure;
 use crate::id_ops::IdOps;
 use crate::ingest::{DiskState, Ingest};
@@ -30,7 +33,7 @@ use crate::queries::Queries;
 use crate::query::{Query, Reply};
 use crate::replay::{Replay, Restored};
 use crate::status::{ShardStatus, TargetStatus};
-use crate::store::{Logged, NamesInUse, Store};
+use crate::store::{Logged, NamesInUse, Place, Store};
 use crate::sweep::{Sweep, is_cancelled};
 use crate::targets::Targets;
 
@@ -98,10 +101,20 @@ impl Shard {
         }
     }
 
+    /// It has nothing in flight, and nothing to log.
+    fn is_at_rest(&self) -> bool {
+        self.frame.is_none() && self.dispatcher.outbox.is_empty()
+    }
+
+    /// It has memory to give back, which it cannot until all that it has sent is logged.
+    fn must_empty_outbox(&self) -> bool {
+        !self.dispatcher.outbox.is_empty() && self.store.is_over_budget()
+    }
+
     /// Does a bounded amount of work. `read_ahead_bytes` is how much it may hold ready for delivery.
     pub(crate) fn step(&mut self, read_ahead_bytes: usize, cx: &mut Context) {
         let (now, between_batches) = (cx.now, self.frame.is_none());
-        if let Some(cause) = self.halt.as_ref().filter(|_| between_batches) {
+        if let Some(cause) = self.halt.as_ref().filter(|_| self.is_at_rest()) {
             return cx.commands.push(Command::Halt(self.id, cause.clone()));
         }
         let Self { store, ingest, announcements, barrier, dispatcher, .. } = self;
@@ -131,20 +144,25 @@ impl Shard {
         dispatcher.enqueue_due(store, (barrier, pauses), cx);
         // The first frame's acknowledgement tells the brokers' time, before ours is acted on.
         let budget = log.has_committed().then_some(read_ahead_bytes);
-        let read = dispatcher.step(store, (barrier, pauses), budget, between_batches, cx);
+        let is_quiet = between_batches && !dispatcher.outbox.is_sending();
+        let read = dispatcher.step(store, (barrier, pauses), budget, is_quiet, cx);
         self.read(read.map(ReadToken::Deliveries), &mut cx.commands);
         let scans = self.dispatcher.scans(&mut self.store, now).map(ColdRead::Scans);
         self.read_cold(ColdReader::Deliveries, scans, &mut cx.commands);
     }
 
     fn maintain(&mut self, between_batches: bool, cx: &mut Context) {
+        let (is_at_rest, must_wait) = (self.is_at_rest(), self.must_empty_outbox());
         let Self { store, ingest, announcements, queries, maintenance, sweep, log, id, .. } = self;
-        if between_batches {
-            maintenance.leave(|at, it| is_cancelled((store, &cx.config), id.partition, (at, it)));
+        if between_batches && maintenance.holds_places() {
+            let sent: HashSet<Place> = self.dispatcher.outbox.places().collect();
+            maintenance.leave(|at, it| {
+                sent.contains(&at) || is_cancelled((store, &cx.config), id.partition, (at, it))
+            });
             maintenance.relocate(store, cx.now);
         }
         let holds_places = maintenance.holds_places() || sweep.holds_places();
-        if between_batches && !holds_places && store.is_over_budget() {
+        if is_at_rest && !holds_places && store.is_over_budget() {
             let requests = ingest.names_in_use().chain(announcements.names_in_use());
             let in_use = NamesInUse::from_iter(requests.chain(queries.names()));
             while store.is_over_budget() {
@@ -153,7 +171,7 @@ impl Shard {
                 store.shrink(evicted, &in_use);
             }
         }
-        let portion = maintenance.step(store, log.rewrite_below(), cx);
+        let portion = if must_wait { None } else { maintenance.step(store, log.rewrite_below(), cx) };
         log.send_changes(store, &mut cx.commands);
         self.read_portion(portion, FOR_MAINTENANCE, &mut cx.commands);
     }
@@ -167,18 +185,22 @@ impl Shard {
     /// Holds from the end of a step until the next input.
     pub(crate) fn poll_timeout(&self, cx: &Context) -> Deadlines {
         let (config, now) = (&cx.config, cx.now);
-        if self.halt.is_some() && self.frame.is_none() {
+        if self.halt.is_some() && self.is_at_rest() {
             return Deadlines::NONE;
         }
         let Self { store, ingest, announcements, barrier, log, maintenance, .. } = self;
-        let deliveries = self.dispatcher.poll_timeout(store, &self.pauses, now);
+        let deliveries = self.dispatcher.poll_timeout(store, &self.pauses, cx);
         let unconcerned = ingest.is_paused_without_names(store);
         let maintain_at = match ingest.limits.disk {
             DiskState::Failing => now.steady + FAILING_DISK_STEP_MS,
-            DiskState::Fine | DiskState::Low => maintenance.poll_timeout(),
+            DiskState::Fine | DiskState::Low => {
+ maintenance.poll_timeout().only_if(!self.must_empty_outbox())
+}
         };
         let seals = [
-            deliveries.seal,
+            deliveries.seal[BatchKind::Transaction as usize],
+            self.dispatcher.outbox.frame_at(&store.tuning, cx.shards, now),
+            Steady::AT_ONCE.only_if(self.must_empty_outbox()),
             ingest.poll_timeout().only_if(self.takes_requests()),
             announcements
                 .poll_timeout(barrier.progress(), unconcerned)
@@ -196,7 +218,10 @@ impl Shard {
                 .min(maintain_at)
                 .min(log.checkpoint_at())
                 .min(self.sweep.poll_timeout(store)),
-            seal: seals.into_iter().fold(Steady::NEVER, Steady::min),
+            seal: [
+seals.into_iter().fold(Steady::NEVER, Steady::min),
+deliveries.seal[BatchKind::Deliveries as usize],
+],
             blocked: deliveries.blocked,
             end_offset_fetch: barrier.poll_timeout((announcements.latest(), unconcerned), cx.shards),
         }
@@ -214,12 +239,18 @@ impl Shard {
         if self.ingest.is_paused() { logged } else { self.announcements.cursor(handled) }
     }
 
-    /// Applies requests and announcements. A probe takes none, so that failing costs little.
-    pub(crate) fn begin_frame(&mut self, out: &mut BatchBuilder<'_>, commands: &mut Vec<Command>) {
+    fn empty_frame(&self) -> PendingFrame {
         let mut frame = PendingFrame::new(self.id.partition, *self.barrier.progress());
         frame.barrier.pauses_ids = self.store.features.paused_ids;
         frame.has_options = self.store.features.options;
         frame.has_origins = self.store.features.origins;
+        frame
+    }
+
+    /// Logs what has been sent, and applies requests and announcements. A probe takes none, so that failing costs little.
+    pub(crate) fn begin_frame(&mut self, out: &mut BatchBuilder<'_>, commands: &mut Vec<Command>) {
+        let mut frame = self.empty_frame();
+        self.dispatcher.outbox.log(&self.store, &mut frame, out);
         if out.probe.is_none() && self.takes_requests() {
             let Self { store, ingest, announcements, barrier, .. } = self;
             let answered = barrier.polls.answered();
@@ -245,11 +276,17 @@ impl Shard {
 
     /// Gives each target queue up to `share` bytes of the batch.
     pub(crate) fn add_deliveries(&mut self, share: usize, out: &mut BatchBuilder, cx: &Context) {
-        if let Some(frame) = &mut self.frame {
-            let waiting = (&self.ingest, &self.announcements);
-            let unapplied = Unapplied::new(&self.barrier, waiting, frame);
-            self.dispatcher.deliver(share, (&self.store, &self.pauses), (frame, &unapplied), out, cx);
-        }
+        let share = if self.must_empty_outbox() || self.halt.is_some() { 0 } else { share };
+        let mut empty = self.empty_frame();
+        let frame = self.frame.as_mut().unwrap_or(&mut empty);
+        let unapplied = Unapplied::new(&self.barrier, (&self.ingest, &self.announcements), frame);
+        let end_in = match cx.config.delivery {
+            Delivery::ExactlyOnce => EndIn::Frame(frame),
+            Delivery::AtLeastOnce => EndIn::Outbox(frame),
+        };
+        self.dispatcher.deliver(share, (&self.store, &self.pauses, &unapplied), end_in, out, cx);
+        let unreadable = self.dispatcher.outbox.take_unreadable();
+        self.halt_if_unreadable(unreadable);
     }
 
     /// Puts the frame into the batch, or drops it if there is nothing to commit.
@@ -307,9 +344,15 @@ impl Shard {
     pub(crate) fn aborted(&mut self, rejected: &[(&Arc<str>, &String)], now: Now) {
         if let Some(frame) = self.frame.take() {
             self.barrier.polls.aborted(&frame);
-            self.dispatcher.aborted(frame.taken, rejected);
+            self.dispatcher.outbox.aborted();
+            self.dispatcher.requeue(frame.taken, rejected);
             self.ingest.aborted(now);
         }
+    }
+
+    /// The deliveries that it has in flight outside a transaction have been answered.
+    pub(crate) fn sent(&mut self, acks: &[Option<Acked>], rejected: &[(&Arc<str>, &String)]) {
+        self.dispatcher.sent(acks, rejected, &self.store);
     }
 
     pub(crate) fn query(&mut self, token: u64, query: Query, cx: &mut Context) {

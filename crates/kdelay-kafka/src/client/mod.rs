@@ -1,4 +1,4 @@
-//! Safe, blocking wrappers over librdkafka. All but the transactional producer replace their own
+//! Safe, blocking wrappers over librdkafka. All but the producers of batches replace their own
 //! client when it stops working.
 //!
 //! Invariant: no topic or header name can panic them, no secret reaches a log, and every call that
@@ -7,6 +7,7 @@
 mod abandoned;
 mod admin_client;
 mod auth;
+mod batch_producer;
 mod call_thread;
 mod cluster;
 mod connection;
@@ -32,6 +33,7 @@ mod types;
 
 pub use abandoned::needs_restart;
 pub use auth::TokenSource;
+pub use batch_producer::IdempotentProducer;
 pub use cluster::Cluster;
 pub use connection::Connection;
 pub use error::{Error, Result};

@@ -1,4 +1,4 @@
-//! What the two producers share: a bounded cache of topic handles, and a quick start.
+//! What the producers share: a bounded cache of topic handles, and a quick start.
 
 use std::collections::HashMap;
 use std::time::{Duration, Instant};
@@ -20,7 +20,7 @@ const REFRESH_PAUSE: Duration = Duration::from_millis(250);
 ///
 /// When a request for a producer id fails, as it does before a connection is up, librdkafka tries
 /// again after a fixed 500 ms, or sooner if metadata arrives.
-pub(super) struct MetadataPoller {
+pub struct MetadataPoller {
     _stop: crossbeam_channel::Sender<()>,
 }
 

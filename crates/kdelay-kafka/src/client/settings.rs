@@ -114,6 +114,14 @@ impl ClientSettings {
         self.producer(&[("message.timeout.ms", &MESSAGE_TIMEOUT.as_millis().to_string())])
     }
 
+    pub(super) fn idempotent(&self, message_timeout: Duration) -> Result<Config> {
+        self.producer(&[
+            ("message.timeout.ms", &message_timeout.as_millis().to_string()),
+            // Nothing may pass a record that has failed, since that one is sent again.
+            ("enable.gapless.guarantee", "true"),
+        ])
+    }
+
     pub(super) fn transactional(&self, id: &str, transaction_timeout: Duration) -> Result<Config> {
         let timeout_ms = transaction_timeout.as_millis().to_string();
         let mut config = self.producer(&[

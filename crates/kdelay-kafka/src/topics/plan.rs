@@ -12,6 +12,8 @@ use super::metadata::{
 };
 
 pub(super) const DEFAULT_PARTITIONS: u32 = 4;
+/// Each partition that a transaction writes to costs it a request and a marker.
+const MOST_EVENTS_PARTITIONS: u32 = 4;
 /// With these, one broker may be lost, and no acknowledged record or availability with it.
 pub(super) const SAFE_REPLICAS: u16 = 3;
 pub(super) const SAFE_IN_SYNC: i64 = 2;
@@ -91,8 +93,11 @@ impl TopicPlan {
             settings.push(Setting::unprinted("segment.bytes", SEGMENT_BYTES));
         }
         let like_intake = found.partitions(Role::Intake).unwrap_or(new_intake_partitions);
-        let partitions =
-            if matches!(role, Role::Ids | Role::Dead | Role::Done) { 1 } else { like_intake };
+        let partitions = match role {
+            Role::Ids | Role::Dead | Role::Done => 1,
+            Role::Events => like_intake.min(MOST_EVENTS_PARTITIONS),
+            Role::Intake | Role::State => like_intake,
+        };
         Self { partitions, settings }
     }
 

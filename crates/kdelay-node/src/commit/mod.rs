@@ -4,7 +4,9 @@
 //! sent twice begins no other transaction, and nor does one that has failed but for a rebalance.
 
 mod blame;
+mod deliverer;
 mod producers;
+mod records;
 mod transaction;
 
 use std::ops::RangeInclusive;
@@ -15,10 +17,12 @@ use kdelay_engine::{Abort, Batch};
 use kdelay_protocol::UnixMillis;
 use kdelay_slotlog::LogOffset;
 
+pub(crate) use self::deliverer::{Deliverer, Sent};
 pub(crate) use self::producers::fence;
 use self::producers::{Producers, ReadyProducer};
-use self::transaction::{FramePositions, Transaction, WriteFailure};
-use crate::broker::{Broker, Producer};
+use self::records::WriteFailure;
+use self::transaction::{FramePositions, Transaction};
+use crate::broker::{Broker, Producer, Transactional};
 use crate::clock::EngineTime;
 use crate::context::IntakeContext;
 use crate::error::ErrorKind;
@@ -147,7 +151,7 @@ impl<H: Host> Committer<H> {
 
         // A batch cannot be smaller than one message.
         if written.is_err()
-            && transaction.is_out_of_time()
+            && transaction.records().is_out_of_time()
             && producer.client.throttled_until() > Some(began)
         {
             self.producers.lengthen_transactions();
@@ -163,7 +167,7 @@ impl<H: Host> Committer<H> {
             Ok(positions) => match client.commit(COMMIT_TIMEOUT).await {
                 Ok(()) => {
                     let (at, took) = (intake.wall_time(), host.since(began));
-                    self.request_timeout = timeout_after_commit(request_timeout, took);
+                    self.request_timeout = timeout_after_success(request_timeout, took);
                     let batch = Box::new(batch);
                     (Outcome::Committed { batch, positions, at, took, opening_took }, true)
                 }
@@ -171,7 +175,7 @@ impl<H: Host> Committer<H> {
             },
             // An abort would wait for what is stuck; the next holder of the id does it instead.
             Err(WriteFailure { abort, cause, timed_out: true }) => {
-                self.request_timeout = (request_timeout * 2).min(*REQUEST_TIMEOUT.end());
+                self.request_timeout = timeout_after_silence(request_timeout);
                 (Outcome::Aborted { abort, cause }, false)
             }
             Err(WriteFailure { abort, cause, .. }) => {
@@ -190,9 +194,13 @@ impl<H: Host> Committer<H> {
     }
 }
 
+fn timeout_after_silence(timeout: Duration) -> Duration {
+    (timeout * 2).min(*REQUEST_TIMEOUT.end())
+}
+
 /// Falls slowly: a time-out costs a producer and quarantines healthy targets, which on a cluster
 /// that is merely slow would make it slower still.
-fn timeout_after_commit(timeout: Duration, took: Duration) -> Duration {
+fn timeout_after_success(timeout: Duration, took: Duration) -> Duration {
     (timeout * 15 / 16).max(took * 4).clamp(*REQUEST_TIMEOUT.start(), *REQUEST_TIMEOUT.end())
 }
 
@@ -204,8 +212,8 @@ mod tests {
     fn the_request_timeout_stays_high_on_a_slow_cluster_and_returns_on_a_quick_one() {
         let (least, most) = REQUEST_TIMEOUT.into_inner();
         let quick = Duration::from_millis(10);
-        assert_eq!(timeout_after_commit(least, least), most);
-        assert!(timeout_after_commit(most, quick) > 3 * least);
-        assert_eq!((0..30).fold(most, |it, _| timeout_after_commit(it, quick)), least);
+        assert_eq!(timeout_after_success(least, least), most);
+        assert!(timeout_after_success(most, quick) > 3 * least);
+        assert_eq!((0..30).fold(most, |it, _| timeout_after_success(it, quick)), least);
     }
 }

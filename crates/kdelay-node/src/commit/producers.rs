@@ -13,7 +13,7 @@ use std::time::Duration;
 use parking_lot::Mutex;
 use tokio::sync::mpsc;
 
-use crate::broker::{Broker, Producer};
+use crate::broker::{Broker, Transactional};
 use crate::context::IntakeContext;
 use crate::error::{ErrorKind, KafkaError, Result};
 use crate::host::Host;
@@ -21,7 +21,7 @@ use crate::host::Host;
 /// How long the broker lets a transaction stay open when nobody fences it.
 const TRANSACTION_TIMEOUT: Duration = Duration::from_secs(20);
 /// For a message that takes longer to write under a quota. Brokers allow 15 minutes by default.
-const LONGEST_TRANSACTION_TIMEOUT: Duration = Duration::from_secs(840);
+pub(super) const LONGEST_TRANSACTION_TIMEOUT: Duration = Duration::from_secs(840);
 
 const INIT_TIMEOUT: RangeInclusive<Duration> = Duration::from_secs(1)..=Duration::from_secs(4);
 const RETRY_PAUSE: Duration = Duration::from_millis(100);
@@ -33,7 +33,7 @@ pub(super) struct ReadyProducer<H: Host> {
     pub id: String,
     /// The id that its worker will most likely go on with, once this one is given up.
     pub successor: String,
-    pub client: <H::Broker as Broker>::Producer,
+    pub client: <H::Broker as Broker>::Transactional,
     pub transaction_timeout: Duration,
 }
 
@@ -43,7 +43,7 @@ async fn initialise<H: Host>(
     transaction_timeout: Duration,
     timeout: Duration,
 ) -> Result<ReadyProducer<H>> {
-    let mut client = intake.broker().producer(&intake.topics, id, transaction_timeout)?;
+    let mut client = intake.broker().transactional_producer(&intake.topics, id, transaction_timeout)?;
     client.init(timeout).await?;
     Ok(ReadyProducer { id: id.to_owned(), successor: String::new(), client, transaction_timeout })
 }

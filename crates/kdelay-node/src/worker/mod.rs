@@ -6,6 +6,8 @@
 //! Invariant: a turn never waits for Kafka or the disk.
 
 mod assignment;
+mod backoff;
+mod deliveries;
 mod disk_queue;
 mod feed;
 mod group_barrier;
@@ -30,6 +32,7 @@ use tokio::sync::mpsc::UnboundedSender;
 use tracing::Instrument;
 
 use self::assignment::{Assignment, Attempt, Reload};
+use self::deliveries::DeliveryPipeline;
 use self::disk_queue::DiskQueue;
 use self::feed::Feed;
 use self::housekeeping::Housekeeping;
@@ -104,6 +107,7 @@ struct Worker<H: Host> {
     assignment: Assignment,
     feed: Feed<H>,
     pipeline: TxnPipeline<H>,
+    deliveries: Option<DeliveryPipeline<H>>,
     disk: DiskQueue,
     lookups: Lookups,
     queries: QueryRouter,
@@ -123,6 +127,7 @@ impl<H: Host> Worker<H> {
             engine: Engine::new(config, Arc::clone(throttle), intake.partitions()),
             lead: Lead::default(),
             pipeline: TxnPipeline::start(intake, index, signal),
+            deliveries: DeliveryPipeline::start(intake, signal),
             member: None,
             assignment: Assignment::new(settings.limits.restores),
             feed: Feed::new(intake, signal)?,
@@ -143,7 +148,8 @@ impl<H: Host> Worker<H> {
             let busy = self.turn(&inputs, &mut stop)? || !inputs.is_empty();
             let stop_by = stop.as_ref().map(|(by, _)| *by);
             let now = self.intake.now();
-            if stop_by.is_some_and(|by| self.pipeline.in_flight().is_empty() || now >= by) {
+            let is_done = || self.pipeline.in_flight().is_empty() && !self.engine.has_unlogged();
+            if stop_by.is_some_and(|by| is_done() || now >= by) {
                 self.stop().await;
                 return Ok(());
             }
@@ -156,6 +162,7 @@ impl<H: Host> Worker<H> {
     fn turn(&mut self, inputs: &Receiver<Input>, stop: &mut Option<Stop>) -> Result<bool> {
         self.set_engine_time();
         self.end_transaction();
+        self.end_deliveries();
         while let Some(damaged) = self.disk.poll(&mut self.engine) {
             self.reload(damaged, Reload::CacheDamaged);
         }
@@ -175,10 +182,13 @@ impl<H: Host> Worker<H> {
 
         let time = self.set_engine_time();
         self.engine.step();
-        if let (None, Some(member)) = (stop, &self.member)
+        if let Some(member) = self.member.as_ref().filter(|_| self.may_commit(stop.is_some()))
             && self.pipeline.begin(&mut self.engine, member, time)
         {
             self.watchdog.commit_began(self.intake.now());
+        }
+        if let (None, Some(deliveries)) = (stop, &self.deliveries) {
+            deliveries.begin(&mut self.engine, time);
         }
         self.carry_out_commands(time);
         // After the seal, so that parsing overlaps the transaction.
@@ -189,13 +199,20 @@ impl<H: Host> Worker<H> {
         Ok(fed)
     }
 
+    /// A worker that is stopping still logs what it has sent, or its successor would repeat it.
+    fn may_commit(&self, is_stopping: bool) -> bool {
+        !is_stopping || self.engine.has_unlogged()
+    }
+
     fn time_to_sleep(&self, stop_by: Option<Instant>, now: Instant) -> Duration {
-        let may_seal = stop_by.is_none() && self.pipeline.is_ready(now);
-        let engine =
-            self.lead.until(self.engine.poll_timeout(may_seal), self.intake.node.wall_time());
+        let may_seal = self.may_commit(stop_by.is_some()) && self.pipeline.is_ready(now);
+        let sends_resume = self.deliveries.as_ref().and_then(|it| it.poll_timeout(now));
+        let engine = self.engine.poll_timeout(may_seal, stop_by.or(sends_resume).is_none());
+        let engine = self.lead.until(engine, self.intake.node.wall_time());
         let timeouts = [
             self.assignment.poll_timeout(self.pipeline.in_flight()),
             self.pipeline.poll_timeout(now),
+            sends_resume,
             self.housekeeping.poll_timeout(),
             self.publisher.poll_timeout(),
             stop_by,
@@ -261,7 +278,10 @@ impl<H: Host> Worker<H> {
         let Some(ended) = self.pipeline.poll(&mut self.engine) else { return };
         let failure = match ended {
             Ended::Committed { delivered, opening_took } => {
-                self.lead.follow(opening_took);
+                // Deliveries that wait for no transaction gain nothing by a lead.
+                if self.deliveries.is_none() {
+ self.lead.follow(opening_took);
+}
                 return self.watchdog.committed(delivered, self.intake.now());
             }
             Ended::Aborted(abort, cause) => {
@@ -276,6 +296,14 @@ impl<H: Host> Worker<H> {
             }
         };
         self.watchdog.commit_failed(failure, self.intake.now());
+    }
+
+    fn end_deliveries(&mut self) {
+        match self.deliveries.as_mut().and_then(|it| it.poll(&mut self.engine)) {
+            Some(Ok(())) => self.watchdog.delivered(self.intake.now()),
+            Some(Err(abort)) => self.lookups.note_abort(&abort),
+            None => {}
+        }
     }
 
     fn join(&mut self) -> Result<()> {
@@ -405,7 +433,9 @@ impl<H: Host> Worker<H> {
         if !self.publisher.is_due(&self.assignment, now) {
             return;
         }
-        let (throttled, shards) = (self.pipeline.is_throttled(now), self.engine.shard_status());
+        let throttled = self.pipeline.is_throttled(now)
+            || self.deliveries.as_ref().is_some_and(|it| it.is_throttled(now));
+        let shards = self.engine.shard_status();
         let outage = self.watchdog.review(throttled, now);
         let read = ReadProgress {
             shards: &shards,

@@ -3,23 +3,18 @@
 //! Invariant: a batch is sealed and its generation taken with no look at the group in between, so
 //! all its partitions were this worker's in that generation.
 
-use std::ops::RangeInclusive;
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
 use kdelay_engine::{Abort, Engine};
 
+use super::backoff::Backoff;
 use crate::broker::{Broker, Member};
 use crate::clock::EngineTime;
 use crate::commit::{CommitRequest, Committer, Outcome};
 use crate::context::IntakeContext;
 use crate::host::Host;
 use crate::task::{Signal, Task};
-
-/// After an abort that no target caused; it doubles with each one in a row.
-const ABORT_PAUSE: RangeInclusive<Duration> = Duration::from_millis(5)..=Duration::from_millis(320);
-/// Batches stay small for this long after a broker has throttled one.
-const THROTTLED_FOR: Duration = Duration::from_secs(30);
 
 /// What the rest of the worker needs to know of a transaction's end.
 pub(super) enum Ended {
@@ -39,9 +34,7 @@ pub(super) struct TxnPipeline<H: Host> {
     in_flight: Vec<i32>,
     /// The end of a batch that never reached the committer.
     refused: Option<Outcome>,
-    paused_until: Instant,
-    abort_pause: Duration,
-    throttled_until: Option<Instant>,
+    backoff: Backoff,
 }
 
 impl<H: Host> TxnPipeline<H> {
@@ -53,9 +46,7 @@ impl<H: Host> TxnPipeline<H> {
             committer: Task::spawn(intake, "commit", signal, commit),
             in_flight: Vec::new(),
             refused: None,
-            paused_until: intake.now(),
-            abort_pause: *ABORT_PAUSE.start(),
-            throttled_until: None,
+            backoff: Backoff::new(intake.now()),
         }
     }
 
@@ -64,17 +55,15 @@ impl<H: Host> TxnPipeline<H> {
     }
 
     pub(super) fn is_ready(&self, now: Instant) -> bool {
-        self.in_flight.is_empty() && self.paused_until <= now
+        self.in_flight.is_empty() && self.backoff.ends_at(now).is_none()
     }
 
     pub(super) fn is_throttled(&self, now: Instant) -> bool {
-        self.throttled_until.is_some_and(|until| now < until + THROTTLED_FOR)
+        self.backoff.is_throttled(now)
     }
 
     pub(super) fn poll_timeout(&self, now: Instant) -> Option<Instant> {
-        let resumes =
-            (self.in_flight.is_empty() && now < self.paused_until).then_some(self.paused_until);
-        self.refused.as_ref().map(|_| now).or(resumes)
+        self.refused.as_ref().map(|_| now).or(self.backoff.ends_at(now))
     }
 
     /// Begins a transaction, if it may and the engine has a batch. Returns whether it did.
@@ -109,47 +98,28 @@ impl<H: Host> TxnPipeline<H> {
             Outcome::Committed { batch, positions, at, took, opening_took } => {
                 let counts = engine.committed(*batch, positions);
                 meters.count_commit(&counts, at, took);
-                self.abort_pause = *ABORT_PAUSE.start();
+                self.backoff.succeeded();
                 Ended::Committed { delivered: !counts.delivered.is_empty(), opening_took }
             }
             Outcome::Aborted { abort, cause } => {
                 meters.aborted.increment(1);
                 engine.aborted(&abort);
-                match culprit(&abort) {
+                match self.backoff.failed(&abort, now) {
                     Some(who) => tracing::warn!("{who}, so the transaction was aborted: {cause}"),
-                    None => self.back_off(&cause, now),
+                    None => tracing::debug!("a transaction did not commit: {cause}"),
                 }
                 Ended::Aborted(abort, cause)
             }
             Outcome::Unknown { cause } => {
                 meters.unknown.increment(1);
-                self.back_off(&cause, now);
+                self.backoff.failed(&Abort::Unattributed, now);
                 Ended::Unknown(partitions, cause)
             }
         };
-        // A quota's pause is spent between transactions, since an open one holds back consumers.
-        self.throttled_until = self.throttled_until.max(throttled_until);
-        self.paused_until = self.paused_until.max(throttled_until.unwrap_or(now));
+        self.backoff.throttle(throttled_until);
         if self.is_throttled(now) {
             engine.slow_down();
         }
         Some(ended)
     }
-
-    fn back_off(&mut self, cause: &str, now: Instant) {
-        tracing::debug!("a transaction did not commit: {cause}");
-        self.paused_until = now + self.abort_pause;
-        self.abort_pause = (self.abort_pause * 2).min(*ABORT_PAUSE.end());
-    }
-}
-
-fn culprit(abort: &Abort) -> Option<String> {
-    Some(match abort {
-        Abort::Targets(blamed) if blamed.len() > 1 => {
-            format!("writing to {} and {} more failed", blamed[0].0, blamed.len() - 1)
-        }
-        Abort::Targets(blamed) => format!("writing to {} failed", blamed[0].0),
-        Abort::SomeTarget => "a target or a broker did not accept its records".into(),
-        Abort::Rebalanced | Abort::Unattributed => return None,
-    })
 }

@@ -95,8 +95,12 @@ impl Watchdog {
     pub(super) fn committed(&mut self, delivered: bool, now: Instant) {
         self.commits = Progress::default();
         if delivered {
-            self.delivered_at = now;
+            self.delivered(now);
         }
+    }
+
+    pub(super) fn delivered(&mut self, now: Instant) {
+        self.delivered_at = now;
     }
 
     /// `cause` is `None` if a target or a rebalance was to blame.

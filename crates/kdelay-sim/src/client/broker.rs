@@ -57,7 +57,8 @@ fn trim(cluster: &mut Cluster, topic: Own, below: &[(i32, u64)]) -> Result<()> {
 impl Broker for SimBroker {
     type Generation = Generation;
     type Member = SimMember;
-    type Producer = SimProducer;
+    type Transactional = SimProducer;
+    type Idempotent = SimProducer;
     type Reader = SimReader;
 
     fn cluster_id(&self) -> &str {
@@ -68,8 +69,12 @@ impl Broker for SimBroker {
         Ok(SimMember::join(self.connection.clone(), instance_id, wake))
     }
 
-    fn producer(&self, _: &Topics, id: &str, timeout: Duration) -> Result<SimProducer> {
+    fn transactional_producer(&self, _: &Topics, id: &str, timeout: Duration) -> Result<SimProducer> {
         Ok(SimProducer::new(self.connection.clone(), id, timeout))
+    }
+
+    fn idempotent_producer(&self, _: &Topics, _: Duration) -> Result<SimProducer> {
+        Ok(SimProducer::idempotent(self.connection.clone()))
     }
 
     fn reader(&self, options: ReaderOptions, wake: Wake) -> Result<SimReader> {

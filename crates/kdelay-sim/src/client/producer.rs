@@ -1,11 +1,11 @@
-//! A transactional producer, with librdkafka's habits: it resends an EndTxn after closing a socket,
+//! A producer, with librdkafka's habits: it resends an EndTxn after closing a socket,
 //! and aborts locally for an id that the broker has forgotten.
 
 use std::collections::BTreeMap;
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
-use kdelay_node::{Committed, ErrorKind, KafkaError, Producer, Report, Result};
+use kdelay_node::{Committed, ErrorKind, KafkaError, Producer, Report, Result, Transactional};
 use kdelay_protocol::{Header, UnixMillis};
 use tokio::sync::oneshot;
 
@@ -60,6 +60,12 @@ impl SimProducer {
             throttled_until: None,
             sockets_closed: 0,
         }
+    }
+
+    pub(super) fn idempotent(connection: Connection) -> Self {
+        let mut producer = Self::new(connection, "", Duration::ZERO);
+        producer.ticket.nth = producer.number;
+        producer
     }
 
     /// Returns `None` if this client never connects again.
@@ -130,7 +136,7 @@ impl SimProducer {
     }
 }
 
-impl Producer for SimProducer {
+impl Transactional for SimProducer {
     type Generation = Generation;
 
     async fn init(&mut self, timeout: Duration) -> Result<()> {
@@ -152,9 +158,7 @@ impl Producer for SimProducer {
     fn begin(&mut self) -> Result<()> {
         check!("producer", self.ticket.epoch > 0, "{} was not initialised", self.ticket.id);
         self.ticket.nth += 1;
-        self.queue.0.clear();
-        self.in_flight.clear();
-        self.reports.clear();
+        self.clear_reports();
         Ok(())
     }
 
@@ -176,6 +180,26 @@ impl Producer for SimProducer {
         answer
     }
 
+    async fn commit(&mut self, timeout: Duration) -> Result<()> {
+        let all_acked = self.reports.iter().all(|report| matches!(report, Report::Acked { .. }));
+        check!("producer", all_acked, "{} commits with records unacknowledged", self.ticket.id);
+        self.end(true, timeout).await
+    }
+
+    async fn abort(&mut self, timeout: Duration) -> Result<()> {
+        if self.forgotten {
+            self.connection.cluster.lock().note(Seen::LocalAbort);
+            return Ok(());
+        }
+        self.end(false, timeout).await
+    }
+
+    fn sockets_closed(&self) -> u64 {
+        self.sockets_closed
+    }
+}
+
+impl Producer for SimProducer {
     fn send<'a>(
         &mut self,
         topic: &str,
@@ -238,18 +262,10 @@ impl Producer for SimProducer {
         &self.reports
     }
 
-    async fn commit(&mut self, timeout: Duration) -> Result<()> {
-        let all_acked = self.reports.iter().all(|report| matches!(report, Report::Acked { .. }));
-        check!("producer", all_acked, "{} commits with records unacknowledged", self.ticket.id);
-        self.end(true, timeout).await
-    }
-
-    async fn abort(&mut self, timeout: Duration) -> Result<()> {
-        if self.forgotten {
-            self.connection.cluster.lock().note(Seen::LocalAbort);
-            return Ok(());
-        }
-        self.end(false, timeout).await
+    fn clear_reports(&mut self) {
+        self.queue.0.clear();
+        self.in_flight.clear();
+        self.reports.clear();
     }
 
     fn set_timestamp(&mut self, timestamp: UnixMillis) {
@@ -267,10 +283,6 @@ impl Producer for SimProducer {
 
     fn throttled_until(&self) -> Option<Instant> {
         self.throttled_until.map(|at| self.connection.clock.instant_of(at))
-    }
-
-    fn sockets_closed(&self) -> u64 {
-        self.sockets_closed
     }
 
     fn topics_used(&self) -> usize {

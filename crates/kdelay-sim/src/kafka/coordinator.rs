@@ -14,11 +14,19 @@ use crate::setup::Setup;
 /// What a producer's requests carry.
 #[derive(Clone, Debug)]
 pub(crate) struct Ticket {
+    /// Empty for a producer without transactions.
     pub id: Arc<str>,
     pub epoch: u64,
     pub machine: usize,
-    /// Which of the producer's transactions is meant. Only the checks can see this.
+    /// Which of the producer's transactions is meant, or else which producer. Only the checks can
+    /// see this.
     pub nth: u64,
+}
+
+impl Ticket {
+    pub(crate) fn is_transactional(&self) -> bool {
+        !self.id.is_empty()
+    }
 }
 
 pub(crate) struct Written {

@@ -25,6 +25,7 @@ use self::coordinator::Coordinator;
 use self::fetcher::Fetcher;
 use self::group::Group;
 use self::link::Network;
+use self::produce::Appended;
 use self::topics::Topics;
 use crate::coverage::{Coverage, Seen};
 use crate::excuses::Excuses;
@@ -41,6 +42,8 @@ pub(crate) struct Cluster {
     pub coordinator: Coordinator,
     pub group: Group,
     pub fetchers: BTreeMap<u64, Fetcher>,
+    /// For the checks to take.
+    pub unfenced: Vec<Appended>,
     pub coverage: Coverage,
     pub excuses: Excuses,
     /// What is to happen, by time and then in the order in which it was planned.
@@ -61,6 +64,7 @@ impl SharedCluster {
             coordinator: Coordinator::new(setup),
             group: Group::new(setup),
             fetchers: BTreeMap::new(),
+            unfenced: Vec::new(),
             coverage: Coverage::default(),
             excuses: Excuses::default(),
             agenda: BTreeMap::new(),

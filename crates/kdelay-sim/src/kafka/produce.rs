@@ -34,6 +34,13 @@ pub(crate) struct Produced {
     pub pause: u64,
 }
 
+/// What one request has written outside any transaction.
+pub(crate) struct Appended {
+    pub ticket: Ticket,
+    pub written: Vec<Written>,
+    pub sent_at: u64,
+}
+
 /// Kafka writes a length as a zigzag varint.
 fn length_bytes(length: usize) -> usize {
     (length * 2 + 1).ilog2() as usize / 7 + 1
@@ -68,7 +75,7 @@ impl Cluster {
         sent_at: u64,
     ) -> Produced {
         let mut produced = Produced { reports: Vec::new(), timestamp: None, pause: 0 };
-        if let Err(error) = self.check_ticket(ticket) {
+        if let Some(Err(error)) = ticket.is_transactional().then(|| self.check_ticket(ticket)) {
             self.disturb(100);
             produced.reports = vec![Report::Failed(Box::new(error)); records.len()];
             return produced;
@@ -81,15 +88,23 @@ impl Cluster {
         }
         let mut refusals = self.refusals(ticket, &records);
         self.spread_refusals(&records, &mut refusals);
+        let mut unfenced = Vec::new();
         for (Outgoing { topic, partition, record, .. }, refusal) in
             records.into_iter().zip(refusals)
         {
             if let Some(report) = refusal {
                 let is_leaderless = self.topics.health(&topic) == Health::Leaderless(partition);
-                if is_leaderless && report == Report::Pending {
+                if is_leaderless && report == Report::Pending && ticket.is_transactional() {
                     self.transaction(ticket).wedged = true;
                 }
                 produced.reports.push(report);
+                continue;
+            }
+            if !ticket.is_transactional() {
+                check!("fence", Own::named(&topic).is_none(), "{topic} needs a transaction");
+                let offset = self.topics.take_offset(&topic, partition);
+                unfenced.push(Written { topic, partition, offset, record: Arc::new(record) });
+                produced.reports.push(Report::Acked { partition, offset });
                 continue;
             }
             let (number, record) = (self.transaction(ticket).number, Arc::new(record));
@@ -109,12 +124,16 @@ impl Cluster {
             transaction.written.push(Written { topic, partition, offset, record });
             produced.reports.push(Report::Acked { partition, offset });
         }
+        if !unfenced.is_empty() {
+            self.unfenced.push(Appended { ticket: ticket.clone(), written: unfenced, sent_at });
+        }
         produced
     }
 
     /// For each record, why its own partition does not take it.
     fn refusals(&mut self, ticket: &Ticket, records: &[Outgoing]) -> Vec<Option<Report>> {
-        let stale = &self.coordinator.identity(&ticket.id).stale_partitions;
+        let identity = self.coordinator.identities.get(&ticket.id);
+        let stale = identity.map_or(&[][..], |it| &it.stale_partitions);
         let refusal = |record: &Outgoing| {
             let (topic, partition) = (&record.topic, record.partition);
             if stale.iter().any(|it| it.0 == *topic && it.1 == partition) {

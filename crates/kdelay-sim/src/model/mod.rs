@@ -14,18 +14,20 @@ mod message;
 mod names;
 mod punctuality;
 mod queries;
+mod repeats;
 mod timeliness;
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::rc::Rc;
 
-use kdelay_engine::{Config, Events};
+use kdelay_engine::{Config, Delivery, Events};
 use kdelay_protocol::{Dialect, Misfire, Reason};
 use kdelay_slotlog::Frame;
 
 use self::conditions::Ending;
 pub(crate) use self::message::Origin;
 use self::message::{Message, Name, Sent};
+use self::repeats::Repeats;
 use self::timeliness::Timeliness;
 use crate::commit::Commit;
 use crate::coverage::{Coverage, Seen};
@@ -78,6 +80,7 @@ pub(crate) struct Model {
     committed_at: u64,
     timeliness: Timeliness,
     pub ledger: Ledger,
+    repeats: Repeats,
     /// Whether it can follow every change. Otherwise only the ledger checks.
     pub is_exact: bool,
     /// The limits and the redirects that have ever been set.
@@ -125,8 +128,10 @@ impl Model {
             committed_at: 0,
             timeliness: Timeliness::default(),
             ledger: Ledger::default(),
+            repeats: Repeats::default(),
             is_exact: setup.config.events != Events::Off
-                && setup.config.rules.dialect == Dialect::Kdelay,
+ && setup.config.delivery == Delivery::ExactlyOnce
+ && setup.config.rules.dialect == Dialect::Kdelay,
             limits: BTreeSet::new(),
             redirects: BTreeSet::new(),
             limited: BTreeMap::new(),
@@ -248,6 +253,9 @@ impl Model {
         (self.commits, self.committed_at) = (self.commits + 1, commit.now);
         self.is_exact &= !commit.torn;
         self.check_ledger(commit);
+        if self.config.delivery == Delivery::AtLeastOnce {
+            self.check_logged(commit);
+        }
         if !self.is_exact {
             let positions = commit
                 .frames

@@ -1,5 +1,6 @@
 //! Seeded runs, and stories. The model checks every commit of both.
 
+mod at_least_once;
 mod cold;
 mod conditions;
 mod erasure;

@@ -4,7 +4,7 @@ use std::thread;
 
 use kdelay_sim::{Coverage, Failure, run_seed};
 
-const SEEDS: u64 = 600;
+const SEEDS: u64 = 750;
 const THREADS: u64 = 2;
 
 fn run_share(first: u64) -> Vec<Result<Coverage, Failure>> {

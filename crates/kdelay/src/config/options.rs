@@ -7,7 +7,7 @@ use std::path::PathBuf;
 use std::time::Duration;
 
 use clap::{Args, ValueEnum, value_parser};
-use kdelay_engine::{Events, Partitioner};
+use kdelay_engine::{Delivery, Events, Partitioner};
 use kdelay_kafka::client::GroupProtocol;
 use kdelay_protocol::{Dialect, Rules, Zone, parse_duration};
 
@@ -123,6 +123,10 @@ pub(crate) struct IntakeOptions {
     pub(crate) partitions: Option<u32>,
     #[command(flatten)]
     pub(super) rules: RuleOptions,
+    /// exactly-once, or at-least-once: sooner and outside transactions, but a crash may repeat
+    /// some [default: exactly-once]
+    #[arg(long, env = "KDELAY_DELIVERY", value_name = "MODE", value_parser = delivery)]
+    pub(super) delivery: Option<Delivery>,
     /// Which messages get events: named, all or off [default: named]
     #[arg(long, env = "KDELAY_EVENTS", value_name = "WHICH", value_parser = events)]
     pub(crate) events: Option<Events>,
@@ -255,6 +259,14 @@ fn size(text: &str) -> Result<u64, String> {
     }
     let size = text.trim().parse::<bytesize::ByteSize>();
     size.map(|size| size.as_u64()).map_err(|_| "give a size such as 64MiB or 1GB".into())
+}
+
+fn delivery(text: &str) -> Result<Delivery, String> {
+    match text.trim().to_ascii_lowercase().replace(['_', ' '], "-").as_str() {
+        "exactly-once" => Ok(Delivery::ExactlyOnce),
+        "at-least-once" => Ok(Delivery::AtLeastOnce),
+        _ => Err("use exactly-once or at-least-once".into()),
+    }
 }
 
 fn events(text: &str) -> Result<Events, String> {

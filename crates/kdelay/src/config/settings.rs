@@ -73,6 +73,7 @@ impl IntakeSettings {
         let checkpoint = within_erasure(Duration::from_millis(usual.tuning.checkpoint_ms), [self]);
         Config {
             events: options.events.unwrap_or(usual.events),
+            delivery: options.delivery.unwrap_or(usual.delivery),
             target_grace: options.target_grace.unwrap_or(usual.target_grace),
             relay_wait: options.relay_wait.unwrap_or(usual.relay_wait),
             max_pending: options.max_pending,

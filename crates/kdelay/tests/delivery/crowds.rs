@@ -40,15 +40,7 @@ fn thousands_of_targets_drain_many_to_a_transaction_and_a_bystander_does_not_wai
     let kafka = Cluster::builder().property("log.index.size.max.bytes", "1024").start();
     let scene = Scenario::new(KDELAY, &kafka, 1);
     let crowd: Vec<_> = (0..scaled(1_000, 10_000)).map(|nth| format!("crowd-{nth}")).collect();
-    let admin: AdminClient<_> = kafka.client_config().create().unwrap();
-    let runtime = tokio::runtime::Builder::new_current_thread().build().unwrap();
-    for names in crowd.chunks(500) {
-        let topics = names.iter().map(|name| NewTopic::new(name, 1, TopicReplication::Fixed(1)));
-        let options = AdminOptions::new().operation_timeout(Some(PATIENCE));
-        runtime.block_on(admin.create_topics(&topics.collect::<Vec<_>>(), &options)).unwrap();
-    }
-    // The broker opens their logs in order.
-    scene.new_target(|topic| topic);
+    scene.admin.create_many(&crowd, &[]);
     let service = scene.service().start();
     let bystander = scene.deliveries();
 

@@ -1,0 +1,142 @@
+//! A producer that writes one batch of records at a time, and keeps a report for each.
+//!
+//! Invariant: `reports` speaks only of the records sent since they were last cleared.
+
+use std::sync::Arc;
+use std::time::{Duration, Instant};
+
+use kdelay_node::{Producer, Report, Result};
+use kdelay_protocol::{Header, UnixMillis};
+use parking_lot::Mutex;
+
+use super::native::produce::{ProducerRecord, WhenFull};
+use super::native::{Client, Config};
+use super::producer::{MetadataPoller, TopicCache};
+use super::{Appended, Connection, Error};
+
+/// Filled by the client's thread.
+#[derive(Default)]
+struct Arrived {
+    /// By token. Tokens count all records ever sent, so that a late report cannot be taken for one
+    /// of a later batch.
+    reports: Vec<(usize, Report)>,
+    acked_timestamp: UnixMillis,
+}
+
+/// Its `async` calls block the thread that polls them.
+pub struct BatchProducer<Helper> {
+    pub(super) topics: TopicCache,
+    pub(super) client: Client,
+    /// The thread that its kind of producer needs.
+    pub(super) helper: Helper,
+    arrived: Arc<Mutex<Arrived>>,
+    first_token: usize,
+    reports: Vec<Report>,
+    timestamp: Option<UnixMillis>,
+}
+
+pub type IdempotentProducer = BatchProducer<Option<MetadataPoller>>;
+
+impl IdempotentProducer {
+    /// Starts connecting, by asking about a `known` topic.
+    pub fn new(connection: &Connection, known: &str, timeout: Duration) -> Result<Self, Error> {
+        let mut producer = Self::start(connection.settings.idempotent(timeout)?, None)?;
+        producer.warm(known);
+        producer.helper = Some(MetadataPoller::start(&producer.client, producer.topics.any()));
+        Ok(producer)
+    }
+}
+
+impl<Helper> BatchProducer<Helper> {
+    pub(super) fn start(config: Config, helper: Helper) -> Result<Self, Error> {
+        let arrived = Arc::new(Mutex::new(Arrived::default()));
+        let shared = Arc::clone(&arrived);
+        let on_report = move |token, outcome: Result<Appended, _>| {
+            let mut arrived = shared.lock();
+            let failed = |code| Report::Failed(Box::new(Error::from(code).into()));
+            let report = outcome.map_or_else(failed, |it| {
+                arrived.acked_timestamp = it.timestamp;
+                Report::Acked { partition: it.partition, offset: it.offset }
+            });
+            arrived.reports.push((token, report));
+        };
+        let client = Client::producer(config, Box::new(on_report))?;
+        let (topics, reports, timestamp) = Default::default();
+        Ok(Self { topics, client, helper, arrived, first_token: 0, reports, timestamp })
+    }
+
+    /// Fetches a topic's metadata in the background, so that the first send to it is quick.
+    pub fn warm(&mut self, topic: &str) {
+        // A bad name is reported by `send`.
+        if self.topics.with(&self.client, topic, |_| ()).is_ok() {
+            self.topics.refresh(topic);
+        }
+    }
+
+
+    pub(super) fn collect_reports(&mut self) {
+        for (token, report) in self.arrived.lock().reports.drain(..) {
+            if let Some(slot) = self.reports.get_mut(token.wrapping_sub(self.first_token)) {
+                *slot = report;
+            }
+        }
+    }
+}
+
+impl<Helper: Send + 'static> Producer for BatchProducer<Helper> {
+    fn send<'a>(
+        &mut self,
+        topic: &str,
+        partition: Option<i32>,
+        key: Option<&[u8]>,
+        value: Option<&[u8]>,
+        headers: impl Iterator<Item = Header<'a>>,
+    ) -> Result<()> {
+        let token = self.first_token.wrapping_add(self.reports.len());
+        let outgoing = ProducerRecord { partition, key, value, timestamp: self.timestamp, token };
+        let sent = self
+            .topics
+            .with(&self.client, topic, |it| it.produce(outgoing, headers, WhenFull::Refuse))?;
+        if sent.as_ref().is_err_and(Error::is_missing) {
+            self.topics.refresh(topic);
+        }
+        sent?;
+        self.reports.push(Report::Pending);
+        Ok(())
+    }
+
+    async fn flush(&mut self, timeout: Duration) -> bool {
+        let complete = self.client.flush(timeout);
+        self.collect_reports();
+        complete
+    }
+
+    fn reports(&self) -> &[Report] {
+        &self.reports
+    }
+
+    fn clear_reports(&mut self) {
+        self.first_token = self.first_token.wrapping_add(self.reports.len());
+        self.reports.clear();
+    }
+
+    fn set_timestamp(&mut self, timestamp: UnixMillis) {
+        self.timestamp = Some(timestamp);
+    }
+
+    fn acked_timestamp(&self) -> UnixMillis {
+        self.arrived.lock().acked_timestamp
+    }
+
+    fn compress(&mut self, topic: &str) -> bool {
+        self.topics.compress(topic)
+    }
+
+    fn throttled_until(&self) -> Option<Instant> {
+        self.client.traffic().throttled_until()
+    }
+
+    fn topics_used(&self) -> usize {
+        self.topics.opened()
+    }
+}
