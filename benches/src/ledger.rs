@@ -34,6 +34,11 @@ impl<'a> Ledger<'a> {
     }
 
     pub(crate) fn note(&mut self, payload: &[u8], at_micros: u64) {
+        self.note_occurrence(payload, 0, at_micros);
+    }
+
+    /// A series has one payload. `later` counts its occurrences before this one.
+    pub(crate) fn note_occurrence(&mut self, payload: &[u8], later: u64, at_micros: u64) {
         let plan = self.plan;
         let number = payload.first_chunk().map(|&bytes| u64::from_be_bytes(bytes));
         let wanted = |&number: &u64| plan.numbers.contains(&number) && !plan.is_cancelled(number);
@@ -41,7 +46,8 @@ impl<'a> Ledger<'a> {
             plan.write_payload(number, &mut self.expected_payload);
             self.expected_payload == payload
         };
-        let Some(number) = number.filter(wanted).filter(intact) else {
+        let first = number.filter(wanted).filter(intact);
+        let Some(number) = first.map(|it| plan.occurrence(it, later)).filter(wanted) else {
             self.stray += 1;
             return;
         };

@@ -32,7 +32,7 @@ struct Options {
     only: Vec<String>,
     /// Systems to measure
     #[arg(long, value_delimiter = ',', value_name = "NAMES", ignore_case = true)]
-    #[arg(default_value = "limit,kdelay,streams,redis,rocketmq")]
+    #[arg(default_value = "limit,plain,kdelay,at-least-once,streams,redis,nats,rocketmq")]
     systems: Vec<Kind>,
     /// Multiplies message counts and durations, but not rates
     #[arg(long, default_value_t = 1.0, value_parser = scale)]
@@ -47,9 +47,10 @@ struct Options {
     /// Measure this build of kdelay too, in turns with the other, and show the ratios
     #[arg(long, value_name = "FILE")]
     baseline: Option<PathBuf>,
-    /// Run each workload this many times, and report the medians
-    #[arg(long, default_value_t = 1, value_parser = clap::value_parser!(u32).range(1..=99))]
-    rounds: u32,
+    /// Run each workload this many times, and report the medians [default: 3 for the lateness and
+    /// the rates of kdelay and of Kafka alone, and otherwise 1]
+    #[arg(long, value_parser = clap::value_parser!(u32).range(1..=99))]
+    rounds: Option<u32>,
     /// Where the report, the raw results and the plots go [default: target/bench]
     #[arg(long, value_name = "DIR")]
     out: Option<PathBuf>,
@@ -71,7 +72,7 @@ fn main() -> Result<ExitCode> {
     fs::create_dir_all(&out).with_context(|| format!("cannot create {}", out.display()))?;
     if let Some(program) = &options.kdelay {
         ensure!(program.is_file(), "--kdelay {} is not a file", program.display());
-    } else if jobs.iter().any(|job| job.kind == Kind::Kdelay) {
+    } else if jobs.iter().any(|job| matches!(job.kind, Kind::Kdelay | Kind::AtLeastOnce)) {
         options.kdelay = Some(build_kdelay()?);
     }
 

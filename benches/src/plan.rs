@@ -15,6 +15,7 @@ pub(crate) const LABEL_BYTES: usize = 16;
 
 const HOUR_MS: u64 = 3_600_000;
 const PACED_DELAY_MS: Range<u64> = 500..1_500;
+const SERIES_EVERY_MS: u64 = 1_000;
 /// Leaves the clients time to connect before the first paced request.
 const PACED_LEAD_MS: u64 = 700;
 /// A cancel follows its schedule by this part of the plan, so that the two rarely share a batch.
@@ -53,6 +54,11 @@ pub(crate) enum Naming {
     SentOnce,
     /// Unnamed, and so many in a row share a tag.
     Tagged(u64),
+    /// The first second of a paced plan registers series that fire each second. The other numbers
+    /// stand for their later occurrences.
+    Series,
+    /// A third each of unnamed messages, named ones and series.
+    Mixed,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -111,7 +117,40 @@ impl Plan {
         }
     }
 
+    /// Never `Mixed`.
+    pub(crate) fn naming_of(&self, number: u64) -> Naming {
+        match (self.naming, self.timing) {
+            (Naming::Mixed, Timing::Paced { rate, .. }) => {
+                let nth = (number - self.numbers.start) % rate % 3;
+                [Naming::Unnamed, Naming::Named, Naming::Series][nth as usize]
+            }
+            (naming, _) => naming,
+        }
+    }
+
+    /// If it is an occurrence: how many of its series come before it, and how many from it on.
+    pub(crate) fn place_in_series(&self, number: u64) -> Option<(u64, u64)> {
+        let Timing::Paced { rate, .. } = self.timing else { return None };
+        let (before, rest) = (number - self.numbers.start, self.numbers.end - number);
+        (self.naming_of(number) == Naming::Series).then(|| (before / rate, rest.div_ceil(rate)))
+    }
+
+    /// The number of a later occurrence of the series that `first` registers.
+    pub(crate) fn occurrence(&self, first: u64, later: u64) -> u64 {
+        if let Timing::Paced { rate, .. } = self.timing { first + later * rate } else { first }
+    }
+
+    /// Whether it has a request of its own.
+    pub(crate) fn is_requested(&self, number: u64) -> bool {
+        self.place_in_series(number).is_none_or(|(before, _)| before == 0)
+    }
+
     pub(crate) fn due(&self, number: u64) -> u64 {
+        if let (Some((before @ 1.., _)), Timing::Paced { rate, .. }) =
+            (self.place_in_series(number), self.timing)
+        {
+            return self.due(number - before * rate) + before * SERIES_EVERY_MS;
+        }
         let mut random = fastrand::Rng::with_seed(!number);
         match self.timing {
             Timing::Within { from, span } => from + random.u64(..span),
@@ -132,6 +171,7 @@ impl Plan {
     pub(crate) fn is_cancelled(&self, number: u64) -> bool {
         match self.naming {
             Naming::Unnamed | Naming::Named | Naming::SentOnce | Naming::Tagged(_) => false,
+            Naming::Series | Naming::Mixed => false,
             Naming::MostlyCancelled => !number.is_multiple_of(10),
             // Evenly spaced numbers would favour some partitions.
             Naming::CancelsOneIn(many) => fastrand::Rng::with_seed(number).u64(..many) == 0,
@@ -206,6 +246,21 @@ mod tests {
         }
         assert_eq!((pending.len(), plan.deliveries()), (100, 100));
         assert_eq!((plan.requests().count(), plan.request_count()), (1900, 1900));
+    }
+
+    #[test]
+    fn each_number_of_a_mixed_plan_is_requested_or_is_an_occurrence_of_one_that_is() {
+        let plan = Plan { naming: Naming::Mixed, ..Plan::paced(100, 3_000, 200) };
+        let mut all = Vec::new();
+        for first in plan.numbers.clone().filter(|&it| plan.is_requested(it)) {
+            for later in 0..plan.place_in_series(first).map_or(1, |(_, times)| times) {
+                all.push(plan.occurrence(first, later));
+                assert_eq!(plan.due(all[all.len() - 1]), plan.due(first) + later * 1_000);
+            }
+        }
+        all.sort_unstable();
+        assert_eq!(all, Vec::from_iter(plan.numbers.clone()));
+        assert_eq!(all.iter().filter(|&&it| plan.place_in_series(it).is_some()).count(), 148);
     }
 
     #[test]

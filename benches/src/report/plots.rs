@@ -103,9 +103,12 @@ impl Panel {
         let mut own_colours = KDELAY_COLOURS.into_iter().cycle();
         for curve in curves {
             let colour = match curve.system {
-                Kind::Baseline | Kind::Kdelay => own_colours.next().expect("a cycle has no end"),
+                Kind::AtLeastOnce | Kind::Baseline | Kind::Kdelay => {
+                    own_colours.next().expect("a cycle has no end")
+                }
                 Kind::Limit => RGBColor(120, 120, 120),
-                Kind::Unfenced => RGBColor(190, 190, 190),
+                Kind::Nats => RGBColor(120, 80, 40),
+                Kind::Unfenced | Kind::Plain => RGBColor(190, 190, 190),
                 Kind::Streams => RGBColor(230, 159, 0),
                 Kind::Redis => RGBColor(204, 121, 167),
                 Kind::Rocketmq => RGBColor(0, 158, 115),

@@ -4,7 +4,7 @@
 
 use super::number;
 use crate::results::Results;
-use crate::systems::Kind::{self, Kdelay, Limit, Streams};
+use crate::systems::Kind::{self, AtLeastOnce, Kdelay, Limit, Plain, Redis, Streams};
 
 use self::Bound::{AtLeast, AtMost};
 
@@ -21,21 +21,74 @@ enum Bound {
 
 struct Target {
     what: String,
+    system: Kind,
     figure: Name,
     against: Option<(Kind, Name)>,
     bound: Bound,
+    /// Taken off its own figure first.
+    allowance: f64,
+}
+
+impl Target {
+    fn new(what: &str, figure: Name, against: Option<(Kind, Name)>, bound: Bound) -> Self {
+        Self { what: what.to_owned(), system: Kdelay, figure, against, bound, allowance: 0.0 }
+    }
+}
+
+fn lateness_targets() -> Vec<Target> {
+    let paces = [
+        ("1,000", "lateness-1k", ["lateness-named-1k", "lateness-series-1k", "lateness-mixed-1k"]),
+        (
+            "20,000",
+            "lateness-20k",
+            ["lateness-named-20k", "lateness-series-20k", "lateness-mixed-20k"],
+        ),
+    ];
+    let mut all = Vec::new();
+    for (rate, unnamed, [named, series, mixed]) in paces {
+        for name in ["p50", "p99"] {
+            let target = |what: &str, workload, (against, title), most| {
+                let what = format!("{what}: {name} at {rate}/s, against {title}");
+                Target::new(&what, (workload, name), Some((against, (unnamed, name))), AtMost(most))
+            };
+            let (bare, plain) = ((Limit, "bare transactions"), (Plain, "a plain producer"));
+            let at_least_once = |target| Target { system: AtLeastOnce, ..target };
+            let less_one = target("At least once, less 1 ms", unnamed, plain, 1.5);
+            all.extend([
+                target("Unnamed", unnamed, bare, 1.5),
+                target("Named", named, bare, 2.0),
+                target("Series", series, bare, 2.0),
+                target("Mixed", mixed, bare, 2.0),
+                at_least_once(Target { allowance: 1.0, ..less_one }),
+                at_least_once(target("At least once", unnamed, bare, 0.5)),
+            ]);
+        }
+    }
+    let (what, figure) = ("p99 at 50,000/s, against bare transactions", ("lateness-50k", "p99"));
+    all.push(Target::new(what, figure, Some((Limit, figure)), AtMost(3.0)));
+    for [many, few] in [["p50 with 256", "p50 with 4"], ["p99 with 256", "p99 with 4"]] {
+        let (what, workload) =
+            (format!("Named: {many} partitions, against 4"), "lateness-partitions");
+        all.push(Target::new(
+            &what,
+            (workload, many),
+            Some((Kdelay, (workload, few))),
+            AtMost(5.0),
+        ));
+    }
+    all
 }
 
 fn targets() -> Vec<Target> {
-    let mut all = Vec::new();
+    let mut all = lateness_targets();
     let mut add = |what: &str, figure, against, bound| {
-        all.push(Target { what: what.to_owned(), figure, against, bound });
+        all.push(Target::new(what, figure, against, bound));
     };
 
     let rates = [
         ("Intake, unnamed", "intake", 1.0),
         ("Drain of 2M due at once", "drain", 1.0),
-        ("Named, 90% cancelled", "named", 0.4),
+        ("Named, 90% cancelled", "named", 0.8),
     ];
     for (what, workload, least) in rates {
         let relay = Some((Limit, ("relay", "rate")));
@@ -46,16 +99,13 @@ fn targets() -> Vec<Target> {
         add(&what, figure, Some((Streams, figure)), AtLeast(3.0));
     }
 
+    let named = ("named", "rate");
+    add("Named, 90% cancelled, against Redis", named, Some((Redis, named)), AtLeast(1.0));
+
     let paces = [("1,000", "lateness-1k"), ("20,000", "lateness-20k"), ("50,000", "lateness-50k")];
     for (rate, workload) in paces {
         let (what, figure) = (format!("p99 at {rate}/s, against Kafka Streams"), (workload, "p99"));
         add(&what, figure, Some((Streams, figure)), AtMost(1.0 / 3.0));
-    }
-    for (rate, workload) in paces {
-        for name in ["p50", "p99"] {
-            let what = format!("{name} at {rate}/s, against bare transactions");
-            add(&what, (workload, name), Some((Limit, (workload, name))), AtMost(2.0));
-        }
     }
 
     for workload in ["growth-unnamed", "growth-named"] {
@@ -98,7 +148,6 @@ fn targets() -> Vec<Target> {
         ("Worst lateness with standbys, after SIGTERM", "standby", "SIGTERM", 1_000.0),
         ("Worst lateness with standbys, after kill -9", "standby", "kill -9", 7_000.0),
         ("p99 when nearly idle", "lateness-50", "p99", 15.0),
-        ("p99 at 10,000/s", "lateness-10k", "p99", 60.0),
         ("CPU when idle", "idle", "CPU", 1.0),
         ("Worst lateness of a trickle beside 1M due at once", "burst", "max of the trickle", 250.0),
         ("Worst lateness beside bad targets", "bad-targets", "max beside bad targets", 2_000.0),
@@ -120,7 +169,7 @@ pub(super) fn rows(results: &Results) -> Vec<Vec<String>> {
 
 fn row(target: Target, results: &Results) -> Option<Vec<String>> {
     let (workload, name) = target.figure;
-    let own = results.get(Kdelay, workload, name)?;
+    let own = results.get(target.system, workload, name)?;
     let unit = results.figures.iter().find(|it| it.workload == workload && it.name == name)?.unit;
     let show = |value| format!("{} {unit}", number(value)).replace(" /", "/");
     let (AtLeast(bound) | AtMost(bound)) = target.bound;
@@ -130,7 +179,8 @@ fn row(target: Target, results: &Results) -> Option<Vec<String>> {
         Some((kind, (workload, name))) => (results.get(kind, workload, name), bound, number(bound)),
         None => (Some(bound), 1.0, show(bound)),
     };
-    let ratio = against.map(|against| own / against).filter(|ratio| ratio.is_finite());
+    let ratio =
+        against.map(|against| (own - target.allowance) / against).filter(|ratio| ratio.is_finite());
     let (relation, met) = match target.bound {
         AtLeast(_) => ("at least", ratio.map(|ratio| ratio >= goal)),
         AtMost(_) => ("at most", ratio.map(|ratio| ratio <= goal)),

@@ -37,7 +37,8 @@ impl Kdelay {
             pipe.adopt(format!("{}.{companion}", pipe.intake));
         }
         let builder = Service::builder(program, &rig.kafka.bootstrap(), &pipe.intake);
-        let builder = builder.args(flags.iter().copied());
+        let delivery = (kind == Kind::AtLeastOnce).then_some("--delivery=at-least-once");
+        let builder = builder.args(flags.iter().copied().chain(delivery));
         let service = builder.start();
         eprintln!("    kdelay is process {}, at {}", service.pid(), service.url());
         Ok(Self { service, pipe, builder })

@@ -1,6 +1,7 @@
-//! Kafka with no delay service: a transactional relay for rates, bare transactions for lateness.
+//! Kafka with no delay service: a transactional relay for rates, and for lateness bare
+//! transactions or a plain producer.
 //!
-//! Both use kdelay's own wrapper of librdkafka, which reads in batches and commits without the
+//! All use kdelay's own wrapper of librdkafka, which reads in batches and commits without the
 //! stock wrapper's sleeps, so that kdelay's lead or lag is not that of its client.
 
 use std::sync::Arc;
@@ -9,15 +10,15 @@ use std::time::{Duration, Instant};
 
 use anyhow::{Context, Result, bail};
 use kdelay_kafka::client::{
-    Generation, GroupProtocol, Member, MemberOptions, TransactionalProducer,
+    Generation, GroupProtocol, IdempotentProducer, Member, MemberOptions, TransactionalProducer,
 };
-use kdelay_node::{Member as _, Producer};
+use kdelay_node::{Member as _, Producer, Transactional};
 use kdelay_testkit::{Cluster, Process};
 use parking_lot::Mutex;
 use pollster::FutureExt;
 
-use super::System;
 use super::pipe::{FLUSH_BYTES, PARTITIONS, Pipe, RECORD_OVERHEAD, Tail};
+use super::{Kind, System};
 use crate::clock::{PATIENCE, alongside, await_count, millis, now_millis, sleep_until};
 use crate::ledger::Arrivals;
 use crate::plan::{Plan, digits};
@@ -28,8 +29,7 @@ const COMMIT_INTERVAL: Duration = millis(100);
 const DRY_AFTER: Duration = millis(10);
 
 pub(crate) struct Limit {
-    /// Whether a bare transaction carries an offset, as one must for the broker to fence it.
-    fenced: bool,
+    kind: Kind,
     generation: Generation,
     relayed: Mutex<Vec<u64>>,
     _member: Mutex<Member>,
@@ -37,7 +37,7 @@ pub(crate) struct Limit {
 }
 
 impl Limit {
-    pub(crate) fn new(kafka: &Cluster, fenced: bool) -> Result<Self> {
+    pub(crate) fn new(kafka: &Cluster, kind: Kind) -> Result<Self> {
         let pipe = Pipe::new(kafka, PARTITIONS, "limit")?;
         let options = MemberOptions {
             group: pipe.group.clone(),
@@ -50,7 +50,7 @@ impl Limit {
         await_count("joining the group", 1, millis(5), || Ok(member.poll()?.is_some().into()))?;
         let generation = member.generation().context("joined the group without a generation")?;
         let relayed = Mutex::new(vec![0; PARTITIONS as usize]);
-        Ok(Self { fenced, generation, relayed, _member: Mutex::new(member), pipe })
+        Ok(Self { kind, generation, relayed, _member: Mutex::new(member), pipe })
     }
 
     fn relay(&self, ended: &AtomicBool) -> Result<()> {
@@ -94,31 +94,28 @@ impl Limit {
     /// Commits whatever is due, again and again, with no intake and nothing stored.
     fn transact(&self, plan: &Plan) -> Result<()> {
         let topic = &self.pipe.target.topic;
-        let (mut producer, mut payload) = (self.pipe.producer(topic)?, Vec::new());
-        let mut schedule: Vec<_> = plan.numbers.clone().map(|it| (plan.due(it), it)).collect();
-        schedule.sort_unstable();
-        let (mut rest, positions) = (&schedule[..], self.relayed.lock().clone());
-        while let Some(&(due, _)) = rest.first() {
-            sleep_until(due);
+        let (mut producer, mut schedule) = (self.pipe.producer(topic)?, Schedule::new(plan));
+        let positions = self.relayed.lock().clone();
+        while schedule.await_next() {
             producer.begin()?;
             // Offsets first: after CONCURRENT_TRANSACTIONS they are retried in 1 ms, records in 20.
-            if self.fenced {
+            if self.kind == Kind::Limit {
                 self.send_offsets(&mut producer, &positions[..1])?;
             }
-            let now = now_millis();
-            let ripe;
-            (ripe, rest) = rest.split_at(rest.partition_point(|&(due, _)| due <= now));
-            for &(_, number) in ripe {
-                plan.write_payload(number, &mut payload);
-                producer.send(
-                    topic,
-                    None,
-                    Some(&digits(number)),
-                    Some(&payload),
-                    [].into_iter(),
-                )?;
-            }
+            schedule.send_due(&mut producer, topic)?;
             producer.commit(PATIENCE).block_on()?;
+        }
+        Ok(())
+    }
+
+    /// The same without transactions: sends whatever is due, and waits for its acknowledgements.
+    fn produce(&self, plan: &Plan) -> Result<()> {
+        let (topic, mut schedule) = (&self.pipe.target.topic, Schedule::new(plan));
+        let mut producer = IdempotentProducer::new(&self.pipe.connection, topic, PATIENCE)?;
+        while schedule.await_next() {
+            schedule.send_due(&mut producer, topic)?;
+            producer.flush(PATIENCE).block_on();
+            producer.clear_reports();
         }
         Ok(())
     }
@@ -128,6 +125,41 @@ impl Limit {
         Ok(producer
             .send_offsets(&self.pipe.intake, &offsets, &self.generation, PATIENCE)
             .block_on()?)
+    }
+}
+
+/// The messages of a plan that have yet to be sent, by due time, the next one last.
+struct Schedule<'a> {
+    plan: &'a Plan,
+    left: Vec<(u64, u64)>,
+    payload: Vec<u8>,
+}
+
+impl<'a> Schedule<'a> {
+    fn new(plan: &'a Plan) -> Self {
+        let mut left: Vec<_> = plan.numbers.clone().map(|it| (plan.due(it), it)).collect();
+        left.sort_unstable_by(|a, b| b.cmp(a));
+        Self { plan, left, payload: Vec::new() }
+    }
+
+    /// False if there is none to wait for.
+    fn await_next(&self) -> bool {
+        self.left.last().map(|&(due, _)| sleep_until(due)).is_some()
+    }
+
+    fn send_due(&mut self, producer: &mut impl Producer, topic: &str) -> Result<()> {
+        let now = now_millis();
+        while let Some((_, number)) = self.left.pop_if(|(due, _)| *due <= now) {
+            self.plan.write_payload(number, &mut self.payload);
+            producer.send(
+                topic,
+                None,
+                Some(&digits(number)),
+                Some(&self.payload),
+                [].into_iter(),
+            )?;
+        }
+        Ok(())
     }
 }
 
@@ -141,7 +173,9 @@ impl System for Limit {
     }
 
     fn stream(&self, plan: &Plan) -> Result<Arrivals> {
-        Ok(alongside(|_| self.transact(plan), || self.pipe.watch(plan, &self.pipe.target))?.1)
+        let send =
+            |_: &_| if self.kind == Kind::Plain { self.produce(plan) } else { self.transact(plan) };
+        Ok(alongside(send, || self.pipe.watch(plan, &self.pipe.target))?.1)
     }
 
     fn process(&self) -> Option<&Process> {

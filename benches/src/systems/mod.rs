@@ -2,6 +2,7 @@
 
 mod kdelay;
 mod limit;
+mod nats;
 mod pipe;
 mod redis;
 mod rocketmq;
@@ -33,12 +34,17 @@ pub(crate) enum Kind {
     Limit,
     /// The limit's lateness when its transactions carry no offsets, and so no fence
     Unfenced,
+    /// The lateness of an idempotent producer, with no transactions
+    Plain,
+    /// kdelay with --delivery at-least-once
+    AtLeastOnce,
     /// Another build of kdelay, given with --baseline
     #[value(skip)]
     Baseline,
     Kdelay,
     Streams,
     Redis,
+    Nats,
     Rocketmq,
 }
 
@@ -47,10 +53,13 @@ impl Kind {
         match self {
             Self::Limit => "Kafka alone",
             Self::Unfenced => "Kafka alone, unfenced",
+            Self::Plain => "plain producer",
+            Self::AtLeastOnce => "kdelay, at least once",
             Self::Baseline => "baseline",
             Self::Kdelay => "kdelay",
             Self::Streams => "Kafka Streams",
             Self::Redis => "Redis",
+            Self::Nats => "NATS",
             Self::Rocketmq => "RocketMQ",
         }
     }
@@ -58,15 +67,16 @@ impl Kind {
     /// The part of a workload's messages that this system gets, to keep the run short.
     pub(crate) fn share(self) -> f64 {
         match self {
-            Self::Limit | Self::Unfenced | Self::Baseline | Self::Kdelay => 1.0,
+            Self::Limit | Self::Unfenced | Self::Plain => 1.0,
+            Self::AtLeastOnce | Self::Baseline | Self::Kdelay => 1.0,
             Self::Redis => 0.5,
             Self::Streams => 0.25,
-            Self::Rocketmq => 0.05,
+            Self::Nats | Self::Rocketmq => 0.05,
         }
     }
 
     pub(crate) fn is_kdelay(self) -> bool {
-        matches!(self, Self::Baseline | Self::Kdelay)
+        matches!(self, Self::AtLeastOnce | Self::Baseline | Self::Kdelay)
     }
 
     pub(crate) fn is_peer(self) -> bool {
@@ -106,10 +116,13 @@ pub(crate) struct Rig {
 impl Rig {
     pub(crate) fn start(&self, kind: Kind) -> Result<Box<dyn System + '_>> {
         Ok(match kind {
-            Kind::Limit | Kind::Unfenced => Box::new(Limit::new(&self.kafka, kind == Kind::Limit)?),
-            Kind::Baseline | Kind::Kdelay => Box::new(Kdelay::start(self, kind, PARTITIONS)?),
+            Kind::Limit | Kind::Unfenced | Kind::Plain => Box::new(Limit::new(&self.kafka, kind)?),
+            Kind::AtLeastOnce | Kind::Baseline | Kind::Kdelay => {
+                Box::new(Kdelay::start(self, kind, PARTITIONS)?)
+            }
             Kind::Streams => Box::new(streams::Streams::start(&self.kafka)?),
             Kind::Redis => Box::new(redis::Redis::start()?),
+            Kind::Nats => Box::new(nats::Nats::start()?),
             Kind::Rocketmq => Box::new(rocketmq::RocketMq::start()?),
         })
     }

@@ -12,10 +12,10 @@ use crossbeam_channel::Receiver;
 use kdelay_kafka::client::{
     Connection, Fetched, Isolation, Reader, ReaderOptions, Report, Sender, TransactionalProducer,
 };
-use kdelay_node::{Producer, Reader as _};
-use kdelay_protocol::{Header, Record};
-use kdelay_testkit::rdkafka::TopicPartitionList;
+use kdelay_node::{Producer, Reader as _, Transactional};
+use kdelay_protocol::{Header, Record, Source};
 use kdelay_testkit::rdkafka::consumer::{BaseConsumer, Consumer};
+use kdelay_testkit::rdkafka::{ClientConfig, Message, Offset, TopicPartitionList};
 use kdelay_testkit::{Admin, Cluster, Topic, unique_name};
 use parking_lot::Mutex;
 use pollster::FutureExt;
@@ -44,6 +44,7 @@ pub(crate) struct Pipe {
     pub(super) group: String,
     pub(super) target: Target,
     offsets: BaseConsumer,
+    config: ClientConfig,
     topics: Mutex<Vec<String>>,
 }
 
@@ -66,6 +67,7 @@ impl Pipe {
             connection: Connection::new(&kafka.bootstrap(), Vec::new())?,
             topics: Mutex::new(vec![intake.clone(), target.topic.clone()]),
             offsets: config.create()?,
+            config: kafka.client_config(),
             admin,
             intake,
             partitions,
@@ -102,7 +104,7 @@ impl Pipe {
         let per_flush = FLUSH_BYTES / (plan.payload_bytes + RECORD_OVERHEAD);
         let mut payload = Vec::new();
         for (request, sent) in plan.requests().zip(1_usize..) {
-            self.encode(plan, request, target, &mut payload, |partition, record| {
+            self.encode(plan, request, &target.topic, &mut payload, |partition, record| {
                 let headers = record.headers.iter().copied();
                 producer.send(&self.intake, Some(partition), record.key, record.value, headers)
             })?;
@@ -138,27 +140,67 @@ impl Pipe {
     }
 
     pub(crate) fn stream(&self, plan: &Plan, target: &Target) -> Result<Arrivals> {
-        let (lag, arrivals) =
-            alongside(|_| self.send_paced(plan, target), || self.watch(plan, target))?;
+        let (lag, arrivals) = alongside(
+            |_| self.send_paced(plan, std::slice::from_ref(&target.topic)),
+            || self.watch(plan, target),
+        )?;
         if lag >= LAG_WORTH_TELLING_MS {
             eprintln!("    the broker had a request {lag} ms after its time to be sent");
         }
         Ok(arrivals)
     }
 
+    /// Topics of one partition each, which are never deleted.
+    pub(crate) fn many_targets(&self, count: u64) -> Vec<String> {
+        let prefix = unique_name("target");
+        let names = Vec::from_iter((0..count).map(|nth| format!("{prefix}-{nth}")));
+        let configs =
+            [("message.timestamp.type", "LogAppendTime"), ("segment.index.bytes", "1024")];
+        self.admin.create_many(&names, &configs);
+        names
+    }
+
+    /// Sends a paced plan to random ones of these targets. It is timed by the broker's append times
+    /// and read afterwards, since a consumer of so many topics would be what is measured.
+    pub(crate) fn scatter(&self, plan: &Plan, targets: &[String]) -> Result<Arrivals> {
+        self.send_paced(plan, targets)?;
+        sleep_until(plan.steady().end + Plan::PACED_LEAD_IN_MS);
+        let consumer: BaseConsumer = self
+            .config
+            .clone()
+            .set("group.id", "bench")
+            .set("enable.auto.commit", "false")
+            .create()?;
+        let all = targets.iter().map(|topic| (topic.clone(), 0, Offset::Beginning));
+        consumer.assign(&all.collect())?;
+        let mut ledger = Ledger::new(plan);
+        while ledger.missing() > 0 {
+            let Some(record) = consumer.poll(PATIENCE).transpose()? else { break };
+            let at = record.timestamp().to_millis().unwrap_or(0) as u64;
+            // The earlier ones are another plan's.
+            if at >= plan.sent_at(plan.numbers.start) {
+                ledger.note(record.payload().unwrap_or_default(), at * 1000);
+            }
+        }
+        ledger.close()
+    }
+
     /// Returns the most milliseconds by which a request reached the broker behind the plan.
-    fn send_paced(&self, plan: &Plan, target: &Target) -> Result<u64> {
+    fn send_paced(&self, plan: &Plan, targets: &[String]) -> Result<u64> {
         let (sender, mut payload) = (Sender::new(&self.connection)?, Vec::new());
         let (mut lag, mut refusal) = (0, None);
+        let requested = Vec::from_iter(plan.numbers.clone().filter(|&it| plan.is_requested(it)));
         let mut pipeline = sender.pipeline(|index, result| match result {
             Ok(appended) => {
-                let planned = plan.sent_at(plan.numbers.start + index as u64);
+                let planned = plan.sent_at(requested[index]);
                 lag = lag.max(appended.timestamp.0.saturating_sub(planned));
             }
             Err(error) => refusal = Some(error),
         });
         plan.pace(|numbers| {
-            for request in numbers.map(Request::Schedule) {
+            for number in numbers.filter(|&number| plan.is_requested(number)) {
+                let target = &targets[fastrand::Rng::with_seed(number).usize(..targets.len())];
+                let request = Request::Schedule(number);
                 self.encode(plan, request, target, &mut payload, |partition, record| {
                     pipeline.push(&self.intake, Some(partition), record)
                 });
@@ -214,11 +256,16 @@ impl Pipe {
 
     fn check(&self, plan: &Plan, target: &Target, time: fn(&Fetched) -> u64) -> Result<Arrivals> {
         let mut checked = target.checked.lock();
+        let has_series = matches!(plan.naming, Naming::Series | Naming::Mixed);
         let mut tail = Tail::start(&self.connection, &target.topic, checked.clone())?;
         let (mut ledger, mut heard_at) = (Ledger::new(plan), Instant::now());
         while heard_at.elapsed() < if ledger.missing() == 0 { AFTERMATH } else { PATIENCE } {
             let missing = ledger.missing();
-            tail.poll(|it| ledger.note(it.record.value.unwrap_or_default(), time(it)))?;
+            tail.poll(|it| {
+                let later =
+                    has_series.then(|| occurrence_of(it.record)).flatten().map_or(0, |it| it - 1);
+                ledger.note_occurrence(it.record.value.unwrap_or_default(), later, time(it));
+            })?;
             if ledger.missing() < missing {
                 heard_at = Instant::now();
             }
@@ -231,7 +278,7 @@ impl Pipe {
         &self,
         plan: &Plan,
         request: Request,
-        target: &Target,
+        target: &str,
         payload: &mut Vec<u8>,
         send: impl FnOnce(i32, Record) -> T,
     ) -> T {
@@ -246,17 +293,25 @@ impl Pipe {
         let tag = plan.tag(number).map(digits);
         let name: Header =
             tag.as_ref().map_or((b"delay-id", Some(&key)), |tag| (b"delay-tag", Some(tag)));
-        let headers: [Header; 5] = [
-            (b"delay-target", Some(target.topic.as_bytes())),
-            what,
-            name,
-            (b"delay-if-pending", Some(b"keep")),
-            (b"delay-remember", Some(b"1h")),
-        ];
-        let headers = match plan.naming {
-            Naming::Unnamed => &headers[..2],
-            Naming::SentOnce => &headers,
-            _ => &headers[..3],
+        let target: Header = (b"delay-target", Some(target.as_bytes()));
+        let times = plan.place_in_series(number).map(|(_, times)| times.to_string());
+        let headers: &[Header] = match plan.naming_of(number) {
+            Naming::Unnamed => &[target, what],
+            Naming::SentOnce => &[
+                target,
+                what,
+                name,
+                (b"delay-if-pending", Some(b"keep")),
+                (b"delay-remember", Some(b"1h")),
+            ],
+            Naming::Series => &[
+                target,
+                what,
+                name,
+                (b"delay-every", Some(b"1s")),
+                (b"delay-times", times.as_ref().map(String::as_bytes)),
+            ],
+            _ => &[target, what, name],
         };
         // Not the remainder alone, which would give the uncancelled tenth to half the partitions.
         let partition = (number + number / 10) % self.partitions as u64;
@@ -306,6 +361,11 @@ impl Target {
         create_topic(admin, &topic, PARTITIONS);
         Self { topic, checked: Mutex::new(vec![0; PARTITIONS as usize]) }
     }
+}
+
+fn occurrence_of(delivery: Record<'_>) -> Option<u64> {
+    let (_, source) = delivery.headers.iter().find(|(name, _)| *name == b"delayed-source")?;
+    Source::parse(str::from_utf8((*source)?).ok()?)?.occurrence
 }
 
 fn create_topic(admin: &Admin, name: &str, partitions: i32) {

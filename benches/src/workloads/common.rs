@@ -23,10 +23,10 @@ pub(super) fn lateness(bench: &mut Bench, rate: u64) -> Result<()> {
     Ok(())
 }
 
-pub(super) fn named_lateness(bench: &mut Bench, rate: u64) -> Result<()> {
+pub(super) fn lateness_of(bench: &mut Bench, naming: Naming, rate: u64) -> Result<()> {
     let system = bench.system()?;
     let paced = Plan::paced(rate, bench.span(STEADY_MS), bench.payload_bytes);
-    let plan = Plan { naming: Naming::Named, ..paced };
+    let plan = Plan { naming, ..paced };
     bench.record_lateness("", &system.stream(&plan)?.lateness(plan.steady())?);
     Ok(())
 }

@@ -11,6 +11,7 @@ mod faults;
 mod growth;
 mod moving;
 mod warm_up;
+mod wide;
 
 use std::panic::{AssertUnwindSafe, catch_unwind};
 use std::path::Path;
@@ -21,11 +22,14 @@ use anyhow::{Context, Result, anyhow, ensure};
 use kdelay_testkit::Cluster;
 
 use self::backlog::Backlog;
+use self::common::{lateness, lateness_of};
 use crate::Options;
 use crate::ledger::Lateness;
-use crate::plan::Naming;
+use crate::plan::Naming::{self, Mixed, Named, Series};
 use crate::results::{Curve, Figure, Results, Setting, hardware};
-use crate::systems::Kind::{self, Baseline, Kdelay, Limit, Redis, Rocketmq, Streams, Unfenced};
+use crate::systems::Kind::{
+    self, AtLeastOnce, Baseline, Kdelay, Limit, Nats, Plain, Redis, Rocketmq, Streams, Unfenced,
+};
 use crate::systems::{Rig, System};
 
 pub(crate) struct Workload {
@@ -42,27 +46,34 @@ const fn workload(
     Workload { name, systems, run }
 }
 
-const ALL: &[Kind] = &[Limit, Unfenced, Kdelay, Streams, Redis, Rocketmq];
-const FAST: &[Kind] = &[Limit, Unfenced, Kdelay, Streams, Redis];
-const SERVICES: &[Kind] = &[Kdelay, Streams, Redis, Rocketmq];
+const ALL: &[Kind] = &[Limit, Unfenced, Kdelay, Plain, AtLeastOnce, Streams, Redis, Nats, Rocketmq];
+const FAST: &[Kind] = &[Limit, Unfenced, Kdelay, Plain, AtLeastOnce, Streams, Redis, Nats];
+const SERVICES: &[Kind] = &[Kdelay, Streams, Redis, Nats, Rocketmq];
+/// Its topics would slow the broker for any workload after it.
+const LAST: &str = "lateness-targets";
 
 /// Those that leave messages behind come late, since a system on the JVM is started only once.
 const USUAL: &[Workload] = &[
-    workload("lateness-50", &[Limit, Unfenced, Kdelay], |bench| common::lateness(bench, 50)),
-    workload("lateness-1k", ALL, |bench| common::lateness(bench, 1_000)),
-    workload("lateness-10k", &[Limit, Unfenced, Kdelay, Rocketmq], |bench| {
-        common::lateness(bench, 10_000)
+    workload("lateness-50", &[Limit, Unfenced, Kdelay], |bench| lateness(bench, 50)),
+    workload("lateness-1k", ALL, |bench| lateness(bench, 1_000)),
+    workload("lateness-named-1k", &[Kdelay, AtLeastOnce], |bench| lateness_of(bench, Named, 1_000)),
+    workload("lateness-series-1k", &[Kdelay], |bench| lateness_of(bench, Series, 1_000)),
+    workload("lateness-mixed-1k", &[Kdelay], |bench| lateness_of(bench, Mixed, 1_000)),
+    workload("lateness-20k", FAST, |bench| lateness(bench, 20_000)),
+    workload("lateness-named-20k", &[Kdelay], |bench| lateness_of(bench, Named, 20_000)),
+    workload("lateness-series-20k", &[Kdelay], |bench| lateness_of(bench, Series, 20_000)),
+    workload("lateness-mixed-20k", &[Kdelay], |bench| lateness_of(bench, Mixed, 20_000)),
+    workload("lateness-50k", &[Limit, Unfenced, Kdelay, Streams, Redis], |bench| {
+        lateness(bench, 50_000)
     }),
-    workload("lateness-20k", FAST, |bench| common::lateness(bench, 20_000)),
-    workload("lateness-50k", FAST, |bench| common::lateness(bench, 50_000)),
-    workload("lateness-named-1k", &[Kdelay], |bench| common::named_lateness(bench, 1_000)),
-    workload("lateness-named-10k", &[Kdelay], |bench| common::named_lateness(bench, 10_000)),
+    workload("lateness-partitions", &[Kdelay], wide::partitions),
+    workload(LAST, &[Kdelay], wide::targets),
     workload("idle", SERVICES, common::idle),
     workload("relay", &[Limit], common::relay),
-    workload("drain", SERVICES, common::drain),
+    workload("drain", &[Kdelay, AtLeastOnce, Streams, Redis, Nats, Rocketmq], common::drain),
     workload("named", &[Kdelay, Streams, Redis], common::named),
     workload("intake", SERVICES, common::intake),
-    workload("memory", &[Streams, Redis, Rocketmq], common::memory),
+    workload("memory", &[Streams, Redis, Nats, Rocketmq], common::memory),
     workload("burst", &[Kdelay], bursts::burst),
     workload("partitions", &[Kdelay], bursts::partitions),
     workload("takeover", &[Kdelay], faults::takeover),
@@ -95,7 +106,7 @@ pub(crate) struct Job {
 }
 
 /// kdelay and the limit take turns, so that each ratio is of neighbours in time. The peers follow.
-pub(crate) fn select(only: &[String], systems: &[Kind], rounds: u32) -> Result<Vec<Job>> {
+pub(crate) fn select(only: &[String], systems: &[Kind], rounds: Option<u32>) -> Result<Vec<Job>> {
     let only: Vec<_> = only.iter().map(|name| name.trim().to_lowercase()).collect();
     let matches = |workload: &Workload, name: &String| {
         workload.name == name || workload.name.starts_with(&format!("{name}-"))
@@ -116,16 +127,19 @@ pub(crate) fn select(only: &[String], systems: &[Kind], rounds: u32) -> Result<V
         let baseline = workload.systems.contains(&Kdelay).then_some(Baseline);
         let kinds = workload.systems.iter().copied().chain(baseline);
         let mut kinds: Vec<_> = kinds.filter(|kind| systems.contains(kind)).collect();
-        let least = if ["relay", "intake", "drain"].contains(&workload.name) { 3 } else { 1 };
-        for round in 0..rounds.max(least) {
-            let taking_part = kinds.iter().filter(|kind| round < rounds || !kind.is_peer());
+        // What has a target is a median. The last workload takes its own.
+        let is_judged = ["relay", "intake", "drain", "named"].contains(&workload.name)
+            || (workload.name.starts_with("lateness") && workload.name != LAST);
+        for round in 0..rounds.unwrap_or(if is_judged { 3 } else { 1 }) {
+            let is_for_all = round < rounds.unwrap_or(1);
+            let taking_part = kinds.iter().filter(|kind| is_for_all || !kind.is_peer());
             jobs.extend(taking_part.map(|&kind| Job { workload, kind }));
             // So that none always comes after another.
             kinds.reverse();
         }
     }
     ensure!(!jobs.is_empty(), "none of those workloads runs on those systems; widen --systems");
-    jobs.sort_by_key(|job| job.kind.is_peer().then_some(job.kind));
+    jobs.sort_by_key(|job| (job.workload.name == LAST, job.kind.is_peer().then_some(job.kind)));
     Ok(jobs)
 }
 
@@ -153,7 +167,7 @@ pub(crate) fn run(jobs: &[Job], options: &Options) -> Result<Results> {
         backlog: None,
         results: Results::default(),
     };
-    if jobs.iter().any(|job| !matches!(job.kind, Redis | Rocketmq)) {
+    if jobs.iter().any(|job| !matches!(job.kind, Redis | Nats | Rocketmq)) {
         eprintln!("warming the broker");
         warm_up::broker(&bench).context("cannot warm the broker")?;
     }
@@ -278,13 +292,13 @@ mod tests {
 
     fn chosen(only: &[&str], systems: &[Kind]) -> Result<Vec<(&'static str, Kind)>> {
         let only: Vec<_> = only.iter().map(|name| name.to_string()).collect();
-        Ok(select(&only, systems, 1)?.iter().map(|job| (job.workload.name, job.kind)).collect())
+        Ok(select(&only, systems, None)?.iter().map(|job| (job.workload.name, job.kind)).collect())
     }
 
     #[test]
     fn a_name_takes_its_family_and_a_rate_brings_the_relay() {
-        assert_eq!(chosen(&["lateness"], &[Kdelay]).unwrap().len(), 7);
-        assert_eq!(chosen(&["lateness-50"], &[Kdelay]).unwrap(), [("lateness-50", Kdelay)]);
+        assert_eq!(chosen(&["lateness"], &[Kdelay]).unwrap().len(), 11 * 3 + 1);
+        assert_eq!(chosen(&["lateness-50"], &[Kdelay]).unwrap(), [("lateness-50", Kdelay); 3]);
         let mut drain = chosen(&[" Drain"], &[Redis, Kdelay, Limit]).unwrap();
         assert_eq!(drain.len(), 3 + 3 + 1);
         drain.dedup();
@@ -293,7 +307,7 @@ mod tests {
 
     #[test]
     fn the_baseline_and_kdelay_take_turns_at_going_first() {
-        let jobs = select(&["burst".into()], &[Kdelay, Baseline], 2).unwrap();
+        let jobs = select(&["burst".into()], &[Kdelay, Baseline], Some(2)).unwrap();
         let order: Vec<_> = jobs.iter().map(|job| job.kind).collect();
         assert_eq!(order, [Kdelay, Baseline, Baseline, Kdelay]);
     }

@@ -21,7 +21,7 @@ const MOST_ROUNDS: f64 = 12.0;
 pub(super) fn broker(bench: &Bench) -> Result<()> {
     let (rig, span, bytes) = (bench.rig, bench.span(6_000), bench.payload_bytes);
     until_quiet(bench, rig.kafka.broker_pid(1), || {
-        let limit = Limit::new(&rig.kafka, true)?;
+        let limit = Limit::new(&rig.kafka, Kind::Limit)?;
         let count = bench.count(200_000);
         let plan = Plan::new(count, Timing::at(now_millis()), Naming::Unnamed, bytes);
         limit.take_in(&plan)?;

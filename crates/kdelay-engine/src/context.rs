@@ -28,6 +28,16 @@ pub(crate) struct Context {
 impl Context {
     pub(crate) fn new(config: Config, throttle: Arc<Throttle>) -> Self {
         let (now, shards, targets, unreported, commands, maintenance) = Default::default();
-        Self { config, throttle, now, partitions: 1, shards, targets, unreported, commands, maintenance }
+        Self {
+            config,
+            throttle,
+            now,
+            partitions: 1,
+            shards,
+            targets,
+            unreported,
+            commands,
+            maintenance,
+        }
     }
 }

@@ -37,7 +37,12 @@ impl Broker for Librdkafka {
         Ok(client::Member::join(&self.cluster.connection, options, wake)?)
     }
 
-    fn transactional_producer(&self, topics: &Topics, id: &str, timeout: Duration) -> Result<Self::Transactional> {
+    fn transactional_producer(
+        &self,
+        topics: &Topics,
+        id: &str,
+        timeout: Duration,
+    ) -> Result<Self::Transactional> {
         let mut producer =
             client::TransactionalProducer::new(&self.cluster.connection, id, timeout)?;
         producer.warm(&topics.state);

@@ -10,7 +10,7 @@ use std::time::Duration;
 use common::*;
 use kdelay_kafka::client::*;
 use kdelay_kafka::topics::{self, Commands, Severity};
-use kdelay_node::{ErrorKind, Member as _, Producer, Transactional, Reader as _, Topics};
+use kdelay_node::{ErrorKind, Member as _, Producer, Reader as _, Topics, Transactional};
 use kdelay_protocol::Dialect;
 use kdelay_testkit::{Access, Acl, Operation, Topic, eventually, eventually_some, unique_name};
 use pollster::FutureExt;
@@ -93,6 +93,29 @@ fn reading_below_the_start_is_an_error() {
     assert!(error.detail.contains("Offset out of range"), "{error}");
     reader.start(0, 2).unwrap();
     assert_eq!(read_to(&mut reader, 3), [2]);
+}
+
+#[test]
+fn held_records_stay_unsent_through_a_flush_and_commit_once_released() {
+    let ((connection, _), [first, held]) = (connect(), [1, 2].map(new_topic));
+    let mut producer = producer(&connection);
+    begin_with_record(&mut producer, &first);
+    assert_eq!(producer.hold(&held, &[0]), Ok(false), "it has yet to hear of the topic");
+    producer.send(&held, Some(0), None, Some(b"known"), iter::empty()).unwrap();
+    assert!(producer.flush(WAIT).block_on());
+
+    producer.send(&first, Some(0), None, Some(b"v"), iter::empty()).unwrap();
+    assert_eq!(producer.hold(&held, &[1]), Ok(true));
+    producer.send(&held, Some(1), None, Some(b"held"), iter::empty()).unwrap();
+    assert!(producer.flush(WAIT).block_on());
+    std::thread::sleep(Duration::from_millis(300));
+    assert_eq!((producer.reports().len(), KAFKA.admin().watermarks(&held, 1)), (3, (0, 0)));
+
+    producer.release().unwrap();
+    assert!(producer.flush(WAIT).block_on());
+    assert_eq!(producer.reports()[3], Report::Acked { partition: 1, offset: 0 });
+    producer.commit(WAIT).block_on().unwrap();
+    assert_eq!(KAFKA.collect(&[&held]).exactly(2).len(), 2);
 }
 
 #[test]

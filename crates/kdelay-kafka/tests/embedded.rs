@@ -9,7 +9,7 @@ use std::time::{Duration, Instant, SystemTime};
 use common::*;
 use kdelay_embedded::Embedded;
 use kdelay_kafka::client::*;
-use kdelay_node::{ErrorKind, Member as _, Producer, Transactional, Reader as _};
+use kdelay_node::{ErrorKind, Member as _, Producer, Reader as _, Transactional};
 use kdelay_protocol::{Header, Record};
 use kdelay_testkit::rdkafka::ClientConfig;
 use kdelay_testkit::{Port, eventually, eventually_some};

@@ -33,7 +33,12 @@ pub trait Broker: Send + Sync {
     fn join(&self, topics: &Topics, instance_id: String, wake: Wake) -> Result<Self::Member>;
 
     /// Begins to connect. It fences nobody until [`Transactional::init`].
-    fn transactional_producer(&self, topics: &Topics, id: &str, timeout: Duration) -> Result<Self::Transactional>;
+    fn transactional_producer(
+        &self,
+        topics: &Topics,
+        id: &str,
+        timeout: Duration,
+    ) -> Result<Self::Transactional>;
 
     /// Begins to connect. It gives up on a record after `timeout`, and is of no more use once one
     /// has failed.
@@ -131,7 +136,8 @@ pub trait Producer: Send + 'static {
     /// Gives the records that follow this timestamp.
     fn set_timestamp(&mut self, timestamp: UnixMillis);
 
-    /// The timestamp in the latest acknowledgement: the broker's, from a `LogAppendTime` topic.
+    /// The broker's timestamp for the latest of those records that went to a `LogAppendTime` topic.
+    /// The one that was set, if none did.
     fn acked_timestamp(&self) -> UnixMillis;
 
     /// Has the topic's records compressed. False if this producer has already used it without.
@@ -164,6 +170,13 @@ pub trait Transactional: Producer {
         generation: &Self::Generation,
         timeout: Duration,
     ) -> Result<()>;
+
+    /// The records that follow, which must all be for these partitions, are held back until
+    /// [`Self::release`]: no flush sends them, and they have no reports. But their partitions join
+    /// the transaction now, with those of the records before. False if it cannot do that.
+    fn hold(&mut self, topic: &str, partitions: &[i32]) -> Result<bool>;
+
+    fn release(&mut self) -> Result<()>;
 
     async fn commit(&mut self, timeout: Duration) -> Result<()>;
 

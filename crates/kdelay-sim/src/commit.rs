@@ -62,7 +62,10 @@ impl Written {
     /// As a delivery or a dead letter, whose producer was given it `at` this time.
     pub(crate) fn into_output(self, at: u64) -> Output {
         let Self { topic, partition, offset, record } = self;
-        trace!("{topic} {partition} gets {:?}", record.header("delayed-source").unwrap_or_default());
+        trace!(
+            "{topic} {partition} gets {:?}",
+            record.header("delayed-source").unwrap_or_default()
+        );
         let target = (&*topic != DEAD).then(|| topic.to_string());
         Output { target, partition, offset, at, record: Arc::unwrap_or_clone(record) }
     }

@@ -9,7 +9,7 @@ use std::time::{Duration, Instant};
 
 use anyhow::{Context, Result, bail};
 use kdelay_kafka::client::TransactionalProducer;
-use kdelay_node::{ErrorKind, OffsetSpec, Producer, Transactional, Report};
+use kdelay_node::{ErrorKind, OffsetSpec, Producer, Report, Transactional};
 use kdelay_protocol::Record;
 use pollster::block_on;
 use serde::{Deserialize, Serialize};

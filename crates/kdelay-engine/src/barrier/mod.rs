@@ -190,7 +190,8 @@ impl CancelBarrier {
         let BarrierProgress { own, others, before_resume, timed_out, adopted, .. } =
             &mut self.progress;
         let times = [own, adopted, &mut self.own_needed, &mut self.group_needed].into_iter();
-        let times = times.chain(&mut *others).chain(before_resume.iter_mut().flat_map(|it| &mut it.1));
+        let times =
+            times.chain(&mut *others).chain(before_resume.iter_mut().flat_map(|it| &mut it.1));
         let times = times.chain(self.end_offsets.times_mut()).chain(self.groups.times_mut());
         times.for_each(|it| *it = now.wall.min(*it));
 

@@ -87,9 +87,21 @@ fn queueable(store: &Store, topic: &str) -> u64 {
 
 impl Dispatcher {
     pub(crate) fn new(now: Now) -> Self {
-        let (outbox, loader, queues, rejected, offered_at, expired_at, review_at, held) = Default::default();
+        let (outbox, loader, queues, rejected, offered_at, expired_at, review_at, held) =
+            Default::default();
         let (timers, expiry) = (Timers::new(now), Expiry::new(now.wall));
-        Self { outbox, timers, expiry, loader, queues, rejected, offered_at, expired_at, review_at, held }
+        Self {
+            outbox,
+            timers,
+            expiry,
+            loader,
+            queues,
+            rejected,
+            offered_at,
+            expired_at,
+            review_at,
+            held,
+        }
     }
 
     pub(crate) fn queues(&self) -> usize {

@@ -171,7 +171,8 @@ impl Shard {
                 store.shrink(evicted, &in_use);
             }
         }
-        let portion = if must_wait { None } else { maintenance.step(store, log.rewrite_below(), cx) };
+        let portion =
+            if must_wait { None } else { maintenance.step(store, log.rewrite_below(), cx) };
         log.send_changes(store, &mut cx.commands);
         self.read_portion(portion, FOR_MAINTENANCE, &mut cx.commands);
     }
@@ -194,8 +195,8 @@ impl Shard {
         let maintain_at = match ingest.limits.disk {
             DiskState::Failing => now.steady + FAILING_DISK_STEP_MS,
             DiskState::Fine | DiskState::Low => {
- maintenance.poll_timeout().only_if(!self.must_empty_outbox())
-}
+                maintenance.poll_timeout().only_if(!self.must_empty_outbox())
+            }
         };
         let seals = [
             deliveries.seal[BatchKind::Transaction as usize],
@@ -219,11 +220,12 @@ impl Shard {
                 .min(log.checkpoint_at())
                 .min(self.sweep.poll_timeout(store)),
             seal: [
-seals.into_iter().fold(Steady::NEVER, Steady::min),
-deliveries.seal[BatchKind::Deliveries as usize],
-],
+                seals.into_iter().fold(Steady::NEVER, Steady::min),
+                deliveries.seal[BatchKind::Deliveries as usize],
+            ],
             blocked: deliveries.blocked,
-            end_offset_fetch: barrier.poll_timeout((announcements.latest(), unconcerned), cx.shards),
+            end_offset_fetch: barrier
+                .poll_timeout((announcements.latest(), unconcerned), cx.shards),
         }
     }
 

@@ -7,7 +7,7 @@ use std::time::{Duration, Instant};
 
 use kdelay_node::{Producer, Report, Result};
 use kdelay_protocol::{Header, UnixMillis};
-use parking_lot::Mutex;
+use parking_lot::{Condvar, Mutex};
 
 use super::native::produce::{ProducerRecord, WhenFull};
 use super::native::{Client, Config};
@@ -20,7 +20,11 @@ struct Arrived {
     /// By token. Tokens count all records ever sent, so that a late report cannot be taken for one
     /// of a later batch.
     reports: Vec<(usize, Report)>,
+    /// The one that the records were given, and the latest other that a report had.
+    timestamp: UnixMillis,
     acked_timestamp: UnixMillis,
+    /// How many reports are being waited for.
+    awaited: usize,
 }
 
 /// Its `async` calls block the thread that polls them.
@@ -29,9 +33,11 @@ pub struct BatchProducer<Helper> {
     pub(super) client: Client,
     /// The thread that its kind of producer needs.
     pub(super) helper: Helper,
-    arrived: Arc<Mutex<Arrived>>,
+    arrived: Arc<(Mutex<Arrived>, Condvar)>,
     first_token: usize,
     reports: Vec<Report>,
+    /// How many of the last records wait in paused partitions, while those are paused.
+    pub(super) held: Option<usize>,
     timestamp: Option<UnixMillis>,
 }
 
@@ -49,20 +55,25 @@ impl IdempotentProducer {
 
 impl<Helper> BatchProducer<Helper> {
     pub(super) fn start(config: Config, helper: Helper) -> Result<Self, Error> {
-        let arrived = Arc::new(Mutex::new(Arrived::default()));
+        let arrived = Arc::new((Mutex::new(Arrived::default()), Condvar::new()));
         let shared = Arc::clone(&arrived);
         let on_report = move |token, outcome: Result<Appended, _>| {
-            let mut arrived = shared.lock();
+            let mut arrived = shared.0.lock();
             let failed = |code| Report::Failed(Box::new(Error::from(code).into()));
             let report = outcome.map_or_else(failed, |it| {
-                arrived.acked_timestamp = it.timestamp;
+                if it.timestamp != arrived.timestamp {
+                    arrived.acked_timestamp = it.timestamp;
+                }
                 Report::Acked { partition: it.partition, offset: it.offset }
             });
             arrived.reports.push((token, report));
+            if arrived.reports.len() == arrived.awaited {
+                shared.1.notify_one();
+            }
         };
         let client = Client::producer(config, Box::new(on_report))?;
-        let (topics, reports, timestamp) = Default::default();
-        Ok(Self { topics, client, helper, arrived, first_token: 0, reports, timestamp })
+        let (topics, reports, held, timestamp) = Default::default();
+        Ok(Self { topics, client, helper, arrived, first_token: 0, reports, held, timestamp })
     }
 
     /// Fetches a topic's metadata in the background, so that the first send to it is quick.
@@ -73,9 +84,22 @@ impl<Helper> BatchProducer<Helper> {
         }
     }
 
+    /// librdkafka's flush would wait for the held records too. The others leave after their linger.
+    fn await_reports(&mut self, timeout: Duration) -> bool {
+        let sent = self.reports.len() - self.held.unwrap_or(0);
+        let pending =
+            |it: &Self| it.reports[..sent].iter().filter(|it| **it == Report::Pending).count();
+        let (mut arrived, awaited) = (self.arrived.0.lock(), pending(self));
+        arrived.awaited = awaited;
+        self.arrived.1.wait_while_for(&mut arrived, |it| it.reports.len() < awaited, timeout);
+        arrived.awaited = 0;
+        drop(arrived);
+        self.collect_reports();
+        pending(self) == 0
+    }
 
     pub(super) fn collect_reports(&mut self) {
-        for (token, report) in self.arrived.lock().reports.drain(..) {
+        for (token, report) in self.arrived.0.lock().reports.drain(..) {
             if let Some(slot) = self.reports.get_mut(token.wrapping_sub(self.first_token)) {
                 *slot = report;
             }
@@ -102,17 +126,21 @@ impl<Helper: Send + 'static> Producer for BatchProducer<Helper> {
         }
         sent?;
         self.reports.push(Report::Pending);
+        self.held = self.held.map(|held| held + 1);
         Ok(())
     }
 
     async fn flush(&mut self, timeout: Duration) -> bool {
+        if self.held.is_some() {
+            return self.await_reports(timeout);
+        }
         let complete = self.client.flush(timeout);
         self.collect_reports();
         complete
     }
 
     fn reports(&self) -> &[Report] {
-        &self.reports
+        &self.reports[..self.reports.len() - self.held.unwrap_or(0)]
     }
 
     fn clear_reports(&mut self) {
@@ -122,10 +150,12 @@ impl<Helper: Send + 'static> Producer for BatchProducer<Helper> {
 
     fn set_timestamp(&mut self, timestamp: UnixMillis) {
         self.timestamp = Some(timestamp);
+        let mut arrived = self.arrived.0.lock();
+        (arrived.timestamp, arrived.acked_timestamp) = (timestamp, timestamp);
     }
 
     fn acked_timestamp(&self) -> UnixMillis {
-        self.arrived.lock().acked_timestamp
+        self.arrived.0.lock().acked_timestamp
     }
 
     fn compress(&mut self, topic: &str) -> bool {

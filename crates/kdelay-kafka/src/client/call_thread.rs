@@ -15,7 +15,7 @@ use super::{Error, RDKafkaErrorCode, Result, log};
 
 type Call = Box<dyn FnOnce() -> Result<()> + Send>;
 
-pub struct CallThread {
+pub(super) struct CallThread {
     calls: Sender<Call>,
     results: Receiver<Result<()>>,
     overrun: Option<&'static str>,

@@ -143,7 +143,7 @@ impl ClientSettings {
             ("enable.idempotence", "true"),
             ("partitioner", "murmur2_random"),
             // A flush sends at once whatever the linger, which only keeps batches whole until then.
-            ("linger.ms", "2"),
+            ("linger.ms", "1"),
             ("batch.size", &BATCH_BYTES.to_string()),
             ("message.max.bytes", "268435456"),
             // More than the largest record, or a sender that waits for room could wait for ever.
@@ -175,6 +175,11 @@ impl ClientSettings {
             config.set(key, value)?;
         }
         Ok(config)
+    }
+
+    /// Whether the user has set how long records wait for a flush.
+    pub(super) fn sets_linger(&self) -> bool {
+        ["linger.ms", "queue.buffering.max.ms"].iter().any(|key| self.number(key).is_some())
     }
 
     /// What the user has given for a key without aliases.

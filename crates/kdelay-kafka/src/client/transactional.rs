@@ -3,18 +3,26 @@
 use std::time::Duration;
 
 use kdelay_node::{Producer, Result, Transactional};
+use rdkafka::{Offset, TopicPartitionList};
 
 use super::batch_producer::BatchProducer;
 use super::call_thread::CallThread;
-use super::native::offset_list;
 use super::native::produce::TxnCall;
+use super::native::{offset_list, partition_list};
 use super::producer::MetadataPoller;
 use super::{Connection, Error, Generation};
 
-/// Beginning sends no request, so only a client that is stuck takes this long.
-const BEGIN_TIMEOUT: Duration = Duration::from_secs(5);
+/// For a call that sends no request, so only a client that is stuck takes this long.
+const LOCAL_TIMEOUT: Duration = Duration::from_secs(5);
 
-pub type TransactionalProducer = BatchProducer<CallThread>;
+pub type TransactionalProducer = BatchProducer<Transactions>;
+
+pub struct Transactions {
+    calls: CallThread,
+    /// While some records are held, the others wait out their linger, which a user may make long.
+    may_hold: bool,
+    paused: Option<TopicPartitionList>,
+}
 
 impl TransactionalProducer {
     /// Starts connecting. It fences nobody until `init`, so it can wait as a spare.
@@ -24,13 +32,24 @@ impl TransactionalProducer {
         transaction_timeout: Duration,
     ) -> Result<Self, Error> {
         let config = connection.settings.transactional(transactional_id, transaction_timeout)?;
-        Self::start(config, CallThread::start()?)
+        let (calls, may_hold) = (CallThread::start()?, !connection.settings.sets_linger());
+        Self::start(config, Transactions { calls, may_hold, paused: None })
+    }
+
+    /// Returns whether the client knew every partition.
+    fn set_paused(&mut self, mut list: TopicPartitionList, paused: bool) -> Result<bool> {
+        let client = self.client.clone();
+        let call = move || client.set_paused(&mut list, paused);
+        match self.helper.calls.call("a pause or resume", LOCAL_TIMEOUT, call) {
+            Err(error) if error.is_missing() => Ok(false),
+            result => Ok(result.map(|()| true)?),
+        }
     }
 
     fn call(&mut self, what: &'static str, call: TxnCall, timeout: Duration) -> Result<()> {
         let (client, ends) =
             (self.client.clone(), matches!(call, TxnCall::Commit | TxnCall::Abort));
-        let result = self.helper.call(what, timeout, move || client.transact(&call, timeout));
+        let result = self.helper.calls.call(what, timeout, move || client.transact(&call, timeout));
         if ends {
             self.collect_reports();
         }
@@ -47,7 +66,7 @@ impl Transactional for TransactionalProducer {
     }
 
     fn begin(&mut self) -> Result<()> {
-        self.call("the beginning of a transaction", TxnCall::Begin, BEGIN_TIMEOUT)?;
+        self.call("the beginning of a transaction", TxnCall::Begin, LOCAL_TIMEOUT)?;
         self.clear_reports();
         Ok(())
     }
@@ -66,6 +85,21 @@ impl Transactional for TransactionalProducer {
         let list = offset_list(topic, offsets.iter().map(|it| (it.0, it.1, it.2.as_str())))?;
         let call = TxnCall::SendOffsets(list, generation.clone());
         self.call("the transaction's offsets", call, timeout)
+    }
+
+    fn hold(&mut self, topic: &str, partitions: &[i32]) -> Result<bool> {
+        if !self.helper.may_hold {
+            return Ok(false);
+        }
+        let list = partition_list(topic, partitions, Offset::Invalid)?;
+        let is_held = self.set_paused(list.clone(), true)?;
+        (self.helper.paused, self.held) = (Some(list), Some(0));
+        if is_held { Ok(true) } else { self.release().map(|()| false) }
+    }
+
+    fn release(&mut self) -> Result<()> {
+        self.held = None;
+        self.helper.paused.take().map_or(Ok(()), |list| self.set_paused(list, false).map(drop))
     }
 
     async fn commit(&mut self, timeout: Duration) -> Result<()> {

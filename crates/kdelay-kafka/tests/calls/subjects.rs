@@ -9,7 +9,9 @@ use std::sync::Arc;
 use std::time::{Duration, Instant};
 
 use kdelay_kafka::client::*;
-use kdelay_node::{ErrorKind, KafkaError, Member as _, Producer, Transactional, Reader as _, Result};
+use kdelay_node::{
+    ErrorKind, KafkaError, Member as _, Producer, Reader as _, Result, Transactional,
+};
 use kdelay_testkit::{ApiKey, Fault, PATIENCE, eventually, seconds, unique_name};
 use pollster::FutureExt;
 

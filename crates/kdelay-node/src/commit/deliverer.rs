@@ -10,7 +10,7 @@ use kdelay_protocol::UnixMillis;
 
 use super::producers::LONGEST_TRANSACTION_TIMEOUT;
 use super::records::{RecordWriter, Result, WriteFailure, position};
-use super::{CLOCK_SLACK, REQUEST_TIMEOUT, timeout_after_success, timeout_after_silence};
+use super::{CLOCK_SLACK, REQUEST_TIMEOUT, timeout_after_silence, timeout_after_success};
 use crate::broker::{Broker, Producer, Report};
 use crate::clock::EngineTime;
 use crate::context::IntakeContext;

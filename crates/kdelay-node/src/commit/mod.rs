@@ -72,13 +72,14 @@ pub(crate) struct Committer<H: Host> {
     producers: Producers<H>,
     request_timeout: Duration,
     throttled_until: Option<Instant>,
+    last_committed: bool,
 }
 
 impl<H: Host> Committer<H> {
     pub(crate) fn new(intake: Arc<IntakeContext<H>>, worker: usize) -> Self {
         let (producers, request_timeout) =
             (Producers::start(&intake, worker), *REQUEST_TIMEOUT.start());
-        Self { intake, producers, request_timeout, throttled_until: None }
+        Self { intake, producers, request_timeout, throttled_until: None, last_committed: false }
     }
 
     /// Also returns the end of the latest pause that a broker's quota has asked for.
@@ -90,6 +91,7 @@ impl<H: Host> Committer<H> {
         // A consumer that is sent only ordinary messages need not know the codec.
         let compresses = !request.batch.compressed.is_empty();
         let (outcome, reusable) = self.run(&mut producer, request).await;
+        self.last_committed = matches!(outcome, Outcome::Committed { .. });
         let (throttled_until, now) = (producer.client.throttled_until(), self.intake.now());
         self.throttled_until = self.throttled_until.max(throttled_until);
         if self.throttled_until.take_if(|until| now > *until + LONG_TRANSACTIONS_FOR).is_some() {
@@ -134,13 +136,16 @@ impl<H: Host> Committer<H> {
         let (intake, host, request_timeout) =
             (&*self.intake, self.intake.host(), self.request_timeout);
         let began = host.now();
-        let mut transaction = Transaction { intake, producer, request_timeout, began };
+        let records_took = Duration::ZERO;
+        let mut transaction =
+            Transaction { intake, producer, request_timeout, began, records_took };
         let opened = transaction.open(&batch, &generation).await;
         let opening_took = host.since(began);
         let written = async {
             opened?;
             host.sleep(host.until(sealed_for.comes_at)).await;
-            let positions = transaction.write(&mut batch).await?;
+            // After a failure each part has its own round, so that the one at fault is blamed.
+            let positions = transaction.write(&mut batch, self.last_committed).await?;
             if sealed_for.time.since(intake.wall_time()) > CLOCK_SLACK {
                 let cause = "the clock was set back while it was written";
                 return Err(WriteFailure::new(Abort::Unattributed, cause));
@@ -148,6 +153,7 @@ impl<H: Host> Committer<H> {
             Ok(positions)
         };
         let written = written.await;
+        let (records_took, writing_took) = (transaction.records_took, host.since(began));
 
         // A batch cannot be smaller than one message.
         if written.is_err()
@@ -168,6 +174,15 @@ impl<H: Host> Committer<H> {
                 Ok(()) => {
                     let (at, took) = (intake.wall_time(), host.since(began));
                     self.request_timeout = timeout_after_success(request_timeout, took);
+                    tracing::trace!(
+                        deliveries = batch.records().len(),
+                        shards = batch.frames.len(),
+                        offsets_us = opening_took.as_micros(),
+                        records_us = (records_took - opening_took).as_micros(),
+                        frames_us = (writing_took - records_took).as_micros(),
+                        commit_us = (took - writing_took).as_micros(),
+                        "committed"
+                    );
                     let batch = Box::new(batch);
                     (Outcome::Committed { batch, positions, at, took, opening_took }, true)
                 }

@@ -43,7 +43,8 @@ async fn initialise<H: Host>(
     transaction_timeout: Duration,
     timeout: Duration,
 ) -> Result<ReadyProducer<H>> {
-    let mut client = intake.broker().transactional_producer(&intake.topics, id, transaction_timeout)?;
+    let mut client =
+        intake.broker().transactional_producer(&intake.topics, id, transaction_timeout)?;
     client.init(timeout).await?;
     Ok(ReadyProducer { id: id.to_owned(), successor: String::new(), client, transaction_timeout })
 }

@@ -28,6 +28,8 @@ pub(super) struct Transaction<'a, H: Host> {
     /// How long the brokers may stay silent.
     pub request_timeout: Duration,
     pub began: Instant,
+    /// Until the records and notices were acknowledged.
+    pub records_took: Duration,
 }
 
 impl<H: Host> Transaction<'_, H> {
@@ -45,16 +47,31 @@ impl<H: Host> Transaction<'_, H> {
     }
 
     /// The frames go last, so that none says "delivered" before the delivery is written.
-    pub(super) async fn write(&mut self, batch: &mut Batch) -> Result<FramePositions> {
+    ///
+    /// If it `may_hold` them, they are queued earlier, which saves a round of AddPartitionsToTxn.
+    pub(super) async fn write(
+        &mut self,
+        batch: &mut Batch,
+        may_hold: bool,
+    ) -> Result<FramePositions> {
         let timestamp = self.intake.wall_time();
         self.producer.client.set_timestamp(timestamp);
         self.records().send(batch).await?;
         for notice in &batch.notices {
             self.send_internal(&self.intake.topics.ids, Some(0), None, &notice.encode())?;
         }
+        let (client, state) = (&mut self.producer.client, &self.intake.topics.state);
+        let partitions = Vec::from_iter(batch.frames.iter().map(|(partition, _)| *partition));
+        let is_held =
+            may_hold && !client.reports().is_empty() && client.hold(state, &partitions)?;
+        let held = is_held.then(|| self.send_frames(batch)).transpose()?;
         self.records().flush(batch).await?;
+        self.records_took = self.intake.host().since(self.began);
+        let frames = match held {
+            Some(frames) => self.producer.client.release().map(|()| frames)?,
+            None => self.send_frames(batch)?,
+        };
         self.send_events(batch)?;
-        let frames = self.send_frames(batch)?;
         self.records().flush(batch).await?;
         // A topic that keeps the producer's timestamp says nothing about the broker's clock.
         let acked = self.producer.client.acked_timestamp();
@@ -99,13 +116,15 @@ impl<H: Host> Transaction<'_, H> {
     /// Returns each frame's indexes among the reports, and its size.
     fn send_frames(&mut self, batch: &mut Batch) -> Result<Vec<(Range<usize>, usize)>> {
         let mut sent = Vec::with_capacity(batch.frames.len());
+        let mut next = self.producer.client.reports().len();
         for (partition, frame) in &mut batch.frames {
             frame.writer.clone_from(&self.producer.id);
-            let (bytes, first) = (frame.encode(), self.producer.client.reports().len());
+            let (bytes, first) = (frame.encode(), next);
             for (key, value) in pieces(&bytes, self.intake.settings().limits.piece_bytes) {
                 self.send_internal(&self.intake.topics.state, Some(*partition), Some(&key), value)?;
+                next += 1;
             }
-            sent.push((first..self.producer.client.reports().len(), bytes.len()));
+            sent.push((first..next, bytes.len()));
         }
         Ok(sent)
     }

@@ -59,7 +59,10 @@ pub(super) async fn apply<H: Host>(
         }
         if !is_busy {
             signal.wait(host, IDLE_WAIT).await;
-            now = offline.engine.poll_timeout(true, false).clamp(now, UnixMillis(now.0 + IDLE_STEP_MS));
+            now = offline
+                .engine
+                .poll_timeout(true, false)
+                .clamp(now, UnixMillis(now.0 + IDLE_STEP_MS));
             offline.engine.set_time(now);
         }
     }

@@ -280,8 +280,8 @@ impl<H: Host> Worker<H> {
             Ended::Committed { delivered, opening_took } => {
                 // Deliveries that wait for no transaction gain nothing by a lead.
                 if self.deliveries.is_none() {
- self.lead.follow(opening_took);
-}
+                    self.lead.follow(opening_took);
+                }
                 return self.watchdog.committed(delivered, self.intake.now());
             }
             Ended::Aborted(abort, cause) => {

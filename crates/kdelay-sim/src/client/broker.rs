@@ -69,7 +69,12 @@ impl Broker for SimBroker {
         Ok(SimMember::join(self.connection.clone(), instance_id, wake))
     }
 
-    fn transactional_producer(&self, _: &Topics, id: &str, timeout: Duration) -> Result<SimProducer> {
+    fn transactional_producer(
+        &self,
+        _: &Topics,
+        id: &str,
+        timeout: Duration,
+    ) -> Result<SimProducer> {
         Ok(SimProducer::new(self.connection.clone(), id, timeout))
     }
 

@@ -33,9 +33,10 @@ pub(crate) struct SimProducer {
     /// Each with the index of its first record.
     in_flight: Vec<(usize, oneshot::Receiver<Produced>)>,
     reports: Vec<Report>,
+    /// The records that may not leave yet, while there are such.
+    held: Option<Vec<Outgoing>>,
     /// Whether each topic that it knows is compressed.
     topics: BTreeMap<Arc<str>, bool>,
-    timestamp: UnixMillis,
     acked_timestamp: UnixMillis,
     throttled_until: Option<u64>,
     sockets_closed: u64,
@@ -54,8 +55,8 @@ impl SimProducer {
             queue: (Vec::new(), 0),
             in_flight: Vec::new(),
             reports: Vec::new(),
+            held: None,
             topics: BTreeMap::new(),
-            timestamp: UnixMillis(0),
             acked_timestamp: UnixMillis(0),
             throttled_until: None,
             sockets_closed: 0,
@@ -127,9 +128,21 @@ impl SimProducer {
         answer
     }
 
+    fn enqueue(&mut self, record: Outgoing) {
+        if let Some(held) = &mut self.held {
+            return held.push(record);
+        }
+        let (queue, since) = &mut self.queue;
+        if queue.is_empty() {
+            *since = self.connection.clock.now();
+        }
+        queue.push(record);
+        self.reports.push(Report::Pending);
+    }
+
     fn take_in(&mut self, first: usize, Produced { reports, timestamp, pause }: Produced) {
         self.reports.splice(first..first + reports.len(), reports);
-        self.acked_timestamp = timestamp.map_or(self.timestamp, UnixMillis);
+        self.acked_timestamp = timestamp.map_or(self.acked_timestamp, UnixMillis);
         if pause > 0 {
             self.throttled_until = Some(self.connection.clock.now() + pause);
         }
@@ -180,8 +193,22 @@ impl Transactional for SimProducer {
         answer
     }
 
+    fn hold(&mut self, _: &str, _: &[i32]) -> Result<bool> {
+        // librdkafka cannot pause a partition that it has yet to hear of.
+        let cluster = &mut *self.connection.cluster.lock();
+        self.held = (cluster.rng.u8(..8) > 0).then(Vec::new);
+        cluster.coverage.add(Seen::HeldFrames, self.held.is_some().into());
+        Ok(self.held.is_some())
+    }
+
+    fn release(&mut self) -> Result<()> {
+        self.held.take().into_iter().flatten().for_each(|record| self.enqueue(record));
+        Ok(())
+    }
+
     async fn commit(&mut self, timeout: Duration) -> Result<()> {
-        let all_acked = self.reports.iter().all(|report| matches!(report, Report::Acked { .. }));
+        let all_acked = self.held.is_none()
+            && self.reports.iter().all(|report| matches!(report, Report::Acked { .. }));
         check!("producer", all_acked, "{} commits with records unacknowledged", self.ticket.id);
         self.end(true, timeout).await
     }
@@ -219,13 +246,8 @@ impl Producer for SimProducer {
             value: owned(value),
             headers: headers.map(header).collect(),
         };
-        let (queue, since) = &mut self.queue;
-        if queue.is_empty() {
-            *since = self.connection.clock.now();
-        }
         let (topic, partition) = (Arc::clone(topic), partition.unwrap_or(0));
-        queue.push(Outgoing { topic, partition, record, compressed });
-        self.reports.push(Report::Pending);
+        self.enqueue(Outgoing { topic, partition, record, compressed });
         Ok(())
     }
 
@@ -269,7 +291,7 @@ impl Producer for SimProducer {
     }
 
     fn set_timestamp(&mut self, timestamp: UnixMillis) {
-        self.timestamp = timestamp;
+        self.acked_timestamp = timestamp;
     }
 
     fn acked_timestamp(&self) -> UnixMillis {

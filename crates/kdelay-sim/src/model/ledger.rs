@@ -25,32 +25,32 @@ impl Model {
 
     /// Returns whether its message has not ended before. The node's clock may be `ahead_ms`.
     pub(super) fn check_output(&mut self, output: &Output, ahead_ms: u64) -> bool {
-            let source = output.record.header("delayed-source").expect("an output has a source");
-            let (origin, occurrence) =
-                (origin_of(source), source.split_once('#').map(|it| it.1.into()));
-            let sent = self.sent.get(&origin);
-            let sent = sent.unwrap_or_else(|| panic!("[invented] {source} was never committed"));
-            let is_first = self.ledger.ended.insert((origin, occurrence));
-            if sent.refusal.is_some() {
-                return is_first;
-            }
-            let due = output.record.header("delayed-due").and_then(|due| due.parse().ok());
-            let due: u64 = due.unwrap_or_else(|| panic!("[content] {source} has no due time"));
-            check!("early", due <= output.at + ahead_ms, "{source} is due at {due}");
-            if self.is_exact || sent.is_series() {
-                return is_first;
-            }
-            let moves = self.later_namesakes(sent).filter_map(|it| match it.request.kind {
-                Kind::Reschedule(when) => Some(it.due(when)),
-                _ => None,
-            });
-            let is_asked_for = moves.chain(sent.first_due()).any(|it| it == due)
-                || (sent.request.is_conditional() && self.may_be_due_at(sent, due));
-            check!("early", is_asked_for, "{source} at {due}");
-            let wins =
-                |it: &&Sent| it.starts_afresh() && it.origin.0 == origin.0 && it.latest_clock < due;
-            let winner = self.later_namesakes(sent).find(wins).map(Sent::source);
-            check!("in-time", winner.is_none(), "{source} fired despite {winner:?}");
+        let source = output.record.header("delayed-source").expect("an output has a source");
+        let (origin, occurrence) =
+            (origin_of(source), source.split_once('#').map(|it| it.1.into()));
+        let sent = self.sent.get(&origin);
+        let sent = sent.unwrap_or_else(|| panic!("[invented] {source} was never committed"));
+        let is_first = self.ledger.ended.insert((origin, occurrence));
+        if sent.refusal.is_some() {
+            return is_first;
+        }
+        let due = output.record.header("delayed-due").and_then(|due| due.parse().ok());
+        let due: u64 = due.unwrap_or_else(|| panic!("[content] {source} has no due time"));
+        check!("early", due <= output.at + ahead_ms, "{source} is due at {due}");
+        if self.is_exact || sent.is_series() {
+            return is_first;
+        }
+        let moves = self.later_namesakes(sent).filter_map(|it| match it.request.kind {
+            Kind::Reschedule(when) => Some(it.due(when)),
+            _ => None,
+        });
+        let is_asked_for = moves.chain(sent.first_due()).any(|it| it == due)
+            || (sent.request.is_conditional() && self.may_be_due_at(sent, due));
+        check!("early", is_asked_for, "{source} at {due}");
+        let wins =
+            |it: &&Sent| it.starts_afresh() && it.origin.0 == origin.0 && it.latest_clock < due;
+        let winner = self.later_namesakes(sent).find(wins).map(Sent::source);
+        check!("in-time", winner.is_none(), "{source} fired despite {winner:?}");
         is_first
     }
 

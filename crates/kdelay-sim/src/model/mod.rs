@@ -130,8 +130,8 @@ impl Model {
             ledger: Ledger::default(),
             repeats: Repeats::default(),
             is_exact: setup.config.events != Events::Off
- && setup.config.delivery == Delivery::ExactlyOnce
- && setup.config.rules.dialect == Dialect::Kdelay,
+                && setup.config.delivery == Delivery::ExactlyOnce
+                && setup.config.rules.dialect == Dialect::Kdelay,
             limits: BTreeSet::new(),
             redirects: BTreeSet::new(),
             limited: BTreeMap::new(),

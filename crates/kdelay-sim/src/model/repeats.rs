@@ -55,7 +55,9 @@ impl Model {
         }
         // A producer outlasts the loss of a shard, and what was sent for that shard is forgotten.
         let unlogged = self.repeats.unlogged.entry(*producer).or_default();
-        unlogged.retain(|it| self.repeats.copies[it].last().is_some_and(|it| !is_excused(excuses, it.at)));
+        unlogged.retain(|it| {
+            self.repeats.copies[it].last().is_some_and(|it| !is_excused(excuses, it.at))
+        });
         let (count, most) = (unlogged.len(), self.config.tuning.most_unlogged);
         check!("repeats", count <= most, "a crash would now repeat {count} messages");
         coverage.add(Seen::ManyUnlogged, (2 * count > most).into());
@@ -113,7 +115,8 @@ impl Model {
             }
         }
         for (partition, frame) in &commit.frames {
-            let offsets = frame.removed.iter().map(|it| it.serial.0.wrapping_sub(frame.header.serial_base));
+            let offsets =
+                frame.removed.iter().map(|it| it.serial.0.wrapping_sub(frame.header.serial_base));
             for sent in offsets.filter_map(|offset| self.sent.get(&(*partition, offset))) {
                 let source = sent.source();
                 unlogged.values_mut().for_each(|sources| _ = sources.remove(&source));

@@ -130,7 +130,9 @@ fn series_catch_up_and_end_as_they_do_exactly_once() {
         let mut setup = setup(1, 2);
         setup.config.delivery = delivery;
         let mut sim = started(setup);
-        for (id, misfire) in [("all", Misfire::All), ("once", Misfire::Once), ("skip", Misfire::Skip)] {
+        for (id, misfire) in
+            [("all", Misfire::All), ("once", Misfire::Once), ("skip", Misfire::Skip)]
+        {
             sim.send(1, every_second(id, Some(9), misfire));
         }
         sim.run_until(2_500);

@@ -90,6 +90,24 @@ impl Admin {
         self.wait_for_leaders(&topic.name, topic.partitions);
     }
 
+    /// Topics of one partition and one replica each, far quicker than one at a time.
+    pub fn create_many(&self, names: &[String], configs: &[(&str, &str)]) {
+        for names in names.chunks(500) {
+            let new = names.iter().map(|name| {
+                let topic = NewTopic::new(name, 1, TopicReplication::Fixed(1));
+                configs.iter().fold(topic, |topic, (key, value)| topic.set(key, value))
+            });
+            let new = Vec::from_iter(new);
+            let results = block_on(self.client.create_topics(&new, &options()));
+            results
+                .expect("CreateTopics")
+                .into_iter()
+                .for_each(|it| _ = it.expect("creating a topic"));
+            // The broker opens their logs in order.
+            self.wait_for_leaders(&names[names.len() - 1], 1);
+        }
+    }
+
     pub fn delete_topic(&self, topic: &str) {
         let mut results =
             block_on(self.client.delete_topics(&[topic], &options())).expect("DeleteTopics");

@@ -1,6 +1,5 @@
 //! Many targets share the memory and the transactions, and each gets its turn.
 
-use kdelay_testkit::rdkafka::admin::{AdminClient, AdminOptions, NewTopic, TopicReplication};
 use kdelay_testkit::{
     Cluster, PATIENCE, Scenario, eventually, now_millis, numbered_value, scaled, seconds,
 };

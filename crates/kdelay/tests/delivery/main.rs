@@ -3,6 +3,7 @@
 //! No test asserts a speed. Where time matters they assert an order of events, and print the
 //! figures, which `--nocapture` shows.
 
+mod at_least_once;
 mod backlog;
 mod bad_requests;
 mod bad_targets;

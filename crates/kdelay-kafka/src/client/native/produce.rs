@@ -13,6 +13,7 @@ use rdkafka::TopicPartitionList;
 use super::client::Client;
 use super::ffi::{Owned, millis, take_error};
 use super::group::Generation;
+use super::list::entries;
 use super::sys::rd_kafka_vtype_t::*;
 use super::sys::{
     rd_kafka_vu_s__bindgen_ty_1 as Value, rd_kafka_vu_s__bindgen_ty_1__bindgen_ty_1 as Memory, *,
@@ -105,6 +106,17 @@ impl Client {
     pub(crate) fn flush(&self, timeout: Duration) -> bool {
         // SAFETY: the client is live.
         unsafe { rd_kafka_flush(self.ptr(), millis(timeout)) }.check().is_ok()
+    }
+
+    /// A producer queues the records of a paused partition, and sends none. It fails if it does not
+    /// know one of them, and changes the others all the same.
+    pub(crate) fn set_paused(&self, list: &mut TopicPartitionList, paused: bool) -> Result<()> {
+        let call = if paused { rd_kafka_pause_partitions } else { rd_kafka_resume_partitions };
+        // SAFETY: the client is live, and the list, whose elements get error codes, is ours alone.
+        unsafe {
+            call(self.ptr(), list.ptr()).check()?;
+            Ok(entries(list, list.ptr()).try_for_each(|(_, result)| result.map(drop))?)
+        }
     }
 
     pub(crate) fn transact(&self, call: &TxnCall, timeout: Duration) -> Result<()> {

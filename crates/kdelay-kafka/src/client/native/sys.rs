@@ -66,7 +66,9 @@ returning_codes! {
     rd_kafka_message_headers(*const RDKafkaMessage, *mut *mut RDKafkaHeaders);
     rd_kafka_metadata(*mut RDKafka, c_int, *mut RDKafkaTopic, *mut *const RDKafkaMetadata, c_int);
     rd_kafka_offsets_for_times(*mut RDKafka, *mut RDKafkaTopicPartitionList, c_int);
+    rd_kafka_pause_partitions(*mut RDKafka, *mut RDKafkaTopicPartitionList);
     rd_kafka_position(*mut RDKafka, *mut RDKafkaTopicPartitionList);
+    rd_kafka_resume_partitions(*mut RDKafka, *mut RDKafkaTopicPartitionList);
     rd_kafka_subscribe(*mut RDKafka, *const RDKafkaTopicPartitionList);
     rd_kafka_topic_conf_set(
         *mut RDKafkaTopicConf, *const c_char, *const c_char, *mut c_char, usize);

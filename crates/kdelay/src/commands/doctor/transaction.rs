@@ -6,7 +6,7 @@ use std::time::Duration;
 
 use anyhow::{Result, bail};
 use kdelay_kafka::client::{RDKafkaErrorCode, TransactionalProducer};
-use kdelay_node::{ErrorKind, Producer, Transactional, Report, Topics};
+use kdelay_node::{ErrorKind, Producer, Report, Topics, Transactional};
 use kdelay_protocol::UnixMillis;
 use pollster::block_on;
 
