@@ -8,11 +8,11 @@ use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering};
 use std::time::{Duration, Instant};
 
-use anyhow::{Context, Result, bail};
+use anyhow::{Context, Result, bail, ensure};
 use kdelay_kafka::client::{
     Generation, GroupProtocol, IdempotentProducer, Member, MemberOptions, TransactionalProducer,
 };
-use kdelay_node::{Member as _, Producer, Transactional};
+use kdelay_node::{Member as _, Producer, Report, Transactional};
 use kdelay_testkit::{Cluster, Process};
 use parking_lot::Mutex;
 use pollster::FutureExt;
@@ -115,6 +115,8 @@ impl Limit {
         while schedule.await_next() {
             schedule.send_due(&mut producer, topic)?;
             producer.flush(PATIENCE).block_on();
+            let failed = producer.reports().iter().find(|it| !matches!(it, Report::Acked { .. }));
+            ensure!(failed.is_none(), "the broker did not take a record: {failed:?}");
             producer.clear_reports();
         }
         Ok(())

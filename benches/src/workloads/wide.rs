@@ -4,7 +4,7 @@ use anyhow::Result;
 
 use super::Bench;
 use super::common::STEADY_MS;
-use crate::plan::{Naming, Plan};
+use crate::plan::{Naming, Plan, Timing};
 use crate::systems::{Kdelay, PARTITIONS, System};
 
 const RATE: u64 = 500;
@@ -18,6 +18,16 @@ fn paced(bench: &Bench, naming: Naming) -> Plan {
 pub(super) fn partitions(bench: &mut Bench) -> Result<()> {
     for partitions in [PARTITIONS, MANY_PARTITIONS] {
         let kdelay = Kdelay::start(bench.rig, bench.kind, partitions)?;
+        // A partition's first index entry can stall the broker, which maps that file into memory.
+        for _ in 0..3 {
+            let count = 30 * partitions as u64;
+            kdelay.take_in(&Plan::new(
+                count,
+                Timing::far_off(),
+                Naming::Named,
+                bench.payload_bytes,
+            ))?;
+        }
         let plan = paced(bench, Naming::Named);
         let lateness = kdelay.stream(&plan)?.lateness(plan.steady())?;
         bench.record_lateness(&format!("with {partitions}"), &lateness);
@@ -28,7 +38,9 @@ pub(super) fn partitions(bench: &mut Bench) -> Result<()> {
 /// The topics stay, and would slow the broker for any later workload.
 pub(super) fn targets(bench: &mut Bench) -> Result<()> {
     let kdelay = Kdelay::start(bench.rig, bench.kind, PARTITIONS)?;
-    for (case, count) in [("with one", 1), ("with many", bench.count(MANY_TARGETS))] {
+    for (case, count) in
+        [("until appended, with one", 1), ("until appended, with many", bench.count(MANY_TARGETS))]
+    {
         let targets = kdelay.pipe.many_targets(count);
         for _ in 0..3 {
             let plan = paced(bench, Naming::Unnamed);

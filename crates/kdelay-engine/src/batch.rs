@@ -171,6 +171,16 @@ impl Batch {
         self.entries.iter().map(move |entry| Outgoing { batch: self, entry })
     }
 
+    /// Each run of records for one destination, as the partitions that it names.
+    pub fn partitions(&self) -> impl Iterator<Item = (&Destination, BTreeSet<i32>)> {
+        let runs = self.entries.chunk_by(|one, next| one.destination == next.destination);
+        runs.map(|run| {
+            let mut partitions = BTreeSet::new();
+            partitions.extend(run.iter().filter_map(|entry| entry.partition));
+            (&self.destinations[run[0].destination], partitions)
+        })
+    }
+
     /// The events, given the partition and offset at which each record was acknowledged.
     pub fn take_events(
         &mut self,

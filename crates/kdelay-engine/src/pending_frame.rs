@@ -49,6 +49,8 @@ pub(crate) struct Taken {
 #[derive(Default)]
 pub(crate) struct PendingFrame {
     pub partition: i32,
+    /// It has no other job than a probe's deliveries, or than logging some of the outbox.
+    pub is_limited: bool,
     /// How many of the waiting requests, and of the waiting announcements, it covers.
     pub requests: usize,
     pub announcements: usize,

@@ -100,13 +100,17 @@ fn held_records_stay_unsent_through_a_flush_and_commit_once_released() {
     let ((connection, _), [first, held]) = (connect(), [1, 2].map(new_topic));
     let mut producer = producer(&connection);
     begin_with_record(&mut producer, &first);
-    assert_eq!(producer.hold(&held, &[0]), Ok(false), "it has yet to hear of the topic");
+    assert_eq!(producer.hold(&[(&held, 0)]), Ok(false), "it has yet to hear of the topic");
     producer.send(&held, Some(0), None, Some(b"known"), iter::empty()).unwrap();
     assert!(producer.flush(WAIT).block_on());
 
-    producer.send(&first, Some(0), None, Some(b"v"), iter::empty()).unwrap();
-    assert_eq!(producer.hold(&held, &[1]), Ok(true));
-    producer.send(&held, Some(1), None, Some(b"held"), iter::empty()).unwrap();
+    for partition in [(first.as_str(), 0), (&held, 1)] {
+        assert_eq!(producer.hold(&[partition]), Ok(true));
+        producer.send(partition.0, Some(partition.1), None, Some(b"held"), iter::empty()).unwrap();
+    }
+    std::thread::sleep(Duration::from_millis(300));
+    assert_eq!((producer.reports().len(), KAFKA.admin().watermarks(&first, 0)), (2, (0, 1)));
+    producer.release().unwrap();
     assert!(producer.flush(WAIT).block_on());
     std::thread::sleep(Duration::from_millis(300));
     assert_eq!((producer.reports().len(), KAFKA.admin().watermarks(&held, 1)), (3, (0, 0)));

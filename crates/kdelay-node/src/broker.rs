@@ -171,11 +171,12 @@ pub trait Transactional: Producer {
         timeout: Duration,
     ) -> Result<()>;
 
-    /// The records that follow, which must all be for these partitions, are held back until
-    /// [`Self::release`]: no flush sends them, and they have no reports. But their partitions join
-    /// the transaction now, with those of the records before. False if it cannot do that.
-    fn hold(&mut self, topic: &str, partitions: &[i32]) -> Result<bool>;
+    /// Holds back the records that follow, which must all be for these partitions: no flush sends
+    /// them, and they have no reports. But their partitions join the transaction now. False if it
+    /// cannot do that.
+    fn hold(&mut self, partitions: &[(&str, i32)]) -> Result<bool>;
 
+    /// Lets go of the records of the earliest hold, which share no partition with a later one.
     fn release(&mut self) -> Result<()>;
 
     async fn commit(&mut self, timeout: Duration) -> Result<()>;

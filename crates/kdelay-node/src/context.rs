@@ -78,7 +78,7 @@ impl<H: Host> IntakeContext<H> {
         node.throttle.set_served(&config.intake, 0, layout.partitions);
         Self {
             topics: Topics::of(&config.intake),
-            meters: Meters::new(&config.intake),
+            meters: Meters::new(&config.intake, config.delivery),
             board: StatusBoard::new(&config.intake, &node.settings, Arc::clone(&node.throttle)),
             handover: Handover::new(node.settings.standby),
             dead_max_bytes: layout.dead_max_bytes.into(),

@@ -5,7 +5,7 @@
 use std::collections::BTreeMap;
 use std::time::Duration;
 
-use kdelay_engine::{BatchCounts, TargetStatus};
+use kdelay_engine::{BatchCounts, Delivery, TargetStatus};
 use kdelay_protocol::{Reason, UnixMillis};
 use metrics::{Counter, Gauge, Histogram, SharedString, counter, gauge, histogram};
 use parking_lot::Mutex;
@@ -31,6 +31,7 @@ const GAUGES: &[(&str, &str)] = &[
         "kdelay_cancels_in_progress",
         "Cancels by tag or filter, in each partition, with messages left to remove.",
     ),
+    ("kdelay_at_least_once", "1 if this instance delivers at least once, and 0 if exactly once."),
     ("kdelay_intake_partitions", "Partitions that the intake has."),
     ("kdelay_owned_partitions", "Partitions that the group has given this instance."),
     ("kdelay_restoring_partitions", "Owned partitions that are being restored."),
@@ -128,7 +129,7 @@ pub(crate) struct Meters {
 
 impl Meters {
     /// Every series exists from the start, so that a first increase can be seen.
-    pub(crate) fn new(intake: &str) -> Self {
+    pub(crate) fn new(intake: &str, delivery: Delivery) -> Self {
         let plain = |name: &'static str| counter!(name, "intake" => intake.to_owned());
         let with = |name: &'static str, key: &'static str, value: &'static str| counter!(name, "intake" => intake.to_owned(), key => value);
         let dead =
@@ -157,6 +158,7 @@ impl Meters {
             transaction: histogram!("kdelay_transaction_seconds", "intake" => intake.to_owned()),
             targets: Mutex::new(BTreeMap::from([other])),
         };
+        meters.set("kdelay_at_least_once", (delivery == Delivery::AtLeastOnce).into());
         meters.set_gauges(&[], &[], 0);
         meters.set_progress(&[], StandbyStatus::default());
         meters

@@ -32,7 +32,7 @@ seen! {
     DeadInvalid DeadForbidden DeadMissing DeadRejected DeadTooLate DeadExhausted
     Dropped DroppedElsewhere Remembered StartedAgain Inherited WinnerChecked IdPaused IdResumed PauseOutlasted
     CancelledByTag CancelledByFilter SeriesEnded
-    HeldFrames SentUnfenced Repeated ManyUnlogged
+    HeldBack SentUnfenced Repeated ManyUnlogged
     MatchChecked ListChecked CountChecked FindChecked PunctualityChecked
 }
 

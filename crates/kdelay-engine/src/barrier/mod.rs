@@ -170,7 +170,7 @@ impl CancelBarrier {
         progress
     }
 
-    /// Takes note of the time, and of the offsets up to which requests have committed.
+    /// Takes note of the true time, and of the offsets up to which requests have committed.
     pub(crate) fn step(&mut self, intake: IntakeOffset, ids: IdsOffset, now: Now) {
         (self.progress, self.holds_any) = (self.progress_at(intake, ids), false);
         if let Some(group) = self.groups.reached(ids) {
@@ -212,8 +212,8 @@ impl CancelBarrier {
         self.progress.pauses_ids = pauses_ids;
     }
 
-    /// Asks for all that a queued message needs, each at its time.
-    pub(crate) fn prepare_for(&mut self, message: &Message, now: Now) {
+    /// Asks for all that a queued message needs, each once its time has truly come.
+    pub(crate) fn prepare_for(&mut self, message: &Message, now: Now, lead_ms: u64) {
         if self.progress.lacks_answers(message, now) {
             self.polls.want(message.serial);
         }
@@ -222,15 +222,20 @@ impl CancelBarrier {
         let needed = [&mut self.own_needed, &mut self.group_needed];
         for ((time, needed), upcoming) in times.into_iter().zip(needed).zip(&mut self.upcoming) {
             match time {
-                Some(time) if time <= now.wall => *needed = time.max(*needed),
+                Some(time) if time.0 + lead_ms <= now.wall.0 => *needed = time.max(*needed),
                 time => upcoming.extend(time),
             }
         }
     }
 
     /// Like [`BarrierProgress::holds`], and also asks for all that the message needs.
-    pub(crate) fn check(&mut self, message: &Message, now: Now) -> Option<&'static str> {
-        self.prepare_for(message, now);
+    pub(crate) fn check(
+        &mut self,
+        message: &Message,
+        now: Now,
+        lead_ms: u64,
+    ) -> Option<&'static str> {
+        self.prepare_for(message, now, lead_ms);
         self.progress.holds(message, now).inspect(|_| self.holds_any = true)
     }
 
@@ -343,14 +348,14 @@ mod tests {
         pass_group_barrier(&mut barrier, 8_500);
         for (ms, read, held) in [(8_999, 10, true), (9_000, 9, true), (9_000, 10, false)] {
             fetch(&mut barrier, ms, read);
-            assert_eq!(barrier.check(&message, at(9_000)), held.then_some(OWN_PARTITION));
+            assert_eq!(barrier.check(&message, at(9_000), 0), held.then_some(OWN_PARTITION));
         }
     }
 
     #[test]
     fn a_message_that_falls_due_has_an_end_offset_fetched_before_the_last_is_reached() {
         let mut barrier = barrier();
-        barrier.prepare_for(&named(0, 105), at(0));
+        barrier.prepare_for(&named(0, 105), at(0), 0);
         fetch(&mut barrier, 100, 9);
         assert_eq!(barrier.poll_timeout((None, false), 1), Steady::NEVER);
         assert_eq!(barrier.step_at(at(100)), at(105).steady);
@@ -367,12 +372,12 @@ mod tests {
         let (mut barrier, message) = (barrier(), named(0, 500));
         let series = Message { flags: Flags::SERIES, ..message };
         fetch(&mut barrier, 500, 10);
-        assert_eq!(barrier.check(&message, at(500)), Some(ALL_PARTITIONS));
+        assert_eq!(barrier.check(&message, at(500), 0), Some(ALL_PARTITIONS));
         fetch(&mut barrier, 5_500, 10);
-        assert_eq!(barrier.check(&message, at(5_500)), None);
-        assert_eq!(barrier.check(&series, at(5_500)), Some(ALL_WITHOUT_LIMIT));
+        assert_eq!(barrier.check(&message, at(5_500), 0), None);
+        assert_eq!(barrier.check(&series, at(5_500), 0), Some(ALL_WITHOUT_LIMIT));
         pass_group_barrier(&mut barrier, 5_500);
-        assert_eq!(barrier.check(&series, at(5_500)), None);
+        assert_eq!(barrier.check(&series, at(5_500), 0), None);
     }
 
     #[test]
@@ -390,7 +395,7 @@ mod tests {
         fetch(&mut barrier, 500, 10);
         pass_group_barrier(&mut barrier, 500);
         barrier.rewind(Serial(5));
-        assert_eq!(barrier.check(&named(4, 500), at(500)), None);
-        assert_eq!(barrier.check(&named(5, 500), at(500)), Some(OWN_PARTITION));
+        assert_eq!(barrier.check(&named(4, 500), at(500), 0), None);
+        assert_eq!(barrier.check(&named(5, 500), at(500), 0), Some(OWN_PARTITION));
     }
 }

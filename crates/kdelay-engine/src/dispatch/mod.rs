@@ -138,7 +138,7 @@ impl Dispatcher {
         }
         let near = self.timers.advance(store, cx.now).into_iter().filter_map(|place| {
             let message = store.get(place)?.message;
-            barrier.prepare_for(&message, cx.now);
+            barrier.prepare_for(&message, cx.now, cx.lead_ms);
             Some((message.target, QueueItem { due: message.due, serial: message.serial, place }))
         });
         // The wheel keeps no order among equal due times, and a queue is quickest with sorted runs.
@@ -177,7 +177,9 @@ impl Dispatcher {
             }
             if &**topic == INTERNAL_TARGET {
                 let due = queue.head().filter(|head| head.due <= now.wall);
-                due.and_then(|head| barrier.check(&store.entry(head.place).message, now));
+                due.and_then(|head| {
+                    barrier.check(&store.entry(head.place).message, now, cx.lead_ms)
+                });
                 read_ahead.add(topic, queue, NO_DUE, true);
                 continue;
             }
@@ -187,8 +189,9 @@ impl Dispatcher {
             let head = queue.head().filter(|_| !pauses.contains(topic));
             if let Some(head) = head.filter(|head| head.due <= now.wall) {
                 let message = store.entry(head.place).message;
-                let cancel =
-                    is_cancellable(&message).then(|| barrier.check(&message, now)).flatten();
+                let cancel = is_cancellable(&message)
+                    .then(|| barrier.check(&message, now, cx.lead_ms))
+                    .flatten();
                 let reason = cancel.max(pauses.is_behind(now).then_some(HELD_FOR_PAUSES));
                 self.held = self.held.max(reason.map(|reason| (now.past(head.due), reason)));
             }

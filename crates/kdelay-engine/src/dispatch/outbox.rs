@@ -3,7 +3,7 @@
 //! Their deliveries go out ahead of any transaction. The store still holds them, so a new owner
 //! would deliver them again.
 //!
-//! Invariant: a frame ends all of them before it applies a request, and they keep their places
+//! Invariant: a frame does nothing else unless it ends all of them, and they keep their places
 //! until it has committed.
 
 use std::collections::VecDeque;
@@ -216,10 +216,20 @@ impl Outbox {
         self.next_due = self.entries.iter().map(|entry| entry.next_due).min().unwrap_or(NO_DUE);
     }
 
-    /// Ends them all in a frame that is still empty. No deliveries may be in flight.
-    pub(crate) fn log(&mut self, store: &Store, frame: &mut PendingFrame, out: &mut BatchBuilder) {
-        self.framed = self.entries.len();
-        for Entry { item, destination, payload, at, end, .. } in &self.entries {
+    /// Ends as many as the batch has room for, in a frame that is still empty. Returns whether that
+    /// is all. No deliveries may be in flight.
+    pub(crate) fn log(
+        &mut self,
+        store: &Store,
+        frame: &mut PendingFrame,
+        out: &mut BatchBuilder,
+    ) -> bool {
+        for entry @ Entry { item, destination, payload, at, end, .. } in &self.entries {
+            if out.delivery_room == 0 {
+                break;
+            }
+            out.delivery_room = out.delivery_room.saturating_sub(entry.size().bytes);
+            self.framed += 1;
             let (message, target) = (store.entry(item.place).message, store.target_of(item.place));
             let mut payload = decode(payload);
             frame.remove_named(MessageRef::Stored(item.place), &message);
@@ -236,6 +246,7 @@ impl Outbox {
             }
         }
         frame.mark_sent();
+        self.framed == self.entries.len()
     }
 
     pub(super) fn committed(&mut self) {

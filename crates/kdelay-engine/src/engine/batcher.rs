@@ -96,7 +96,7 @@ impl Batcher {
         let first = self.turn % ready.len();
         ready.rotate_left(first);
         if !self.delivers(cx) {
-            return self.build(&mut ready, None, 0, cx);
+            return self.build(&mut ready, None, room, cx);
         }
 
         let (now, most) = (cx.now, cx.config.tuning.batch_targets);

@@ -42,11 +42,11 @@ impl Fetches {
     pub(super) fn step(&mut self, shards: &mut ShardSet, useful_from: Steady, cx: &mut Context) {
         let wanted_at = shards.poll_timeout().end_offset_fetch.max(useful_from);
         if self.end_offsets.poll_timeout(wanted_at) <= cx.now.steady {
-            let ids = self.end_offsets.shards.insert(shards.begin_end_offset_fetch(cx.now));
+            let ids = self.end_offsets.shards.insert(shards.begin_end_offset_fetch(cx.true_now()));
             cx.commands.push(Command::FetchEndOffsets(ids.iter().map(|id| id.partition).collect()));
         }
         if self.group_barrier_at(shards) <= cx.now.steady {
-            self.group_barrier.shards = Some(shards.begin_group_barrier(cx.now));
+            self.group_barrier.shards = Some(shards.begin_group_barrier(cx.true_now()));
             cx.commands.push(Command::GroupBarrier(None));
         }
     }

@@ -67,6 +67,11 @@ impl Engine {
         self.cx.now.advance(now);
     }
 
+    /// Says how far that time is ahead of the true one. Offsets may then be fetched at once.
+    pub fn set_lead(&mut self, lead_ms: u64) {
+        self.cx.lead_ms = lead_ms;
+    }
+
     pub fn set_partitions(&mut self, partitions: u32) {
         (self.cx.partitions, self.cx.shards) = (partitions, self.shards.iter().count());
         let share = |most: u64| most.div_ceil(partitions.max(1).into());

@@ -70,7 +70,7 @@ impl Shard {
             id,
             ingest: Ingest::new(store.header.intake_position),
             announcements: Announcements::new(id.partition, &store),
-            barrier: CancelBarrier::new(&cx.config, cx.now),
+            barrier: CancelBarrier::new(&cx.config, cx.true_now()),
             dispatcher: Dispatcher::new(cx.now),
             queries: Queries::new(id.partition),
             pauses: PausedTargets::new(&store, bounds.ids_end, cx.now),
@@ -126,7 +126,7 @@ impl Shard {
         }
         ingest.step(store);
         barrier.note_answers(cx.partitions, store.features.paused_ids);
-        barrier.step(ingest.read_until(0), announcements.cursor(0), now);
+        barrier.step(ingest.read_until(0), announcements.cursor(0), cx.true_now());
 
         if ingest.limits.disk != DiskState::Failing {
             self.maintain(between_batches, cx);
@@ -215,7 +215,7 @@ impl Shard {
         Deadlines {
             step: deliveries
                 .step
-                .min(barrier.step_at(now))
+                .min(barrier.step_at(cx.true_now()))
                 .min(maintain_at)
                 .min(log.checkpoint_at())
                 .min(self.sweep.poll_timeout(store)),
@@ -252,8 +252,9 @@ impl Shard {
     /// Logs what has been sent, and applies requests and announcements. A probe takes none, so that failing costs little.
     pub(crate) fn begin_frame(&mut self, out: &mut BatchBuilder<'_>, commands: &mut Vec<Command>) {
         let mut frame = self.empty_frame();
-        self.dispatcher.outbox.log(&self.store, &mut frame, out);
-        if out.probe.is_none() && self.takes_requests() {
+        let logs_all = self.dispatcher.outbox.log(&self.store, &mut frame, out);
+        frame.is_limited = out.probe.is_some() || !logs_all;
+        if !frame.is_limited && self.takes_requests() {
             let Self { store, ingest, announcements, barrier, .. } = self;
             let answered = barrier.polls.answered();
             let mut ops = IdOps { answered, ..IdOps::new(store, &mut frame, out) };
@@ -270,7 +271,7 @@ impl Shard {
             self.read(for_requests.map(ReadToken::Requests), commands);
             self.read(for_announcements.map(ReadToken::Announcements), commands);
         }
-        if out.probe.is_none() {
+        if !frame.is_limited {
             self.dispatcher.expire(&self.store, &mut frame, out);
         }
         self.frame = Some(frame);
@@ -295,7 +296,7 @@ impl Shard {
     pub(crate) fn finish_frame(&mut self, out: &mut BatchBuilder<'_>, targets: &mut Targets) {
         let Some(mut frame) = self.frame.take() else { return };
         self.halt_if_unreadable(frame.unreadable.take());
-        let (now, ordinary) = (out.now, out.probe.is_none());
+        let (now, ordinary) = (out.now, !frame.is_limited);
         let (store, pauses, partition) = (&self.store, self.pauses.current(), self.id.partition);
         let position = self.ingest.position(frame.requests);
         if ordinary {

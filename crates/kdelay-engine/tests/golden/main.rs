@@ -81,6 +81,7 @@ fn open(with_cache: bool) -> Opened {
         files.apply(replay.take_changes());
     }
     let config = Config {
+        delivery: Default::default(),
         intake: "delay".into(),
         rules: Rules::default(),
         events: Events::Off,

@@ -2,6 +2,7 @@
 //!
 //! Invariant: `reports` speaks only of the records sent since they were last cleared.
 
+use std::collections::VecDeque;
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
@@ -36,8 +37,8 @@ pub struct BatchProducer<Helper> {
     arrived: Arc<(Mutex<Arrived>, Condvar)>,
     first_token: usize,
     reports: Vec<Report>,
-    /// How many of the last records wait in paused partitions, while those are paused.
-    pub(super) held: Option<usize>,
+    /// For each hold, the index of its first record.
+    held_from: VecDeque<usize>,
     timestamp: Option<UnixMillis>,
 }
 
@@ -72,8 +73,8 @@ impl<Helper> BatchProducer<Helper> {
             }
         };
         let client = Client::producer(config, Box::new(on_report))?;
-        let (topics, reports, held, timestamp) = Default::default();
-        Ok(Self { topics, client, helper, arrived, first_token: 0, reports, held, timestamp })
+        let (topics, reports, held_from, timestamp) = Default::default();
+        Ok(Self { topics, client, helper, arrived, first_token: 0, reports, held_from, timestamp })
     }
 
     /// Fetches a topic's metadata in the background, so that the first send to it is quick.
@@ -84,9 +85,24 @@ impl<Helper> BatchProducer<Helper> {
         }
     }
 
+    /// The records that follow wait in paused partitions.
+    pub(super) fn begin_hold(&mut self) {
+        self.held_from.push_back(self.reports.len());
+    }
+
+    pub(super) fn end_hold(&mut self) {
+        self.held_from.pop_front();
+    }
+
+    fn unheld(&self) -> usize {
+        self.held_from.front().copied().unwrap_or(self.reports.len())
+    }
+
     /// librdkafka's flush would wait for the held records too. The others leave after their linger.
     fn await_reports(&mut self, timeout: Duration) -> bool {
-        let sent = self.reports.len() - self.held.unwrap_or(0);
+        // This only wakes the brokers' threads, which a resume does not.
+        self.client.flush(Duration::ZERO);
+        let sent = self.unheld();
         let pending =
             |it: &Self| it.reports[..sent].iter().filter(|it| **it == Report::Pending).count();
         let (mut arrived, awaited) = (self.arrived.0.lock(), pending(self));
@@ -126,12 +142,11 @@ impl<Helper: Send + 'static> Producer for BatchProducer<Helper> {
         }
         sent?;
         self.reports.push(Report::Pending);
-        self.held = self.held.map(|held| held + 1);
         Ok(())
     }
 
     async fn flush(&mut self, timeout: Duration) -> bool {
-        if self.held.is_some() {
+        if !self.held_from.is_empty() {
             return self.await_reports(timeout);
         }
         let complete = self.client.flush(timeout);
@@ -140,7 +155,7 @@ impl<Helper: Send + 'static> Producer for BatchProducer<Helper> {
     }
 
     fn reports(&self) -> &[Report] {
-        &self.reports[..self.reports.len() - self.held.unwrap_or(0)]
+        &self.reports[..self.unheld()]
     }
 
     fn clear_reports(&mut self) {

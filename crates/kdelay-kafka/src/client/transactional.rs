@@ -1,14 +1,16 @@
 //! The producer that writes transactions, tuned for short ones back to back.
 
+use std::collections::VecDeque;
 use std::time::Duration;
 
 use kdelay_node::{Producer, Result, Transactional};
+use kdelay_protocol::checked_topic;
 use rdkafka::{Offset, TopicPartitionList};
 
 use super::batch_producer::BatchProducer;
 use super::call_thread::CallThread;
+use super::native::offset_list;
 use super::native::produce::TxnCall;
-use super::native::{offset_list, partition_list};
 use super::producer::MetadataPoller;
 use super::{Connection, Error, Generation};
 
@@ -21,7 +23,8 @@ pub struct Transactions {
     calls: CallThread,
     /// While some records are held, the others wait out their linger, which a user may make long.
     may_hold: bool,
-    paused: Option<TopicPartitionList>,
+    /// The partitions of each hold.
+    paused: VecDeque<TopicPartitionList>,
 }
 
 impl TransactionalProducer {
@@ -33,11 +36,14 @@ impl TransactionalProducer {
     ) -> Result<Self, Error> {
         let config = connection.settings.transactional(transactional_id, transaction_timeout)?;
         let (calls, may_hold) = (CallThread::start()?, !connection.settings.sets_linger());
-        Self::start(config, Transactions { calls, may_hold, paused: None })
+        Self::start(config, Transactions { calls, may_hold, paused: VecDeque::new() })
     }
 
     /// Returns whether the client knew every partition.
     fn set_paused(&mut self, mut list: TopicPartitionList, paused: bool) -> Result<bool> {
+        if list.count() == 0 {
+            return Ok(true);
+        }
         let client = self.client.clone();
         let call = move || client.set_paused(&mut list, paused);
         match self.helper.calls.call("a pause or resume", LOCAL_TIMEOUT, call) {
@@ -87,19 +93,23 @@ impl Transactional for TransactionalProducer {
         self.call("the transaction's offsets", call, timeout)
     }
 
-    fn hold(&mut self, topic: &str, partitions: &[i32]) -> Result<bool> {
-        if !self.helper.may_hold {
+    fn hold(&mut self, partitions: &[(&str, i32)]) -> Result<bool> {
+        if !self.helper.may_hold || partitions.iter().any(|it| checked_topic(it.0).is_err()) {
             return Ok(false);
         }
-        let list = partition_list(topic, partitions, Offset::Invalid)?;
-        let is_held = self.set_paused(list.clone(), true)?;
-        (self.helper.paused, self.held) = (Some(list), Some(0));
-        if is_held { Ok(true) } else { self.release().map(|()| false) }
+        let list = partitions.iter().map(|&(topic, it)| (topic.to_owned(), it, Offset::Invalid));
+        let list = TopicPartitionList::from_iter(list);
+        if !self.set_paused(list.clone(), true)? {
+            return self.set_paused(list, false).map(|_| false);
+        }
+        self.helper.paused.push_back(list);
+        self.begin_hold();
+        Ok(true)
     }
 
     fn release(&mut self) -> Result<()> {
-        self.held = None;
-        self.helper.paused.take().map_or(Ok(()), |list| self.set_paused(list, false).map(drop))
+        self.end_hold();
+        self.helper.paused.pop_front().map_or(Ok(()), |list| self.set_paused(list, false).map(drop))
     }
 
     async fn commit(&mut self, timeout: Duration) -> Result<()> {

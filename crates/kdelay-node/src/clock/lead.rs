@@ -1,9 +1,9 @@
-//! The time that the engine is told: a little ahead, by as long as a transaction takes to open.
+//! The time that the engine is told: a little ahead, by as long as a transaction takes until its
+//! records can leave.
 //!
 //! A batch is so sealed, and its offsets sent, while its messages are still about to fall due.
 //!
-//! Invariant: whatever depends on that time having come (a delivery, an end-offset fetch) is held
-//! back until it has.
+//! Invariant: a batch's records are held back until that time has come.
 
 use std::time::{Duration, Instant, SystemTime, UNIX_EPOCH};
 
@@ -19,6 +19,8 @@ pub(crate) struct Lead(Duration);
 pub(crate) struct EngineTime {
     pub time: UnixMillis,
     pub comes_at: Instant,
+    /// How far it is ahead of the millisecond that the wall clock showed.
+    pub lead_ms: u64,
 }
 
 fn system_time(time: UnixMillis) -> SystemTime {
@@ -30,7 +32,7 @@ impl Lead {
     pub(crate) fn engine_time(&self, wall: SystemTime, now: Instant) -> EngineTime {
         let time = UnixMillis::from(wall + self.0);
         let left = system_time(time).duration_since(wall).unwrap_or_default();
-        EngineTime { time, comes_at: now + left }
+        EngineTime { time, comes_at: now + left, lead_ms: time.0 - UnixMillis::from(wall).0 }
     }
 
     /// How long until the engine's time is `time`.
@@ -39,8 +41,8 @@ impl Lead {
     }
 
     /// Rises slowly and falls quickly, since too long a lead makes every transaction wait.
-    pub(crate) fn follow(&mut self, opening_took: Duration) {
-        let took = opening_took.min(LONGEST_LEAD);
+    pub(crate) fn follow(&mut self, ready_after: Duration) {
+        let took = ready_after.min(LONGEST_LEAD);
         let weight = if took < self.0 { 8 } else { 32 };
         self.0 = (self.0 * (weight - 1) + took) / weight;
     }
@@ -56,7 +58,7 @@ mod tests {
         let mut lead = Lead::default();
         (0..500).for_each(|_| lead.follow(Duration::from_secs(1)));
         let wall = UNIX_EPOCH + Duration::from_micros(1_000_400);
-        let EngineTime { time, comes_at } = lead.engine_time(wall, at(0));
-        assert_eq!((time.0, comes_at - at(0)), (1_010, Duration::from_micros(9_600)));
+        let EngineTime { time, comes_at, lead_ms } = lead.engine_time(wall, at(0));
+        assert_eq!((time.0, lead_ms, comes_at - at(0)), (1_010, 10, Duration::from_micros(9_600)));
     }
 }

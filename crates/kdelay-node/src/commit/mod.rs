@@ -35,6 +35,8 @@ const REQUEST_TIMEOUT: RangeInclusive<Duration> = Duration::from_secs(1)..=Durat
 const COMMIT_TIMEOUT: Duration = Duration::from_secs(5);
 /// How long after the last throttling a longer transaction time-out is kept.
 const LONG_TRANSACTIONS_FOR: Duration = Duration::from_secs(600);
+/// librdkafka waits this long before AddPartitionsToTxn, which is one round trip to the offsets' two.
+const ADD_PARTITIONS_DELAY: Duration = Duration::from_millis(1);
 /// Two readings of the clock may differ by this much without its having been set back.
 const CLOCK_SLACK: Duration = Duration::from_millis(1);
 
@@ -54,8 +56,8 @@ pub(crate) enum Outcome {
         positions: FramePositions,
         at: UnixMillis,
         took: Duration,
-        /// Until its offsets were accepted.
-        opening_took: Duration,
+        /// About how long it took until its records could leave.
+        ready_after: Duration,
     },
     Aborted {
         abort: Abort,
@@ -136,16 +138,15 @@ impl<H: Host> Committer<H> {
         let (intake, host, request_timeout) =
             (&*self.intake, self.intake.host(), self.request_timeout);
         let began = host.now();
-        let records_took = Duration::ZERO;
+        let (records_took, held_records) = Default::default();
         let mut transaction =
-            Transaction { intake, producer, request_timeout, began, records_took };
+            Transaction { intake, producer, request_timeout, began, records_took, held_records };
         let opened = transaction.open(&batch, &generation).await;
         let opening_took = host.since(began);
         let written = async {
             opened?;
-            host.sleep(host.until(sealed_for.comes_at)).await;
             // After a failure each part has its own round, so that the one at fault is blamed.
-            let positions = transaction.write(&mut batch, self.last_committed).await?;
+            let positions = transaction.write(&mut batch, sealed_for, self.last_committed).await?;
             if sealed_for.time.since(intake.wall_time()) > CLOCK_SLACK {
                 let cause = "the clock was set back while it was written";
                 return Err(WriteFailure::new(Abort::Unattributed, cause));
@@ -153,6 +154,8 @@ impl<H: Host> Committer<H> {
             Ok(positions)
         };
         let written = written.await;
+        let adding_took = transaction.held_records.then(|| ADD_PARTITIONS_DELAY + opening_took / 2);
+        let ready_after = opening_took + adding_took.unwrap_or_default();
         let (records_took, writing_took) = (transaction.records_took, host.since(began));
 
         // A batch cannot be smaller than one message.
@@ -184,7 +187,7 @@ impl<H: Host> Committer<H> {
                         "committed"
                     );
                     let batch = Box::new(batch);
-                    (Outcome::Committed { batch, positions, at, took, opening_took }, true)
+                    (Outcome::Committed { batch, positions, at, took, ready_after }, true)
                 }
                 Err(error) => (Outcome::Unknown { cause: error.detail }, false),
             },

@@ -1,6 +1,6 @@
 //! Writes a batch's deliveries and dead letters, waits for acknowledgements, and explains a failure.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
@@ -14,6 +14,9 @@ use crate::host::Host;
 
 /// How often a wait for acknowledgements looks whether any have come.
 const LOOK_EVERY: Duration = Duration::from_millis(50);
+
+/// Holding back a partition takes two calls into the client.
+const MOST_HELD_PARTITIONS: usize = 256;
 
 /// Why a batch was not written whole.
 pub(super) struct WriteFailure {
@@ -59,6 +62,23 @@ pub(super) struct RecordWriter<'a, H: Host, P> {
 }
 
 impl<H: Host, P: Producer> RecordWriter<'_, H, P> {
+    /// Those that the records go to. `None` if the client is to choose one, or if the records
+    /// cannot all be queued at once.
+    pub(super) fn partitions<'b>(&self, batch: &'b Batch) -> Option<BTreeSet<(&'b str, i32)>> {
+        let record_batch_bytes = self.intake.settings().limits.record_batch_bytes;
+        let mut all = BTreeSet::new();
+        for (destination, partitions) in batch.partitions() {
+            let Destination::Target { topic, max_bytes } = destination else { return None };
+            all.extend(partitions.into_iter().map(|partition| (&**topic, partition)));
+            if max_bytes.is_some_and(|it| it < record_batch_bytes)
+                || all.len() > MOST_HELD_PARTITIONS
+            {
+                return None;
+            }
+        }
+        Some(all)
+    }
+
     /// Sends the deliveries and dead letters.
     pub(super) async fn send(&mut self, batch: &Batch) -> Result<()> {
         let intake = self.intake;

@@ -12,6 +12,7 @@ use kdelay_slotlog::{LogOffset, pieces};
 use super::producers::ReadyProducer;
 use super::records::{RecordWriter, Result, WriteFailure, position};
 use crate::broker::{Broker, Producer, Transactional};
+use crate::clock::EngineTime;
 use crate::context::IntakeContext;
 use crate::host::Host;
 use crate::offset_metadata;
@@ -30,6 +31,7 @@ pub(super) struct Transaction<'a, H: Host> {
     pub began: Instant,
     /// Until the records and notices were acknowledged.
     pub records_took: Duration,
+    pub held_records: bool,
 }
 
 impl<H: Host> Transaction<'_, H> {
@@ -46,28 +48,43 @@ impl<H: Host> Transaction<'_, H> {
         Ok(client.send_offsets(topic, &offsets, generation, self.request_timeout).await?)
     }
 
-    /// The frames go last, so that none says "delivered" before the delivery is written.
+    /// Nothing leaves before `sealed_for` has come. The frames go last, so that none says
+    /// "delivered" before the delivery is written.
     ///
-    /// If it `may_hold` them, they are queued earlier, which saves a round of AddPartitionsToTxn.
+    /// If it `may_hold` them, both parts are queued at once, and each is held back until its turn.
+    /// One AddPartitionsToTxn then serves both, and runs before the messages are due.
     pub(super) async fn write(
         &mut self,
         batch: &mut Batch,
+        sealed_for: EngineTime,
         may_hold: bool,
     ) -> Result<FramePositions> {
-        let timestamp = self.intake.wall_time();
+        let (intake, topics) = (self.intake, &self.intake.topics);
+        let await_time = || intake.host().sleep(intake.host().until(sealed_for.comes_at));
+        let notices = (!batch.notices.is_empty()).then_some((topics.ids.as_str(), 0));
+        let first = self.records().partitions(batch).filter(|_| may_hold);
+        let first = first.map(|targets| Vec::from_iter(targets.into_iter().chain(notices)));
+        self.held_records = first.map_or(Ok(false), |it| self.producer.client.hold(&it))?;
+        if !self.held_records {
+            await_time().await;
+        }
+        let timestamp = intake.wall_time().max(sealed_for.time);
         self.producer.client.set_timestamp(timestamp);
         self.records().send(batch).await?;
         for notice in &batch.notices {
-            self.send_internal(&self.intake.topics.ids, Some(0), None, &notice.encode())?;
+            self.send_internal(&topics.ids, Some(0), None, &notice.encode())?;
         }
-        let (client, state) = (&mut self.producer.client, &self.intake.topics.state);
-        let partitions = Vec::from_iter(batch.frames.iter().map(|(partition, _)| *partition));
-        let is_held =
-            may_hold && !client.reports().is_empty() && client.hold(state, &partitions)?;
-        let held = is_held.then(|| self.send_frames(batch)).transpose()?;
+        let logs = Vec::from_iter(batch.frames.iter().map(|it| (topics.state.as_str(), it.0)));
+        let holds_frames = may_hold && self.producer.client.hold(&logs)?;
+        let frames = holds_frames.then(|| self.send_frames(batch)).transpose()?;
+        if self.held_records {
+            await_time().await;
+            self.producer.client.release()?;
+        }
+
         self.records().flush(batch).await?;
-        self.records_took = self.intake.host().since(self.began);
-        let frames = match held {
+        self.records_took = intake.host().since(self.began);
+        let frames = match frames {
             Some(frames) => self.producer.client.release().map(|()| frames)?,
             None => self.send_frames(batch)?,
         };
@@ -116,7 +133,7 @@ impl<H: Host> Transaction<'_, H> {
     /// Returns each frame's indexes among the reports, and its size.
     fn send_frames(&mut self, batch: &mut Batch) -> Result<Vec<(Range<usize>, usize)>> {
         let mut sent = Vec::with_capacity(batch.frames.len());
-        let mut next = self.producer.client.reports().len();
+        let mut next = batch.records().len() + batch.notices.len();
         for (partition, frame) in &mut batch.frames {
             frame.writer.clone_from(&self.producer.id);
             let (bytes, first) = (frame.encode(), next);

@@ -22,6 +22,7 @@ impl<H: Host> DeliveryPipeline<H> {
     /// `None` if the intake delivers in its transactions.
     pub(super) fn start(intake: &Arc<IntakeContext<H>>, signal: &Signal) -> Option<Self> {
         (intake.config.delivery == Delivery::AtLeastOnce).then(|| {
+            tracing::info!("delivering at least once, so a crash may repeat some deliveries");
             let mut deliverer = Deliverer::new(Arc::clone(intake));
             let send = async move |_: &_, (batch, time)| deliverer.send(batch, time).await;
             let deliverer = Task::spawn(intake, "deliver", signal, send);

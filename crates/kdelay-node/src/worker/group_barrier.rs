@@ -2,7 +2,7 @@
 //!
 //! Invariant: announcements commit together with the group offset that vouches for them.
 
-use std::time::{Duration, Instant};
+use std::time::Duration;
 
 use kdelay_engine::GroupBarrierResult;
 use kdelay_slotlog::{IdsOffset, IntakeOffset};
@@ -18,12 +18,11 @@ const TIMEOUT: Duration = Duration::from_secs(2);
 const LONGEST_WAIT: Duration = Duration::from_secs(1);
 const LONGEST_PAUSE: Duration = Duration::from_millis(50);
 
-/// Begins at `from`. `earlier` are the end offsets of an attempt that this one goes on with.
+/// `earlier` are the end offsets of an attempt that this one goes on with.
 pub(super) async fn wait_for_group<H: Host>(
     intake: &IntakeContext<H>,
-    (from, earlier): (Instant, Option<Vec<IntakeOffset>>),
+    earlier: Option<Vec<IntakeOffset>>,
 ) -> GroupBarrierResult {
-    intake.host().sleep(intake.host().until(from)).await;
     let ends = end_offsets(intake, earlier.as_deref()).await;
     if let Some(ends) = &ends
         && let Some(ids_end) = ids_end_after(intake, ends).await

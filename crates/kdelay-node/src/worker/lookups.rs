@@ -1,10 +1,8 @@
 //! Fetches what the engine wants to know of the cluster. Each kind has a task, so none delays another.
-//!
-//! Invariant: an offset is fetched only once the time that the engine was told has come.
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
-use std::time::{Duration, Instant};
+use std::time::Duration;
 
 use kdelay_engine::{Abort, Blame, Engine, GroupBarrierResult, TopicMetadata};
 use kdelay_slotlog::IntakeOffset;
@@ -22,8 +20,8 @@ type TargetSet = BTreeSet<Arc<str>>;
 type DescribeRequest = (Vec<Arc<str>>, TargetSet);
 
 pub(super) struct Lookups {
-    end_offsets: Task<(Instant, Vec<i32>), Vec<Option<IntakeOffset>>>,
-    group_barrier: Task<(Instant, Option<Vec<IntakeOffset>>), GroupBarrierResult>,
+    end_offsets: Task<Vec<i32>, Vec<Option<IntakeOffset>>>,
+    group_barrier: Task<Option<Vec<IntakeOffset>>, GroupBarrierResult>,
     targets: Task<DescribeRequest, Vec<Option<TopicMetadata>>>,
     /// Since targets were last described.
     timed_out: TargetSet,
@@ -41,12 +39,12 @@ impl Lookups {
         Self { end_offsets, group_barrier, targets, timed_out: TargetSet::new() }
     }
 
-    pub(super) fn fetch_end_offsets(&self, from: Instant, partitions: Vec<i32>) {
-        self.end_offsets.send((from, partitions));
+    pub(super) fn fetch_end_offsets(&self, partitions: Vec<i32>) {
+        self.end_offsets.send(partitions);
     }
 
-    pub(super) fn wait_for_group(&self, from: Instant, earlier: Option<Vec<IntakeOffset>>) {
-        self.group_barrier.send((from, earlier));
+    pub(super) fn wait_for_group(&self, earlier: Option<Vec<IntakeOffset>>) {
+        self.group_barrier.send(earlier);
     }
 
     pub(super) fn describe_targets(&mut self, targets: Vec<Arc<str>>) {
@@ -72,9 +70,8 @@ impl Lookups {
 /// Leaves out partitions without a leader, which would fail the one request for all.
 async fn fetch_end_offsets<H: Host>(
     intake: &IntakeContext<H>,
-    (from, partitions): (Instant, Vec<i32>),
+    partitions: Vec<i32>,
 ) -> Vec<Option<IntakeOffset>> {
-    intake.host().sleep(intake.host().until(from)).await;
     let led: Vec<i32> = partitions.iter().copied().filter(|&it| intake.has_leader(it)).collect();
     let (topic, spec) = (&intake.topics.intake, OffsetSpec::Latest);
     let ends = intake.broker().list_offsets(topic, &led, spec, TIMEOUT).await.unwrap_or_default();

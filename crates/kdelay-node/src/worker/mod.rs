@@ -190,7 +190,7 @@ impl<H: Host> Worker<H> {
         if let (None, Some(deliveries)) = (stop, &self.deliveries) {
             deliveries.begin(&mut self.engine, time);
         }
-        self.carry_out_commands(time);
+        self.carry_out_commands();
         // After the seal, so that parsing overlaps the transaction.
         let fed = self.read_topics();
         self.begin_housekeeping();
@@ -224,15 +224,16 @@ impl<H: Host> Worker<H> {
     fn set_engine_time(&mut self) -> EngineTime {
         let time = self.lead.engine_time(self.intake.node.wall_time(), self.intake.now());
         self.engine.set_time(time.time);
+        self.engine.set_lead(time.lead_ms);
         time
     }
 
-    fn carry_out_commands(&mut self, time: EngineTime) {
+    fn carry_out_commands(&mut self) {
         for command in self.engine.take_commands() {
             match command {
                 Command::Disk(id, op) => self.disk.run(id, op),
-                Command::FetchEndOffsets(of) => self.lookups.fetch_end_offsets(time.comes_at, of),
-                Command::GroupBarrier(ends) => self.lookups.wait_for_group(time.comes_at, ends),
+                Command::FetchEndOffsets(of) => self.lookups.fetch_end_offsets(of),
+                Command::GroupBarrier(ends) => self.lookups.wait_for_group(ends),
                 Command::DescribeTargets(targets) => self.lookups.describe_targets(targets),
                 Command::Trim(partition, below) => self.housekeeping.trim(partition, below),
                 Command::Reply { token, partition, reply } => {
@@ -277,10 +278,10 @@ impl<H: Host> Worker<H> {
     fn end_transaction(&mut self) {
         let Some(ended) = self.pipeline.poll(&mut self.engine) else { return };
         let failure = match ended {
-            Ended::Committed { delivered, opening_took } => {
+            Ended::Committed { delivered, ready_after } => {
                 // Deliveries that wait for no transaction gain nothing by a lead.
                 if self.deliveries.is_none() {
-                    self.lead.follow(opening_took);
+                    self.lead.follow(ready_after);
                 }
                 return self.watchdog.committed(delivered, self.intake.now());
             }
@@ -399,8 +400,7 @@ impl<H: Host> Worker<H> {
     fn release(&mut self, id: ShardId, is_sound: bool) {
         // Its last checkpoint must reach the cache before that is closed.
         let replay = self.engine.release(id.partition).filter(|_| is_sound);
-        let time = self.set_engine_time();
-        self.carry_out_commands(time);
+        self.carry_out_commands();
         self.disk.close(id, replay);
         self.feed.stop(id.partition);
         self.housekeeping.forget(id);

@@ -20,7 +20,7 @@ use crate::task::{Signal, Task};
 pub(super) enum Ended {
     Committed {
         delivered: bool,
-        opening_took: Duration,
+        ready_after: Duration,
     },
     Aborted(Abort, String),
     /// These partitions must be restored again, and the engine then told of an abort.
@@ -95,11 +95,11 @@ impl<H: Host> TxnPipeline<H> {
         let (partitions, now) = (std::mem::take(&mut self.in_flight), self.intake.now());
         let meters = &self.intake.meters;
         let ended = match outcome {
-            Outcome::Committed { batch, positions, at, took, opening_took } => {
+            Outcome::Committed { batch, positions, at, took, ready_after } => {
                 let counts = engine.committed(*batch, positions);
                 meters.count_commit(&counts, at, took);
                 self.backoff.succeeded();
-                Ended::Committed { delivered: !counts.delivered.is_empty(), opening_took }
+                Ended::Committed { delivered: !counts.delivered.is_empty(), ready_after }
             }
             Outcome::Aborted { abort, cause } => {
                 meters.aborted.increment(1);

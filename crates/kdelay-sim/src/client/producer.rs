@@ -1,7 +1,7 @@
 //! A producer, with librdkafka's habits: it resends an EndTxn after closing a socket,
 //! and aborts locally for an id that the broker has forgotten.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, VecDeque};
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
@@ -19,6 +19,11 @@ use crate::kafka::produce::{Outgoing, Produced};
 use crate::request::RawRecord;
 use crate::runtime::clock::{MS, micros};
 
+struct Hold {
+    partitions: Vec<(String, i32)>,
+    records: Vec<Outgoing>,
+}
+
 pub(crate) struct SimProducer {
     connection: Connection,
     number: u64,
@@ -33,8 +38,7 @@ pub(crate) struct SimProducer {
     /// Each with the index of its first record.
     in_flight: Vec<(usize, oneshot::Receiver<Produced>)>,
     reports: Vec<Report>,
-    /// The records that may not leave yet, while there are such.
-    held: Option<Vec<Outgoing>>,
+    held: VecDeque<Hold>,
     /// Whether each topic that it knows is compressed.
     topics: BTreeMap<Arc<str>, bool>,
     acked_timestamp: UnixMillis,
@@ -55,7 +59,7 @@ impl SimProducer {
             queue: (Vec::new(), 0),
             in_flight: Vec::new(),
             reports: Vec::new(),
-            held: None,
+            held: VecDeque::new(),
             topics: BTreeMap::new(),
             acked_timestamp: UnixMillis(0),
             throttled_until: None,
@@ -129,9 +133,6 @@ impl SimProducer {
     }
 
     fn enqueue(&mut self, record: Outgoing) {
-        if let Some(held) = &mut self.held {
-            return held.push(record);
-        }
         let (queue, since) = &mut self.queue;
         if queue.is_empty() {
             *since = self.connection.clock.now();
@@ -193,21 +194,23 @@ impl Transactional for SimProducer {
         answer
     }
 
-    fn hold(&mut self, _: &str, _: &[i32]) -> Result<bool> {
+    fn hold(&mut self, partitions: &[(&str, i32)]) -> Result<bool> {
         // librdkafka cannot pause a partition that it has yet to hear of.
-        let cluster = &mut *self.connection.cluster.lock();
-        self.held = (cluster.rng.u8(..8) > 0).then(Vec::new);
-        cluster.coverage.add(Seen::HeldFrames, self.held.is_some().into());
-        Ok(self.held.is_some())
+        let is_held = partitions.iter().all(|(topic, _)| self.topics.contains_key(*topic));
+        let partitions = partitions.iter().map(|&(topic, it)| (topic.to_owned(), it)).collect();
+        self.held.extend(is_held.then_some(Hold { partitions, records: Vec::new() }));
+        self.connection.cluster.lock().coverage.add(Seen::HeldBack, (self.held.len() > 1).into());
+        Ok(is_held)
     }
 
     fn release(&mut self) -> Result<()> {
-        self.held.take().into_iter().flatten().for_each(|record| self.enqueue(record));
+        let records = self.held.pop_front().into_iter().flat_map(|hold| hold.records);
+        records.for_each(|record| self.enqueue(record));
         Ok(())
     }
 
     async fn commit(&mut self, timeout: Duration) -> Result<()> {
-        let all_acked = self.held.is_none()
+        let all_acked = self.held.is_empty()
             && self.reports.iter().all(|report| matches!(report, Report::Acked { .. }));
         check!("producer", all_acked, "{} commits with records unacknowledged", self.ticket.id);
         self.end(true, timeout).await
@@ -247,7 +250,16 @@ impl Producer for SimProducer {
             headers: headers.map(header).collect(),
         };
         let (topic, partition) = (Arc::clone(topic), partition.unwrap_or(0));
-        self.enqueue(Outgoing { topic, partition, record, compressed });
+        let outgoing = Outgoing { topic, partition, record, compressed };
+        match self.held.back_mut() {
+            Some(Hold { partitions, records }) => {
+                let is_paused =
+                    partitions.iter().any(|it| *it.0 == *outgoing.topic && it.1 == partition);
+                check!("producer", is_paused, "a record for {} is not held back", outgoing.topic);
+                records.push(outgoing);
+            }
+            None => self.enqueue(outgoing),
+        }
         Ok(())
     }
 

@@ -39,6 +39,7 @@ fn a_target_gets_no_markers_and_a_cancel_in_any_partition_wins() {
     assert!(deliveries.iter().all(|it| Some(it.timestamp) >= it.due()), "{deliveries:?}");
     assert_eq!(scene.admin.watermarks(&scene.target, 0), (0, 3));
     service.wait_for_metric("kdelay_delivered_total", 3);
+    assert_eq!(service.metric("kdelay_at_least_once"), 1);
 }
 
 #[test]

@@ -10,7 +10,7 @@ use super::sys::{Code, rd_kafka_topic_partition_list_t};
 use crate::client::{Committed, Error, RDKafkaErrorCode, Result};
 
 /// These partitions, all with one offset, which may be a placeholder.
-pub(crate) fn partition_list(
+pub(super) fn partition_list(
     topic: &str,
     all: &[i32],
     offset: Offset,

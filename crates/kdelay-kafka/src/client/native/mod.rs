@@ -25,7 +25,7 @@ mod topic;
 pub(super) use client::Client;
 pub(super) use config::Config;
 pub use ffi::exit;
-pub(super) use list::{offset_list, partition_list};
+pub(super) use list::offset_list;
 pub(super) use topic::{Metadata, Topic};
 
 #[cfg(test)]
