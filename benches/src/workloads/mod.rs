@@ -149,6 +149,8 @@ pub(crate) fn run(jobs: &[Job], options: &Options) -> Result<Results> {
     // So that trimmed and deleted topics give their disk back at once.
     let kafka = Cluster::builder()
         .full_speed()
+        // Or each new partition stalls the broker, while the kernel reads ahead in its empty index.
+        .property("log.index.size.max.bytes", "131072")
         .property("log.segment.delete.delay.ms", "100")
         .property("log.initial.task.delay.ms", "1000")
         .property("log.retention.check.interval.ms", "2000");

@@ -4,7 +4,7 @@ use anyhow::Result;
 
 use super::Bench;
 use super::common::STEADY_MS;
-use crate::plan::{Naming, Plan, Timing};
+use crate::plan::{Naming, Plan};
 use crate::systems::{Kdelay, PARTITIONS, System};
 
 const RATE: u64 = 500;
@@ -18,16 +18,6 @@ fn paced(bench: &Bench, naming: Naming) -> Plan {
 pub(super) fn partitions(bench: &mut Bench) -> Result<()> {
     for partitions in [PARTITIONS, MANY_PARTITIONS] {
         let kdelay = Kdelay::start(bench.rig, bench.kind, partitions)?;
-        // A partition's first index entry can stall the broker, which maps that file into memory.
-        for _ in 0..3 {
-            let count = 30 * partitions as u64;
-            kdelay.take_in(&Plan::new(
-                count,
-                Timing::far_off(),
-                Naming::Named,
-                bench.payload_bytes,
-            ))?;
-        }
         let plan = paced(bench, Naming::Named);
         let lateness = kdelay.stream(&plan)?.lateness(plan.steady())?;
         bench.record_lateness(&format!("with {partitions}"), &lateness);

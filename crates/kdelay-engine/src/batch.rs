@@ -171,6 +171,12 @@ impl Batch {
         self.entries.iter().map(move |entry| Outgoing { batch: self, entry })
     }
 
+    /// About the size of its records and of the messages that its frames insert.
+    pub fn bytes(&self) -> usize {
+        let inserted = self.frames.iter().flat_map(|(_, frame)| &frame.inserted);
+        self.bytes.len() + inserted.map(|it| it.payload.len()).sum::<usize>()
+    }
+
     /// Each run of records for one destination, as the partitions that it names.
     pub fn partitions(&self) -> impl Iterator<Item = (&Destination, BTreeSet<i32>)> {
         let runs = self.entries.chunk_by(|one, next| one.destination == next.destination);

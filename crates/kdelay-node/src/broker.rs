@@ -13,6 +13,9 @@ use kdelay_protocol::{Header, Record, UnixMillis};
 use crate::error::{KafkaError, Result};
 use crate::settings::Topics;
 
+/// How long after its first record a transactional producer sends AddPartitionsToTxn.
+pub const ADD_PARTITIONS_DELAY: Duration = Duration::from_millis(1);
+
 /// Tells a client's owner that there is work. It may run on the client's own threads, with a queue
 /// locked, so it must not block, panic or call into the client.
 pub type Wake = Arc<dyn Fn() + Send + Sync>;

@@ -39,6 +39,8 @@ pub struct BatchProducer<Helper> {
     reports: Vec<Report>,
     /// For each hold, the index of its first record.
     held_from: VecDeque<usize>,
+    /// When the first of those records was queued.
+    pub(super) first_sent_at: Option<Instant>,
     timestamp: Option<UnixMillis>,
 }
 
@@ -73,8 +75,18 @@ impl<Helper> BatchProducer<Helper> {
             }
         };
         let client = Client::producer(config, Box::new(on_report))?;
-        let (topics, reports, held_from, timestamp) = Default::default();
-        Ok(Self { topics, client, helper, arrived, first_token: 0, reports, held_from, timestamp })
+        let (topics, reports, held_from, first_sent_at, timestamp) = Default::default();
+        Ok(Self {
+            topics,
+            client,
+            helper,
+            arrived,
+            first_token: 0,
+            reports,
+            held_from,
+            first_sent_at,
+            timestamp,
+        })
     }
 
     /// Fetches a topic's metadata in the background, so that the first send to it is quick.
@@ -142,6 +154,7 @@ impl<Helper: Send + 'static> Producer for BatchProducer<Helper> {
         }
         sent?;
         self.reports.push(Report::Pending);
+        self.first_sent_at.get_or_insert_with(Instant::now);
         Ok(())
     }
 
@@ -161,6 +174,7 @@ impl<Helper: Send + 'static> Producer for BatchProducer<Helper> {
     fn clear_reports(&mut self) {
         self.first_token = self.first_token.wrapping_add(self.reports.len());
         self.reports.clear();
+        self.first_sent_at = None;
     }
 
     fn set_timestamp(&mut self, timestamp: UnixMillis) {

@@ -3,7 +3,7 @@
 use std::collections::VecDeque;
 use std::time::Duration;
 
-use kdelay_node::{Producer, Result, Transactional};
+use kdelay_node::{ADD_PARTITIONS_DELAY, Producer, Result, Transactional};
 use kdelay_protocol::checked_topic;
 use rdkafka::{Offset, TopicPartitionList};
 
@@ -108,6 +108,10 @@ impl Transactional for TransactionalProducer {
     }
 
     fn release(&mut self) -> Result<()> {
+        // librdkafka's main thread sleeps in whole milliseconds. A resume that woke it just before
+        // its timer would so put AddPartitionsToTxn off by another.
+        let waited = self.first_sent_at.map_or(ADD_PARTITIONS_DELAY, |at| at.elapsed());
+        std::thread::sleep(ADD_PARTITIONS_DELAY.saturating_sub(waited));
         self.end_hold();
         self.helper.paused.pop_front().map_or(Ok(()), |list| self.set_paused(list, false).map(drop))
     }

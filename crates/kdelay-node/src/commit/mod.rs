@@ -22,7 +22,7 @@ pub(crate) use self::producers::fence;
 use self::producers::{Producers, ReadyProducer};
 use self::records::WriteFailure;
 use self::transaction::{FramePositions, Transaction};
-use crate::broker::{Broker, Producer, Transactional};
+use crate::broker::{ADD_PARTITIONS_DELAY, Broker, Producer, Transactional};
 use crate::clock::EngineTime;
 use crate::context::IntakeContext;
 use crate::error::ErrorKind;
@@ -35,8 +35,8 @@ const REQUEST_TIMEOUT: RangeInclusive<Duration> = Duration::from_secs(1)..=Durat
 const COMMIT_TIMEOUT: Duration = Duration::from_secs(5);
 /// How long after the last throttling a longer transaction time-out is kept.
 const LONG_TRANSACTIONS_FOR: Duration = Duration::from_secs(600);
-/// librdkafka waits this long before AddPartitionsToTxn, which is one round trip to the offsets' two.
-const ADD_PARTITIONS_DELAY: Duration = Duration::from_millis(1);
+/// A larger batch gains more by being sent while it is queued, than by being held back.
+const MOST_HELD_BYTES: usize = 512 << 10;
 /// Two readings of the clock may differ by this much without its having been set back.
 const CLOCK_SLACK: Duration = Duration::from_millis(1);
 
@@ -146,7 +146,8 @@ impl<H: Host> Committer<H> {
         let written = async {
             opened?;
             // After a failure each part has its own round, so that the one at fault is blamed.
-            let positions = transaction.write(&mut batch, sealed_for, self.last_committed).await?;
+            let may_hold = self.last_committed && batch.bytes() <= MOST_HELD_BYTES;
+            let positions = transaction.write(&mut batch, sealed_for, may_hold).await?;
             if sealed_for.time.since(intake.wall_time()) > CLOCK_SLACK {
                 let cause = "the clock was set back while it was written";
                 return Err(WriteFailure::new(Abort::Unattributed, cause));
@@ -154,7 +155,7 @@ impl<H: Host> Committer<H> {
             Ok(positions)
         };
         let written = written.await;
-        let adding_took = transaction.held_records.then(|| ADD_PARTITIONS_DELAY + opening_took / 2);
+        let adding_took = transaction.held_records.then_some(ADD_PARTITIONS_DELAY);
         let ready_after = opening_took + adding_took.unwrap_or_default();
         let (records_took, writing_took) = (transaction.records_took, host.since(began));
 
