@@ -5,7 +5,7 @@ use std::sync::atomic::{AtomicBool, Ordering};
 use std::time::{Duration, Instant};
 
 use kdelay_kafka::client::*;
-use kdelay_node::{ErrorKind, Producer};
+use kdelay_node::{ErrorKind, Producer, Transactional};
 use kdelay_testkit::{ApiKey, Fault, PATIENCE, eventually, scaled, seconds, unique_name};
 use pollster::FutureExt;
 
