@@ -28,9 +28,9 @@ fn two_instances_together_stay_within_a_targets_rate_and_hold_up_no_other() {
     let distinct: BTreeSet<_> = deliveries.iter().map(|it| it.value_text()).collect();
     assert_eq!(distinct.len(), count as usize);
 
-    // An instance saves up one permit and a tenth of a second's worth, and may have as many in a
-    // batch that is not yet stamped.
-    let allowance = 2 * (rate / 10 + instances.len() as i64);
+    // Each instance may borrow one permit and a tenth of a second's worth of the whole rate, and
+    // have as many in a batch that is not yet stamped.
+    let allowance = 2 * (rate / 10 + 1) * instances.len() as i64;
     let mut times: Vec<_> = deliveries.iter().map(|it| it.timestamp).collect();
     times.sort_unstable();
     assert!(times[0] >= due);
