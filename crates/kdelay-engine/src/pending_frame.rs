@@ -18,7 +18,7 @@ use kdelay_slotlog::{
 
 use crate::barrier::BarrierProgress;
 use crate::batch::Batch;
-use crate::batch_builder::{BatchBuilder, Subject};
+use crate::batch_builder::{BatchBuilder, Requester, Subject};
 use crate::config::Config;
 use crate::message::{QueueItem, encode, version_of};
 use crate::store::{ANY_TIME, CancelledBy, Cancels, NO_DUE, Place, Store, SupersededIndex};
@@ -241,15 +241,19 @@ impl PendingFrame {
         if message.flags.has(Flags::INTERNAL) {
             return;
         }
+        // A cancel in its own partition goes by offset, and the other partitions go by time.
+        let before = match by.requester {
+            Some(Requester::Request(cancel)) if by.before == ANY_TIME => {
+                UnixMillis(cancel.appended.0.saturating_add(1))
+            }
+            _ => by.before,
+        };
         if let Some(name) =
-            message.name.filter(|_| message.flags.has(Flags::CONDITIONAL) && by.before < ANY_TIME)
+            message.name.filter(|_| message.flags.has(Flags::CONDITIONAL) && before < ANY_TIME)
         {
             let op = IdOp::Withdrawn(version_of(self.partition, message).into());
-            let version = Version {
-                appended: by.before,
-                partition: Version::NO_PARTITION,
-                serial: Serial(0),
-            };
+            let version =
+                Version { appended: before, partition: Version::NO_PARTITION, serial: Serial(0) };
             self.announced_to_all.push(Announcement { hash: name.hash, op, version });
         }
         if let Some(notice) = by.notice {

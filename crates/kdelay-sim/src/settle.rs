@@ -165,7 +165,8 @@ impl Sim {
             [Seen::Cancelled, Seen::Replaced, Seen::Rescheduled, Seen::Delivered].map(count);
         let seen = [self.model().scheduled, cancelled, replaced, rescheduled, delivered, dead];
         let said = self.meters.totals();
-        let heard_all = [Seen::Kill, Seen::CleanStop, Seen::UnknownOutcome].map(count) == [0; 3];
+        let heard_all = [Seen::Kill, Seen::CleanStop, Seen::UnknownOutcome].map(count) == [0; 3]
+            && self.executor.paces.iter().all(|pace| pace.frozen_until < self.clock.now());
         let agree =
             if heard_all { said == seen } else { said.iter().zip(seen).all(|it| *it.0 <= it.1) };
         check!("tally", agree, "the metrics say {said:?} for {seen:?}");

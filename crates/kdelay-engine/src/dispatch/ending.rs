@@ -54,7 +54,7 @@ impl Ending<'_> {
             return true;
         }
         if outcome == Some(EventKind::Delivered) || payload.meta.recurrence.is_some() {
-            self.remember(payload, frame);
+            self.remember(payload, frame, out.now);
         }
         frame.outcomes.extend(outcome.map(|outcome| (name.hash, outcome)));
         false
@@ -97,11 +97,12 @@ impl Ending<'_> {
         }
     }
 
-    fn remember(&self, payload: &Payload<'_>, frame: &mut PendingFrame) {
+    fn remember(&self, payload: &Payload<'_>, frame: &mut PendingFrame, now: Now) {
         let place = (frame.partition, &**self.target);
         if !self.message.flags.has(Flags::SUPERSEDED)
             && let Some((message, meta)) = remembered(place, &self.message, payload, self.at)
         {
+            let message = Message { due: message.due.max(now.wall), ..message };
             frame.insert(message, &INTERNAL_TARGET.into(), encode(&meta, Record::default()));
         }
     }

@@ -90,6 +90,11 @@ impl Model {
         let sent = Rc::clone(&self.sent[&origin]);
         let due = event.due.map_or(0, |due| due.0);
         match event.event {
+            EventKind::Dropped if !sent.request.is_conditional() && self.was_put_off(origin) => {
+                self.pending.remove(&origin);
+                self.timeliness.queue_moved(&sent, commit.now);
+                return true;
+            }
             _ if !sent.request.is_conditional() => return false,
             EventKind::Scheduled | EventKind::Rescheduled => {
                 let before = self.pending.remove(&origin);
@@ -103,7 +108,10 @@ impl Model {
                 // If it was moved, its frame will say what was planned.
                 let is_planned = matches!(sent.request.kind, Kind::Series { every_ms, .. }
                     if sent.next_after(due - 1, every_ms) == due);
-                let planned = if is_planned { due } else { planned_before };
+                let by = event.by.as_deref().filter(|_| !is_new).and_then(Source::parse);
+                let by = by.and_then(|it| self.sent.get(&(it.partition, it.offset)));
+                let is_moved = by.is_some_and(|it| matches!(it.request.kind, Kind::Reschedule(_)));
+                let planned = if is_planned && !is_moved { due } else { planned_before };
                 self.insert(Message { due, planned, occurrence, ..message }, commit);
                 self.timeliness.queue_moved(&sent, commit.now);
                 self.scheduled += u64::from(is_new);
@@ -129,6 +137,16 @@ impl Model {
         }
         self.conditional_events.insert(origin);
         true
+    }
+
+    /// Whether a move that is heard of late shows that it was not yet due when it was superseded.
+    fn was_put_off(&self, origin: Origin) -> bool {
+        let Some(Message { sent, replaced_at: Some(at), .. }) = self.pending.get(&origin) else {
+            return false;
+        };
+        self.namesakes(sent).filter(|it| it.version() > sent.version()).any(|it| {
+            matches!(it.request.kind, Kind::Reschedule(when) if it.timestamp <= *at && it.due(when) > *at)
+        })
     }
 
     /// Its id must have been pending or remembered at its timestamp, or since.

@@ -1,7 +1,7 @@
 //! Cancels by tag and by filter.
 
 use kdelay_engine::{Events, Tuning};
-use kdelay_protocol::{EventKind, Misfire};
+use kdelay_protocol::{EventKind, IfPending, Misfire};
 use kdelay_sim::target::{ORDERS, SINGLE};
 use kdelay_sim::{Kind, Request, START, Selection, Setup, Sim};
 
@@ -36,6 +36,23 @@ fn a_cancel_by_tag_drops_what_was_requested_before_it_for_its_target() {
         sim.settle();
         let expected = ["other tag", "later", "other target"];
         assert_eq!(delivered(&sim), expected[..3 - usize::from(everywhere)]);
+    }
+}
+
+#[test]
+fn a_keep_that_follows_a_cancel_by_tag_of_the_winner_in_its_own_partition_is_delivered() {
+    let request = |value: &str, mode| schedule("a", 5_000).value(value).if_pending(mode);
+    for turns in [[0, 1], [1, 0], [0, 0], [0, 5]] {
+        let mut sim = cluster(2);
+        let requests = [
+            (0, request("first", IfPending::KeepDue)),
+            (1, request("winner", IfPending::KeepDue).tag("x")),
+            (1, cancel_tag("x")),
+            (0, request("last", IfPending::Keep)),
+        ];
+        in_an_outage(&mut sim, &requests, &turns);
+        sim.settle();
+        assert_eq!(delivered(&sim), ["last"], "{turns:?}");
     }
 }
 
