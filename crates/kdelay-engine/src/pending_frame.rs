@@ -254,6 +254,11 @@ impl PendingFrame {
             let op = IdOp::Withdrawn(version_of(self.partition, message).into());
             let version =
                 Version { appended: before, partition: Version::NO_PARTITION, serial: Serial(0) };
+            // This frame may have announced the message itself, and that goes out later.
+            if !self.announced.is_empty() {
+                let (op, version) = (op.clone(), Version { partition: self.partition, ..version });
+                self.announced.push(Announcement { hash: name.hash, op, version });
+            }
             self.announced_to_all.push(Announcement { hash: name.hash, op, version });
         }
         if let Some(notice) = by.notice {
