@@ -241,25 +241,8 @@ impl PendingFrame {
         if message.flags.has(Flags::INTERNAL) {
             return;
         }
-        // A cancel in its own partition goes by offset, and the other partitions go by time.
-        let before = match by.requester {
-            Some(Requester::Request(cancel)) if by.before == ANY_TIME => {
-                UnixMillis(cancel.appended.0.saturating_add(1))
-            }
-            _ => by.before,
-        };
-        if let Some(name) =
-            message.name.filter(|_| message.flags.has(Flags::CONDITIONAL) && before < ANY_TIME)
-        {
-            let op = IdOp::Withdrawn(version_of(self.partition, message).into());
-            let version =
-                Version { appended: before, partition: Version::NO_PARTITION, serial: Serial(0) };
-            // This frame may have announced the message itself, and that goes out later.
-            if !self.announced.is_empty() {
-                let (op, version) = (op.clone(), Version { partition: self.partition, ..version });
-                self.announced.push(Announcement { hash: name.hash, op, version });
-            }
-            self.announced_to_all.push(Announcement { hash: name.hash, op, version });
+        if let Some(name) = message.name.filter(|_| message.flags.has(Flags::CONDITIONAL)) {
+            self.announce_withdrawal(name.hash, message, &by);
         }
         if let Some(notice) = by.notice {
             *self.cancelled.entry(notice).or_default() += 1;
@@ -273,6 +256,24 @@ impl PendingFrame {
             None,
         );
         out.by = outer;
+    }
+
+    /// A request that has lost to this message, and came after the cancel, has to start again.
+    fn announce_withdrawal(&mut self, hash: NameHash, message: &Message, by: &CancelledBy) {
+        let op = IdOp::Withdrawn(version_of(self.partition, message).into());
+        let announcement = |version| Announcement { hash, op: op.clone(), version };
+        if by.before < ANY_TIME {
+            let (appended, partition) = (by.before, Version::NO_PARTITION);
+            let version = Version { appended, partition, serial: Serial(0) };
+            self.announced_to_all.push(announcement(version));
+            // This frame may have announced the message itself, and that goes out later.
+            if !self.announced.is_empty() {
+                self.announced.push(announcement(Version { partition: self.partition, ..version }));
+            }
+        } else if let Some(Requester::Request(cancel)) = by.requester {
+            // In its own partition the cancel was applied before any later request.
+            self.announced.push(announcement(cancel));
+        }
     }
 
     pub(crate) fn copy(&mut self, store: &Store, place: Place, payload: Bytes) {

@@ -93,6 +93,7 @@ fn a_wrong_file_is_refused_by_line_and_key() {
         ("[intakes.a]\noverdue-limit = 1", "line 2: `overdue-limit`: \"1\" has no unit"),
         ("[intakes.a]\netf1-partitioner = 'fnv1a'", "consistent_random or murmur2_random"),
         ("events = 'some'", "named, all or off"),
+        ("[intakes.a]\ndelivery = 'at-most-once'", "exactly-once or at-least-once"),
         ("log-level = 'verbose'", "not one of off, error"),
         ("log-format = 'xml'", "text, json"),
         ("allow-target = []", "the list is empty"),

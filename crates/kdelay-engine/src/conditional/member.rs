@@ -198,9 +198,9 @@ impl<'a> Member<'a> {
         }
     }
 
-    /// A cancel by tag or filter has removed `winner`, with all that was requested before `at`.
-    pub(super) fn withdraw(&mut self, winner: Version, at: UnixMillis) {
-        if self.state.winner == winner && !self.wins() && self.version.appended >= at {
+    /// A cancel by tag or filter has removed `winner`, with all that was requested before `cancel`.
+    pub(super) fn withdraw(&mut self, winner: Version, cancel: Version) {
+        if self.state.winner == winner && !self.wins() && self.version.is_after(cancel) {
             self.start_again();
         }
     }

@@ -118,7 +118,7 @@ pub(crate) fn apply(
             }
             (IdOp::Reschedule(_) | IdOp::Check, _) => {}
             (IdOp::Floor(floor), _) => member.raise_floor(**floor),
-            (IdOp::Withdrawn(winner), _) => member.withdraw(**winner, request.version.appended),
+            (IdOp::Withdrawn(winner), _) => member.withdraw(**winner, request.version),
             (IdOp::ScheduleSeries, _) => {
                 member.raise_floor(request.version);
                 member.pass_over(now);

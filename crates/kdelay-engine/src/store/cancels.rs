@@ -21,9 +21,10 @@ use crate::message::{has_lost, name_hash};
 pub(crate) const ANY_TIME: UnixMillis = UnixMillis(u64::MAX);
 
 /// All that the cancels of one tag reach.
-#[derive(Clone, Copy, Default)]
+#[derive(Default)]
 struct Reach {
-    own_below: Serial,
+    /// The shard's own, by serial, each with its number. It reaches the messages before it.
+    own: VecDeque<(Version, u64)>,
     others_below: Serial,
     others_before: UnixMillis,
     last_number: u64,
@@ -52,7 +53,9 @@ impl Cancels {
             let reach = self.tags.entry(hash).or_default();
             (reach.last_number, reach.last_request) = (cancel.number, Some(request));
             if cancel.before == ANY_TIME {
-                reach.own_below = reach.own_below.max(cancel.below);
+                // One that was peeked at is applied again, and may then follow later ones.
+                let at = reach.own.partition_point(|it| it.0.serial <= request.serial);
+                reach.own.insert(at, (request, cancel.number));
             } else {
                 reach.others_below = reach.others_below.max(cancel.below);
                 reach.others_before = reach.others_before.max(cancel.before);
@@ -67,7 +70,12 @@ impl Cancels {
         while let Some((cancel, _)) = self.all.pop_front_if(|it| it.0.number < below) {
             match cancel.selector {
                 Selector::Tag(hash, _)
-                    if self.tags.get(&hash).is_some_and(|it| it.last_number > cancel.number) => {}
+                    if let Some(reach) = self.tags.get_mut(&hash)
+                        && reach.last_number > cancel.number =>
+                {
+                    let mut own = reach.own.iter().take_while(|_| cancel.before == ANY_TIME);
+                    own.position(|it| it.1 == cancel.number).and_then(|at| reach.own.remove(at));
+                }
                 Selector::Tag(hash, _) => _ = self.tags.remove(&hash),
                 Selector::Filter(..) => _ = self.filters.pop_front(),
             }
@@ -145,13 +153,12 @@ impl Cancels {
         let reaches = |target, tag| {
             let reach = self.tags.get(&name_hash(config, Some(target), tag))?;
             let by_others = serial < reach.others_below && meta.timestamp < reach.others_before;
-            let before = if by_others { reach.others_before } else { ANY_TIME };
-            let requester = reach.last_request.map(Requester::Request);
-            (by_others || serial < reach.own_below).then_some(CancelledBy {
-                requester,
-                notice: None,
-                before,
-            })
+            let own = reach.own.get(reach.own.partition_point(|it| it.0.serial <= serial));
+            let (request, before) = match by_others {
+                true => (reach.last_request, reach.others_before),
+                false => (Some(own?.0), ANY_TIME),
+            };
+            Some(CancelledBy { requester: request.map(Requester::Request), notice: None, before })
         };
         let mut tags = message.tags().filter(|_| !self.tags.is_empty());
         by_filter.or_else(|| {

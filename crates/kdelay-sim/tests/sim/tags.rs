@@ -49,6 +49,7 @@ fn a_keep_that_follows_a_cancel_by_tag_of_the_winner_in_its_own_partition_is_del
             (1, request("winner", IfPending::KeepDue).tag("x")),
             (1, cancel_tag("x")),
             (0, request("last", IfPending::Keep)),
+            (1, cancel_tag("x")),
         ];
         in_an_outage(&mut sim, &requests, &turns);
         sim.settle();
