@@ -179,8 +179,9 @@ fn row(target: Target, results: &Results) -> Option<Vec<String>> {
         Some((kind, (workload, name))) => (results.get(kind, workload, name), bound, number(bound)),
         None => (Some(bound), 1.0, show(bound)),
     };
-    let ratio =
-        against.map(|against| (own - target.allowance) / against).filter(|ratio| ratio.is_finite());
+    let ratio = against
+        .map(|against| (own - target.allowance).max(0.0) / against)
+        .filter(|ratio| ratio.is_finite());
     let (relation, met) = match target.bound {
         AtLeast(_) => ("at least", ratio.map(|ratio| ratio >= goal)),
         AtMost(_) => ("at most", ratio.map(|ratio| ratio <= goal)),

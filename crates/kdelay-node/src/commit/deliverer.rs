@@ -8,6 +8,7 @@ use std::time::{Duration, Instant};
 use kdelay_engine::{Abort, Acked, Batch};
 use kdelay_protocol::UnixMillis;
 
+use super::codecs::Codecs;
 use super::producers::LONGEST_TRANSACTION_TIMEOUT;
 use super::records::{RecordWriter, Result, WriteFailure, position};
 use super::{CLOCK_SLACK, REQUEST_TIMEOUT, timeout_after_silence, timeout_after_success};
@@ -34,13 +35,19 @@ pub(crate) struct Sent {
 pub(crate) struct Deliverer<H: Host> {
     intake: Arc<IntakeContext<H>>,
     producer: Option<Client<H>>,
+    codecs: Codecs,
     request_timeout: Duration,
 }
 
 impl<H: Host> Deliverer<H> {
     pub(crate) fn new(intake: Arc<IntakeContext<H>>) -> Self {
         let producer = connect(&intake).ok();
-        Self { intake, producer, request_timeout: *REQUEST_TIMEOUT.start() }
+        Self {
+            intake,
+            producer,
+            codecs: Codecs::default(),
+            request_timeout: *REQUEST_TIMEOUT.start(),
+        }
     }
 
     pub(crate) async fn send(&mut self, batch: Batch, sealed_for: EngineTime) -> Sent {
@@ -60,8 +67,11 @@ impl<H: Host> Deliverer<H> {
         };
 
         let most_topics = self.intake.settings().limits.topics_per_producer;
-        let is_reusable = failure.is_none() && batch.compressed.is_empty();
-        match self.producer.as_mut().filter(|it| is_reusable && it.topics_used() <= most_topics) {
+        match self
+            .producer
+            .as_mut()
+            .filter(|it| failure.is_none() && it.topics_used() <= most_topics)
+        {
             Some(producer) => producer.clear_reports(),
             None => self.replace(),
         }
@@ -72,20 +82,20 @@ impl<H: Host> Deliverer<H> {
     /// Dropping the old one also drops the records that it has yet to send.
     fn replace(&mut self) {
         self.intake.meters.producer_replacements.increment(1);
-        self.producer = None;
+        (self.producer, self.codecs) = (None, Codecs::default());
         self.producer = connect(&self.intake).ok();
     }
 
     async fn write(&mut self, batch: &Batch, sealed_for: EngineTime) -> Result<()> {
+        if self.producer.as_mut().is_some_and(|it| !self.codecs.set_for(batch, it)) {
+            self.replace();
+        }
         let (intake, host) = (&*self.intake, self.intake.host());
-        // A producer cannot change a topic's codec.
-        let suits = |it: &mut Client<H>| batch.compressed.iter().all(|topic| it.compress(topic));
-        self.producer.take_if(|it| !suits(it));
         let client = match &mut self.producer {
             Some(client) => client,
             none => none.insert(connect(intake)?),
         };
-        suits(client);
+        self.codecs.set_for(batch, client);
 
         host.sleep(host.until(sealed_for.comes_at)).await;
         let (began, timestamp) = (host.now(), intake.wall_time());

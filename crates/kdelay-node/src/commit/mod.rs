@@ -4,6 +4,7 @@
 //! sent twice begins no other transaction, and nor does one that has failed but for a rebalance.
 
 mod blame;
+mod codecs;
 mod deliverer;
 mod producers;
 mod records;
@@ -90,8 +91,6 @@ impl<H: Host> Committer<H> {
             Ok(producer) => producer,
             Err(cause) => return (Outcome::Aborted { abort: Abort::Unattributed, cause }, None),
         };
-        // A consumer that is sent only ordinary messages need not know the codec.
-        let compresses = !request.batch.compressed.is_empty();
         let (outcome, reusable) = self.run(&mut producer, request).await;
         self.last_committed = matches!(outcome, Outcome::Committed { .. });
         let (throttled_until, now) = (producer.client.throttled_until(), self.intake.now());
@@ -100,7 +99,7 @@ impl<H: Host> Committer<H> {
             self.producers.shorten_transactions();
         }
         let most_topics = self.intake.settings().limits.topics_per_producer;
-        if reusable && !compresses && producer.client.topics_used() <= most_topics {
+        if reusable && producer.client.topics_used() <= most_topics {
             self.producers.put_back(producer);
         } else {
             self.replace(producer);
@@ -114,7 +113,7 @@ impl<H: Host> Committer<H> {
             let wait = *REQUEST_TIMEOUT.start();
             let mut producer = self.producers.take(self.intake.host(), wait).await?;
             if producer.transaction_timeout == self.producers.transaction_timeout()
-                && batch.compressed.iter().all(|target| producer.client.compress(target))
+                && producer.codecs.set_for(batch, &mut producer.client)
             {
                 return Ok(producer);
             }

@@ -13,6 +13,7 @@ use std::time::Duration;
 use parking_lot::Mutex;
 use tokio::sync::mpsc;
 
+use super::codecs::Codecs;
 use crate::broker::{Broker, Transactional};
 use crate::context::IntakeContext;
 use crate::error::{ErrorKind, KafkaError, Result};
@@ -34,6 +35,7 @@ pub(super) struct ReadyProducer<H: Host> {
     /// The id that its worker will most likely go on with, once this one is given up.
     pub successor: String,
     pub client: <H::Broker as Broker>::Transactional,
+    pub codecs: Codecs,
     pub transaction_timeout: Duration,
 }
 
@@ -46,7 +48,8 @@ async fn initialise<H: Host>(
     let mut client =
         intake.broker().transactional_producer(&intake.topics, id, transaction_timeout)?;
     client.init(timeout).await?;
-    Ok(ReadyProducer { id: id.to_owned(), successor: String::new(), client, transaction_timeout })
+    let (successor, codecs) = Default::default();
+    Ok(ReadyProducer { id: id.to_owned(), successor, client, codecs, transaction_timeout })
 }
 
 /// Takes over an id, which aborts the transaction that its last holder left open.

@@ -163,7 +163,7 @@ fn a_target_that_turns_strict_while_in_use_loses_only_the_guilty_records() {
 #[test]
 fn a_message_that_fits_its_target_only_compressed_is_delivered_compressed() {
     let scene = scenario(1);
-    let _service = scene.service().start();
+    let service = scene.service().start();
     // The producer then has the target open without compression.
     scene.producer.send(scene.request(&scene.target, "0s").value("small"));
     scene.deliveries().expect_values(&["small"]);
@@ -175,6 +175,16 @@ fn a_message_that_fits_its_target_only_compressed_is_delivered_compressed() {
         kdelay_testkit::Producer::new(scene.kafka.client_config().set("compression.type", "zstd"));
     zstd.send(scene.request(&scene.target, "0s").value(&json));
     assert!(scene.deliveries().exactly(2)[1].value_text() == json);
+
+    // A new producer would hold up every target, so it takes one only to stop compressing.
+    let replacements = || service.metric("kdelay_producer_replacements_total");
+    let before = replacements();
+    zstd.send(scene.request(&scene.target, "0s").value(&json));
+    scene.deliveries().exactly(3);
+    assert_eq!(replacements(), before);
+    scene.producer.send(scene.request(&scene.target, "0s").value("small"));
+    scene.deliveries().exactly(4);
+    assert_eq!(replacements(), before + 1);
     scene.dead_letters().exactly(0);
 }
 
