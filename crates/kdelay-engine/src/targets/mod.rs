@@ -131,7 +131,7 @@ impl Targets {
             if present {
                 self.quarantine.end_backoff(&name, now);
             } else {
-                self.quarantine.release(&name);
+                self.quarantine.found_unusable(&name);
             }
             if let Some(fault) = self.fault(&name) {
                 newly_faulty.push(format!("{name} is {fault}"));

@@ -72,6 +72,13 @@ impl Quarantine {
         self.targets.remove(name);
     }
 
+    /// It is missing or denied. That explains the failure, so the other suspects need not wait.
+    pub(super) fn found_unusable(&mut self, name: &str) {
+        if self.targets.remove(name).is_some() {
+            self.probes_from = Steady::AT_ONCE;
+        }
+    }
+
     pub(super) fn end_backoff(&mut self, name: &str, now: Now) {
         if let Some(target) = self.targets.get_mut(name) {
             target.not_before = now.steady;
@@ -166,6 +173,16 @@ mod tests {
             fail(&mut quarantine, "a", &Abort::SomeTarget, ms);
             assert_eq!([next - 1, next].map(|ms| quarantine.probes(at(ms)).len()), [0, 1]);
         }
+    }
+
+    #[test]
+    fn the_other_suspects_are_probed_at_once_when_one_turns_out_to_be_missing() {
+        let mut quarantine = Quarantine::default();
+        let sent = ["deleted", "healthy"].map(|name| (name.into(), 1));
+        quarantine.failed(&sent, &Abort::SomeTarget, at(0).steady, at(1_000));
+        assert_eq!(quarantine.probes(at(1_020)), [0; 0]);
+        quarantine.found_unusable("deleted");
+        assert_eq!(quarantine.probes(at(1_020)), [2]);
     }
 
     #[test]
