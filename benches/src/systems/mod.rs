@@ -8,19 +8,21 @@ mod redis;
 mod rocketmq;
 mod streams;
 
+use std::io::BufReader;
+use std::net::TcpStream;
 use std::path::{Path, PathBuf};
 use std::process::Command;
 use std::time::{Duration, Instant};
 
 use anyhow::{Result, ensure};
 use clap::ValueEnum;
-use kdelay_testkit::{Cluster, Process};
+use kdelay_testkit::{Cluster, Port, Process};
 use serde::Serialize;
 
 pub(crate) use self::kdelay::Kdelay;
 pub(crate) use self::limit::Limit;
 pub(crate) use self::pipe::PARTITIONS;
-use crate::clock::millis;
+use crate::clock::{PATIENCE, millis};
 use crate::ledger::Arrivals;
 use crate::plan::Plan;
 
@@ -154,4 +156,12 @@ fn start_until(name: &str, command: Command, ready: &str) -> Result<Process> {
         std::thread::sleep(millis(20));
     }
     Ok(process)
+}
+
+/// The same socket options for each system whose client is written here.
+fn connect(port: &Port) -> Result<BufReader<TcpStream>> {
+    let socket = TcpStream::connect(port.address())?;
+    socket.set_nodelay(true)?;
+    socket.set_read_timeout(Some(PATIENCE))?;
+    Ok(BufReader::with_capacity(1 << 18, socket))
 }

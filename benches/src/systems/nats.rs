@@ -14,8 +14,8 @@ use kdelay_testkit::{Port, Process, scratch_dir};
 use serde_json::{Value, json};
 use tempfile::TempDir;
 
-use super::{System, start_until};
-use crate::clock::{PATIENCE, alongside, now_micros};
+use super::{System, connect, start_until};
+use crate::clock::{alongside, now_micros};
 use crate::ledger::{Arrivals, Ledger};
 use crate::plan::Plan;
 
@@ -48,12 +48,9 @@ impl Nats {
     }
 
     fn connect(&self, inbox: &'static str) -> Result<Client> {
-        let socket = TcpStream::connect(self.port.address())?;
-        socket.set_nodelay(true)?;
-        socket.set_read_timeout(Some(PATIENCE))?;
+        let socket = connect(&self.port)?;
         let options = json!({ "verbose": false, "headers": true, "no_responders": true });
         let outgoing = format!("CONNECT {options}\r\nSUB {inbox} 1\r\n").into_bytes();
-        let socket = BufReader::with_capacity(1 << 18, socket);
         let mut client = Client { socket, inbox, outgoing, scratch: Vec::new(), unanswered: 0 };
         client.flush().map(|()| client)
     }

@@ -12,7 +12,7 @@ use anyhow::{Context, Result, bail};
 use kdelay_testkit::{Port, Process, scratch_dir};
 use tempfile::TempDir;
 
-use super::{System, start_until};
+use super::{System, connect, start_until};
 use crate::clock::{PATIENCE, alongside, millis, now_micros, now_millis, sleep_until};
 use crate::ledger::{Arrivals, Ledger};
 use crate::plan::{Plan, Request, digits};
@@ -52,10 +52,7 @@ impl Redis {
     }
 
     fn connect(&self) -> Result<Client> {
-        let socket = TcpStream::connect(self.port.address())?;
-        socket.set_nodelay(true)?;
-        socket.set_read_timeout(Some(PATIENCE))?;
-        let socket = BufReader::with_capacity(1 << 18, socket);
+        let socket = connect(&self.port)?;
         Ok(Client { socket, outgoing: Vec::new(), scratch: Vec::new(), unanswered: 0 })
     }
 

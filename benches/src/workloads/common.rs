@@ -17,10 +17,7 @@ const RATE_MESSAGES: u64 = 2_000_000;
 const SETTLE_MS: u64 = 1_000;
 
 pub(super) fn lateness(bench: &mut Bench, rate: u64) -> Result<()> {
-    let system = bench.system()?;
-    let lateness = steady_lateness(&*system, rate, bench.span(STEADY_MS), bench.payload_bytes)?;
-    bench.record_lateness("", &lateness);
-    Ok(())
+    lateness_of(bench, Naming::Unnamed, rate)
 }
 
 pub(super) fn lateness_of(bench: &mut Bench, naming: Naming, rate: u64) -> Result<()> {

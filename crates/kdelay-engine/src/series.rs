@@ -53,7 +53,7 @@ pub(crate) fn next_of<'a>(message: &Message, meta: &Meta<'a>, fired: bool, now: 
 }
 
 /// The same as [`next`], for a superseded series: it stops where its successor begins.
-pub(crate) fn next_superseded<'a>(meta: &Meta<'a>, fired: bool, now: Now) -> Next<'a> {
+fn next_superseded<'a>(meta: &Meta<'a>, fired: bool, now: Now) -> Next<'a> {
     let Some(replaced_by) = meta.moved.filter(|_| wants_all(meta)) else { return Ok(None) };
     Ok(next(meta, fired, now)?.filter(|next| next.due <= replaced_by.appended))
 }

@@ -39,7 +39,7 @@ pub struct BatchProducer<Helper> {
     reports: Vec<Report>,
     /// For each hold, the index of its first record.
     held_from: VecDeque<usize>,
-    /// When the first of those records was queued.
+    /// When the first record in `reports` was queued.
     pub(super) first_sent_at: Option<Instant>,
     timestamp: Option<UnixMillis>,
 }

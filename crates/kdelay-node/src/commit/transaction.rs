@@ -62,7 +62,7 @@ impl<H: Host> Transaction<'_, H> {
         let (intake, topics) = (self.intake, &self.intake.topics);
         let await_time = || intake.host().sleep(intake.host().until(sealed_for.comes_at));
         let notices = (!batch.notices.is_empty()).then_some((topics.ids.as_str(), 0));
-        let first = self.records().partitions(batch).filter(|_| may_hold);
+        let first = if may_hold { self.records().partitions(batch) } else { None };
         let first = first.map(|targets| Vec::from_iter(targets.into_iter().chain(notices)));
         self.held_records = first.map_or(Ok(false), |it| self.producer.client.hold(&it))?;
         if !self.held_records {
