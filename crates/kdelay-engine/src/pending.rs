@@ -130,7 +130,7 @@ impl PendingSeries {
 
 impl PendingOptions {
     fn new(meta: &Meta<'_>) -> Self {
-        let own = meta.condition().filter(|it| it.floor != Some(it.own.winner)).map(|it| it.own);
+        let own = meta.condition().map(|it| it.own).filter(|own| own.floor != Some(own.winner));
         Self {
             partition: meta.partition,
             max_late: meta.max_late_ms.map(Duration::from_millis),

@@ -4,7 +4,7 @@
 //! never reaches the log.
 
 use std::cell::OnceCell;
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
 
 use bytes::Bytes;
@@ -13,14 +13,14 @@ use kdelay_protocol::{EventKind, Record, UnixMillis};
 use kdelay_slotlog::{
     Announcement, Cancel, CancelChanges, DecodeError, Erasure, Features, Flags, Frame, FrameHeader,
     IdOp, IdsOffset, Inserted, IntakeOffset, LogOffset, Message, Meta, NameHash, Notice, Pauses,
-    Payload, Removed, Selector, Serial, Version,
+    Payload, Removed, Selector, Serial, Summary, Version,
 };
 
 use crate::barrier::BarrierProgress;
 use crate::batch::Batch;
 use crate::batch_builder::{BatchBuilder, Requester, Subject};
 use crate::config::Config;
-use crate::message::{QueueItem, encode, version_of};
+use crate::message::{QueueItem, encode, name_hash};
 use crate::store::{ANY_TIME, CancelledBy, Cancels, NO_DUE, Place, Store, SupersededIndex};
 
 /// Keeps a notice well within the size of one record. A summary takes several times the room.
@@ -68,9 +68,9 @@ pub(crate) struct PendingFrame {
     pub next_serial: Serial,
     /// Just past the latest poll that it acknowledges.
     pub polled: Option<IdsOffset>,
-    /// The last message that needs answers soon, and the first that was announced again.
-    pub wants_poll: Option<Serial>,
-    pub announced_again: Option<Serial>,
+    /// The messages whose answers so far no longer count, and whether one of them is due soon.
+    pub announced_again: BTreeSet<Serial>,
+    pub wants_poll: bool,
     /// Those that it adds, and the number below which it ends them.
     pub cancels: Cancels,
     pub cancels_done_below: u64,
@@ -196,7 +196,7 @@ impl PendingFrame {
 
     /// The answers that this message has had no longer count.
     pub(crate) fn announce_again(&mut self, message: Serial) {
-        self.announced_again = Some(self.announced_again.map_or(message, |it| it.min(message)));
+        self.announced_again.insert(message);
     }
 
     fn next_cancel_number(&self, store: &Store) -> u64 {
@@ -238,12 +238,15 @@ impl PendingFrame {
         meta: &Meta<'_>,
         out: &mut BatchBuilder<'_>,
     ) {
-        if message.flags.has(Flags::INTERNAL) {
+        let is_current = !message.flags.has(Flags::SUPERSEDED);
+        if let Some(condition) = meta.condition().filter(|_| is_current || meta.is_waiting()) {
+            let hash = name_hash(out.config, Some(&condition.target), meta.id.unwrap_or_default());
+            self.announce_withdrawal((hash, condition.run()), &by, !is_current);
+        }
+        if message.flags.has(Flags::INTERNAL) && !meta.is_waiting() {
             return;
         }
-        if let Some(name) = message.name.filter(|_| message.flags.has(Flags::CONDITIONAL)) {
-            self.announce_withdrawal(name.hash, message, &by);
-        }
+        let target = meta.condition().map_or(target, |it| &it.target);
         if let Some(notice) = by.notice {
             *self.cancelled.entry(notice).or_default() += 1;
         }
@@ -258,20 +261,21 @@ impl PendingFrame {
         out.by = outer;
     }
 
-    /// A request that has lost to this message, and came after the cancel, has to start again.
-    fn announce_withdrawal(&mut self, hash: NameHash, message: &Message, by: &CancelledBy) {
-        let op = IdOp::Withdrawn(version_of(self.partition, message).into());
-        let announcement = |version| Announcement { hash, op: op.clone(), version };
-        if by.before < ANY_TIME {
-            let (appended, partition) = (by.before, Version::NO_PARTITION);
-            let version = Version { appended, partition, serial: Serial(0) };
+    /// A request that has lost to this run, and came after the cancel, has to start again. The shard's
+    /// own message is concerned too if the run `was_waiting` for it.
+    fn announce_withdrawal(&mut self, (hash, run): (NameHash, Summary), by: &CancelledBy, was_waiting: bool) {
+        let announcement = |version| Announcement { hash, op: IdOp::Withdrawn(run.into()), version };
+        // In its own partition the cancel was applied before any later request.
+        let (cancel, is_own) = match by.requester {
+            Some(Requester::Request(cancel)) if by.before == ANY_TIME => (cancel, true),
+            _ => (Version { appended: by.before, partition: self.partition, serial: Serial(0) }, false),
+        };
+        if !is_own || was_waiting {
+            let version = Version { partition: Version::NO_PARTITION, ..cancel };
             self.announced_to_all.push(announcement(version));
-            // This frame may have announced the message itself, and that goes out later.
-            if !self.announced.is_empty() {
-                self.announced.push(announcement(Version { partition: self.partition, ..version }));
-            }
-        } else if let Some(Requester::Request(cancel)) = by.requester {
-            // In its own partition the cancel was applied before any later request.
+        }
+        // This frame may have announced the message itself, and that goes out later.
+        if is_own || !self.announced.is_empty() {
             self.announced.push(announcement(cancel));
         }
     }
@@ -351,7 +355,7 @@ impl PendingFrame {
         };
         to.pending.push(pending + frame.inserted.len() as u64 - self.outdated.len() as u64);
         to.frames.push((self.partition, frame));
-        let has_summaries = self.announced.iter().any(|it| matches!(it.op, IdOp::Merge(_)));
+        let has_summaries = self.announced.iter().any(|it| it.op.has_summary());
         let most = if has_summaries { SUMMARIES_PER_NOTICE } else { ANNOUNCEMENTS_PER_NOTICE };
         // These go first, since an acknowledgement vouches for all that lies before it.
         let chunks = self.announced_to_all.chunks(most).chain(self.announced.chunks(most));

@@ -6,9 +6,8 @@
 //!
 //! Invariant: a message counts as answered only after a poll that followed its latest announcement.
 
-use std::collections::BTreeSet;
+use std::collections::{BTreeMap, BTreeSet};
 
-use kdelay_protocol::UnixMillis;
 use kdelay_slotlog::{Announcement, IdOp, IdsOffset, NameHash, Serial, Version};
 
 use crate::clock::{Now, Steady};
@@ -16,6 +15,8 @@ use crate::pending_frame::PendingFrame;
 
 /// A partition that is new, or a topic that was recreated, may have missed the poll.
 const REPEAT_MS: u64 = 5_000;
+/// The most messages whose answers are tracked one by one.
+const MOST_AGAIN: usize = 1 << 16;
 
 #[derive(Debug)]
 struct Outstanding {
@@ -28,62 +29,69 @@ struct Outstanding {
     repeat_at: Steady,
 }
 
-/// What the latest poll that has ended vouches for.
-#[derive(Clone, Copy, Debug, Default)]
-pub(crate) struct Answered {
-    pub below: Serial,
-    pub asked_at: UnixMillis,
-}
-
 #[derive(Debug, Default)]
 pub(crate) struct Polls {
-    answered: Answered,
-    /// The same, less the messages that have been announced again since.
+    /// The messages below this have been answered, but for those in `again`.
     answered_below: Serial,
     wanted_below: Serial,
-    outstanding: Option<Outstanding>,
+    /// Those that have been announced again, each with the number of the first poll that followed.
+    again: BTreeMap<Serial, u64>,
+    /// How many polls there have been, how many of them have ended, and how many have to.
     sent: u64,
+    ended: u64,
+    wanted: u64,
+    outstanding: Option<Outstanding>,
     /// The intake has no other partition.
     is_alone: bool,
 }
 
 impl Polls {
-    /// The messages below this have been answered.
-    pub(crate) fn answered_below(&mut self, partitions: u32) -> Serial {
+    /// Ends the poll if all of the intake's `partitions` have acknowledged it.
+    pub(crate) fn step(&mut self, partitions: u32) {
         self.is_alone = partitions == 1;
-        if self.is_alone {
-            return Serial(u64::MAX);
-        }
         let is_complete = |it: &mut Outstanding| it.acknowledged.len() + 1 >= partitions as usize;
         if let Some(poll) = self.outstanding.take_if(is_complete) {
             self.answered_below = self.answered_below.max(poll.below);
-            let below = self.answered.below.max(poll.below);
-            self.answered = Answered { below, asked_at: poll.version.appended };
+            self.ended = poll.version.serial.0 + 1;
+            self.again.retain(|_, first| *first >= self.ended);
         }
-        self.answered_below
     }
 
-    pub(crate) fn answered(&self) -> Answered {
-        self.answered
+    pub(crate) fn is_answered(&self, message: Serial) -> bool {
+        self.is_alone || (message < self.answered_below && !self.again.contains_key(&message))
     }
 
     pub(crate) fn want(&mut self, message: Serial) {
         self.wanted_below = self.wanted_below.max(Serial(message.0 + 1));
+        self.wanted = self.wanted.max(self.again.get(&message).map_or(0, |first| first + 1));
     }
 
     pub(crate) fn poll_timeout(&self) -> Steady {
         let at = self.outstanding.as_ref().map_or(Steady::AT_ONCE, |poll| poll.repeat_at);
-        at.only_if(self.wanted_below > self.answered_below)
+        let is_wanted = self.wanted_below > self.answered_below || self.wanted > self.ended;
+        at.only_if(is_wanted && !self.is_alone)
+    }
+
+    fn note_again(&mut self, frame: &PendingFrame) {
+        let polled_below = self.outstanding.as_ref().map_or(self.answered_below, |it| it.below.max(self.answered_below));
+        let polled = frame.announced_again.range(..polled_below);
+        self.again.extend(polled.map(|&message| (message, self.sent)));
+        if frame.wants_poll || self.again.len() > MOST_AGAIN / 16 {
+            frame.announced_again.iter().for_each(|&message| self.want(message));
+        }
+        // Some partition does not answer, so the other messages lose nothing by waiting too.
+        if self.again.len() > MOST_AGAIN
+            && let Some((first, _)) = std::mem::take(&mut self.again).pop_first()
+        {
+            self.answered_below = self.answered_below.min(first);
+            self.outstanding.iter_mut().for_each(|poll| poll.below = poll.below.min(first));
+        }
     }
 
     /// Ends the frame's announcements with an acknowledgement and a poll, if either is due. The
     /// frame takes in the requests `below`.
     pub(crate) fn add_to(&mut self, frame: &mut PendingFrame, below: Serial, now: Now) {
-        if let Some(again) = frame.announced_again {
-            self.answered_below = self.answered_below.min(again);
-            self.outstanding.iter_mut().for_each(|poll| poll.below = poll.below.min(again));
-        }
-        frame.wants_poll.filter(|_| !self.is_alone).into_iter().for_each(|it| self.want(it));
+        self.note_again(frame);
         let (partition, serial) = (frame.partition, Serial(self.sent));
         let version = Version { appended: now.wall, partition, serial };
         let announcement = |op| Announcement { hash: NameHash([0; 16]), op, version };

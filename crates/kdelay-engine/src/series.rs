@@ -2,7 +2,7 @@
 //!
 //! Invariant: each occurrence that fires has its own number, and is planned after the one before.
 
-use kdelay_protocol::{Header, Misfire, ParseError, UnixMillis, header};
+use kdelay_protocol::{Cadence, Header, Misfire, ParseError, UnixMillis, header};
 use kdelay_slotlog::{Flags, Message, Meta, Payload, Recurrence};
 
 use crate::clock::Now;
@@ -10,16 +10,28 @@ use crate::clock::Now;
 /// An occurrence that is later than this was missed, even if its successor is not yet due.
 const MISSED_AFTER_MS: u64 = 60_000;
 
+/// A calendar's missed occurrences are counted one by one, up to this many.
+const MOST_COUNTED: usize = 4_096;
+
+/// Where a message stands once all that is due by some time has left.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(crate) enum Continuation {
+    At { planned: UnixMillis, occurrence: u64 },
+    Ended,
+    /// It has missed too many to count.
+    Unknown,
+}
+
 /// An error means that the series' calendar, as another release stored it, cannot be read.
 type Next<'a> = Result<Option<Meta<'a>>, ParseError>;
 
 /// Whether the occurrence that is due should be passed over without a trace.
-pub(crate) fn is_skipped(meta: &Meta<'_>, now: Now) -> bool {
+pub(crate) fn is_skipped(meta: &Meta<'_>, now: UnixMillis) -> bool {
     meta.recurrence.as_deref().is_some_and(|Recurrence { series, planned, .. }| {
         let successor = || series.next_after(meta.due.max(*planned));
         series.misfire == Misfire::Skip
-            && (now.past(meta.due) > MISSED_AFTER_MS
-                || successor().is_some_and(|it| it <= now.wall))
+            && (now.0.saturating_sub(meta.due.0) > MISSED_AFTER_MS
+                || successor().is_some_and(|it| it <= now))
     })
 }
 
@@ -44,6 +56,30 @@ pub(crate) fn next<'a>(meta: &Meta<'a>, fired: bool, now: Now) -> Next<'a> {
     let occurrence = occurrence + u64::from(fired);
     let recurrence = Recurrence { series: series.clone(), occurrence, planned: due };
     Ok(Some(Meta { due, recurrence: Some(Box::new(recurrence)), ..meta.clone() }))
+}
+
+/// For a message that is due by `at`, and is delivered `now`.
+pub(crate) fn continuation(meta: &Meta<'_>, at: UnixMillis, now: UnixMillis) -> Continuation {
+    let Some(Recurrence { series, occurrence, planned }) = meta.recurrence.as_deref() else {
+        return Continuation::Ended;
+    };
+    let Some(next) = series.next_after(at.max(*planned)) else { return Continuation::Ended };
+    let fired = match (series.misfire, &series.cadence) {
+        (Misfire::Once | Misfire::Skip, _) => u64::from(!is_skipped(meta, now)),
+        (Misfire::All, Cadence::Every { interval_ms, .. }) => (next.0 - planned.0).div_ceil(*interval_ms),
+        (Misfire::All, _) => {
+            let missed = std::iter::successors(Some(*planned), |&it| series.next_after(it));
+            match missed.take(MOST_COUNTED).position(|it| it >= next) {
+                Some(count) => count as u64,
+                None => return Continuation::Unknown,
+            }
+        }
+    };
+    let occurrence = occurrence + fired;
+    match series.times {
+        Some(times) if occurrence > times => Continuation::Ended,
+        _ => Continuation::At { planned: next, occurrence },
+    }
 }
 
 /// What follows the pending occurrence of a message, superseded or not.

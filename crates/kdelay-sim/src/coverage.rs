@@ -30,7 +30,7 @@ seen! {
     Delivered RateLimited Redirected ErasureRound Cancelled Replaced Rescheduled Unmatched AcrossPartitions Spread
     Occurrence SkippedOccurrence SupersededOccurrence ShortenedSeries CarriedOn Retry
     DeadInvalid DeadForbidden DeadMissing DeadRejected DeadTooLate DeadExhausted
-    Dropped DroppedElsewhere Remembered StartedAgain Inherited WinnerChecked IdPaused IdResumed PauseOutlasted
+    Dropped DroppedElsewhere Remembered StartedAgain TakenBack Inherited WinnerChecked IdPaused IdResumed PauseOutlasted
     CancelledByTag CancelledByFilter SeriesEnded
     HeldBack SentUnfenced Repeated ManyUnlogged
     MatchChecked ListChecked CountChecked FindChecked PunctualityChecked

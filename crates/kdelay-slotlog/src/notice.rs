@@ -6,7 +6,7 @@ use kdelay_protocol::UnixMillis;
 
 use crate::cancel::Filter;
 use crate::codec::{Decode, DecodeError, Encode, Envelope, EnvelopeWriter, Magic};
-use crate::condition::Summary;
+use crate::condition::{Ask, Offer, OfferReply, Summary, Verdict};
 use crate::frame::NameHash;
 use crate::pauses::{Overrides, Rate};
 use crate::position::{IdsOffset, Serial};
@@ -55,19 +55,29 @@ pub enum IdOp {
     /// The hash is a tag's.
     CancelTag,
     CancelFilter(Box<Filter>),
-    /// What the shard knows of the name's conditional requests.
-    Merge(Box<Summary>),
-    /// Repeats the version of a cancel or a plain schedule, for a summary that reaches past it.
-    Floor(Box<Version>),
+    Ask(Box<Ask>),
+    Verdict(Box<Verdict>),
     /// Has the name's message looked at now, in case a cancel by tag or filter matches it.
     Check,
-    /// Such a cancel, at the announcement's time, has removed the message of this request. Later
-    /// requests that had lost to it start again.
-    Withdrawn(Box<Version>),
+    /// This run is no more, as of the announcement's version. Later requests that had lost to it
+    /// start again.
+    Withdrawn(Box<Summary>),
     /// Asks every other shard to say when it has come this far.
     Poll,
     /// The shard has applied and answered all below this offset.
     Polled(IdsOffset),
+    Offer(Box<Offer>),
+    Reply(Box<OfferReply>),
+}
+
+impl IdOp {
+    /// Whether it is part of the exchange about conditional requests.
+    pub fn has_summary(&self) -> bool {
+        matches!(
+            self,
+            Self::Ask(_) | Self::Verdict(_) | Self::Offer(_) | Self::Reply(_) | Self::Withdrawn(_)
+        )
+    }
 }
 
 /// A named request, as the other partitions are told of it, or a shard's answer to one.

@@ -8,7 +8,7 @@ use kdelay_protocol::{
 };
 
 use crate::codec::{self, BorrowDecode, Decode, DecodeError, Encode};
-use crate::condition::Condition;
+use crate::condition::{Condition, Stage};
 use crate::notice::Version;
 use crate::position::IntakeOffset;
 
@@ -65,6 +65,11 @@ impl Meta<'_> {
 
     pub fn condition(&self) -> Option<&Condition> {
         self.options.as_ref()?.condition.as_ref()
+    }
+
+    /// Whether it is a request that has been scheduled, and is an internal message for a moment.
+    pub fn is_waiting(&self) -> bool {
+        self.condition().is_some_and(|it| it.standing.stage == Stage::Waits)
     }
 
     pub fn origin(&self) -> Option<Source<'_>> {

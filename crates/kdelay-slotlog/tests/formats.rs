@@ -253,22 +253,29 @@ fn options_cancels_and_summaries_have_the_documented_bytes() {
     let version = |n: u64| Version { appended: UnixMillis(n), partition: 1, serial: Serial(n + 1) };
     let own = Summary {
         first: version(10),
-        last: version(12),
-        winner: version(14),
+        winner: version(12),
+        floor: Some(version(14)),
         overwrites: true,
         replaces: false,
+        is_confirmed: true,
         planned: UnixMillis(16),
         moved: Some(Move { by: version(17), due: UnixMillis(19), max_wait_ms: Some(20) }),
         series: Some(SeriesPlace { timing: 21, anchor: UnixMillis(22), occurrence: 23 }),
-        seen: UnixMillis(24),
         remembered_until: Some(UnixMillis(25)),
     };
     let summary = [
-        10, 2, 11, 12, 2, 13, 14, 2, 15, 1, 0, 16, 1, 17, 2, 18, 19, 1, 20, 1, 21, 22, 23, 24, 1,
-        25,
+        10, 2, 11, 12, 2, 13, 1, 14, 2, 15, 1, 0, 1, 16, 1, 17, 2, 18, 19, 1, 20, 1, 21, 22, 23, 1, 25,
     ];
-    let (floor, has_checked, target) = (Some(version(26)), true, "t".into());
-    let condition = Some(Condition { own, merged: None, floor, has_checked, target });
+    let standing = Standing {
+        stage: Stage::Lent,
+        offers: 8,
+        attempt: 9,
+        behind: Some(version(26)),
+        reschedule: None,
+        has_answered: false,
+        has_checked: true,
+    };
+    let condition = Some(Condition { own, merged: None, standing, target: "t".into() });
     let options = Options {
         remember_ms: Some(7),
         pause: Some((true, version(8))),
@@ -295,7 +302,7 @@ fn options_cancels_and_summaries_have_the_documented_bytes() {
         &[255],
         &[1, 6, 1, 1, 7, 1, 1, 8, 2, 9, 1],
         &summary,
-        b"\0\x01\x1a\x02\x1b\x01\x01t\x1d\x01\x01s",
+        b"\0\x04\x08\x09\x01\x1a\x02\x1b\0\0\x01\x01t\x1d\x01\x01s",
         b"\x05\x01\x01a",
     ];
     assert_eq!(encoded, expected.concat());

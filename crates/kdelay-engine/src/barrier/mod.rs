@@ -65,9 +65,7 @@ pub(crate) struct BarrierProgress {
     adopted: UnixMillis,
     /// An etf1 topic holds its whole history, and a tombstone may sit in any partition.
     holds_history: bool,
-    /// The other shards have said what they have of the names of the messages below this.
-    answered_below: Serial,
-    /// One of them may say that an id is paused.
+    /// Another shard may say that an id is paused.
     pub pauses_ids: bool,
 }
 
@@ -97,16 +95,15 @@ impl BarrierProgress {
         (scheduled_at.0 <= last_in_time).then_some(UnixMillis(last_in_time + 1))
     }
 
-    fn lacks_answers(&self, message: &Message, now: Now) -> bool {
+    fn lacks_answers(&self, message: &Message, polls: &Polls, now: Now) -> bool {
         let may_be_paused = || {
             self.pauses_ids && message.name.is_some() && self.others_needed(message, now).is_some()
         };
-        message.serial >= self.answered_below
-            && (message.flags.has(Flags::CONDITIONAL) || may_be_paused())
+        (message.flags.has(Flags::CONDITIONAL) || may_be_paused()) && !polls.is_answered(message.serial)
     }
 
     /// Why a cancellable message that is due may not leave yet.
-    pub(crate) fn holds(&self, message: &Message, now: Now) -> Option<&'static str> {
+    pub(crate) fn holds(&self, message: &Message, polls: &Polls, now: Now) -> Option<&'static str> {
         let [own, others] =
             self.before_resume.map(|(below, time)| time.filter(|_| message.serial < below));
         let (own, others) = (own.max(Some(self.own)), others.max(self.others));
@@ -116,7 +113,7 @@ impl BarrierProgress {
             Some(OWN_PARTITION)
         } else if migrating || (behind && message.flags.has(Flags::SERIES)) {
             Some(ALL_WITHOUT_LIMIT)
-        } else if self.lacks_answers(message, now) {
+        } else if self.lacks_answers(message, polls, now) {
             let never_gives_up =
                 message.flags.has(Flags::CONDITIONAL) || message.flags.has(Flags::SERIES);
             (never_gives_up || message.due > self.timed_out).then_some(ANSWERS)
@@ -208,13 +205,13 @@ impl CancelBarrier {
 
     /// Takes note of the polls that have ended. The intake has `partitions`.
     pub(crate) fn note_answers(&mut self, partitions: u32, pauses_ids: bool) {
-        self.progress.answered_below = self.polls.answered_below(partitions);
+        self.polls.step(partitions);
         self.progress.pauses_ids = pauses_ids;
     }
 
     /// Asks for all that a queued message needs, each once its time has truly come.
     pub(crate) fn prepare_for(&mut self, message: &Message, now: Now, lead_ms: u64) {
-        if self.progress.lacks_answers(message, now) {
+        if self.progress.lacks_answers(message, &self.polls, now) {
             self.polls.want(message.serial);
         }
         let own = is_cancellable(message).then_some(message.due);
@@ -236,7 +233,7 @@ impl CancelBarrier {
         lead_ms: u64,
     ) -> Option<&'static str> {
         self.prepare_for(message, now, lead_ms);
-        self.progress.holds(message, now).inspect(|_| self.holds_any = true)
+        self.progress.holds(message, &self.polls, now).inspect(|_| self.holds_any = true)
     }
 
     /// When a queued message next needs something.

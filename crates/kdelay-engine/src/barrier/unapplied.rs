@@ -14,6 +14,7 @@ use crate::clock::Now;
 use crate::ingest::Ingest;
 use crate::message::is_cancellable;
 use crate::pending_frame::PendingFrame;
+use crate::polls::Polls;
 
 /// More than these are a backlog, which is not worth a look for every batch.
 const MOST_LOOKED_AT: usize = 4_096;
@@ -25,6 +26,7 @@ struct Concerned {
 }
 
 pub(crate) struct Unapplied<'a> {
+    polls: &'a Polls,
     ingest: &'a Ingest,
     announcements: &'a Announcements,
     /// How many of each the frame has applied.
@@ -39,7 +41,7 @@ pub(crate) struct Unapplied<'a> {
 impl<'a> Unapplied<'a> {
     /// Those that come after `frame`.
     pub(crate) fn new(
-        barrier: &CancelBarrier,
+        barrier: &'a CancelBarrier,
         (ingest, announcements): (&'a Ingest, &'a Announcements),
         frame: &PendingFrame,
     ) -> Self {
@@ -48,14 +50,15 @@ impl<'a> Unapplied<'a> {
         let cursor = announcements.cursor(frame.announcements);
         applied.catch_up(barrier.progress_at(ingest.read_until(frame.requests), cursor));
         read.catch_up(barrier.progress_at(ingest.next(), announcements.next()));
-        Self { ingest, announcements, handled, applied, read, concerned: OnceCell::new() }
+        let (polls, concerned) = (&barrier.polls, OnceCell::new());
+        Self { polls, ingest, announcements, handled, applied, read, concerned }
     }
 
     /// Whether a message that is due has to wait for a request that may cancel it.
     pub(crate) fn hold(&self, message: &Message, now: Now) -> bool {
         is_cancellable(message)
-            && self.applied.holds(message, now).is_some()
-            && (self.read.holds(message, now).is_some() || self.may_concern(message))
+            && self.applied.holds(message, self.polls, now).is_some()
+            && (self.read.holds(message, self.polls, now).is_some() || self.may_concern(message))
     }
 
     fn may_concern(&self, Message { flags, name, .. }: &Message) -> bool {

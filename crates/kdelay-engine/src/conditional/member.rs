@@ -1,16 +1,21 @@
-//! One request for a name while its fate is decided: a message, a loser or a remembered id.
+//! One stored request for a name, while its fate is decided.
 
-use kdelay_protocol::UnixMillis;
-use kdelay_slotlog::{Condition, Flags, Message, Move, Payload, Summary, Version};
+use kdelay_protocol::{EventKind, UnixMillis};
+use kdelay_slotlog::{Ask, Condition, Flags, Message, Move, Payload, Stage, Standing, Summary, Version};
 
-use super::summary::{
-    self, agree, belong_together, later_move, merge, pending_until, refreshed, share_times,
-};
+use super::summary::{self, due, later, later_move, refreshed, set_time};
 use crate::id_ops::Found;
 use crate::message::version_of;
+use crate::series::{self, Continuation};
 
-/// Requests that are this close may well have crossed.
-const RECENT_MS: u64 = 5_000;
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub(super) struct State {
+    /// The one that it holds, or has lost or lent to.
+    pub run: Summary,
+    pub standing: Standing,
+    /// The request that has superseded it.
+    pub until: Option<Version>,
+}
 
 pub(super) struct Member<'a> {
     /// `None` for the request in hand.
@@ -18,213 +23,196 @@ pub(super) struct Member<'a> {
     pub message: Message,
     pub payload: Payload<'a>,
     pub version: Version,
-    pub condition: Condition,
-    /// What it knows now, and what it knew.
-    pub state: Summary,
-    before: (Summary, Option<Version>),
-    /// It has only its own request to go by, and no other shard knows that yet.
-    pub is_fresh: bool,
-    /// Another shard has been told to announce again, and has to be waited for.
-    pub awaits_answer: bool,
-    pub has_ended: bool,
+    pub target: String,
+    pub own: Summary,
+    pub state: State,
+    pub before: State,
+    /// How it is reported, once it has ended.
+    pub end: Option<EventKind>,
+    /// It is to be announced, and whether as [new](Ask::is_new).
+    pub asks: Option<bool>,
+    /// The answers that it has had no longer count.
+    pub polls_again: bool,
 }
 
 /// What a message that is stored knows. `target` is its own.
-pub(crate) fn condition_of(version: Version, payload: &Payload<'_>, target: &str) -> Condition {
+pub(super) fn condition_of(version: Version, payload: &Payload<'_>, target: &str) -> Condition {
     let plain = || Condition {
         own: summary::alone(version, &payload.meta, payload.request()),
         merged: None,
-        floor: Some(version),
-        has_checked: false,
+        standing: Standing::default(),
         target: target.into(),
     };
     payload.meta.condition().cloned().unwrap_or_else(plain)
 }
 
-pub(crate) fn state_of(condition: &Condition, message: &Message, payload: &Payload<'_>) -> Summary {
-    let stored = condition.merged.unwrap_or(condition.own);
-    if message.flags.has(Flags::INTERNAL) { stored } else { refreshed(stored, &payload.meta) }
-}
-
 impl<'a> Member<'a> {
-    pub(super) fn stored(partition: i32, found: Found, payload: Payload<'a>) -> Self {
-        let condition =
-            condition_of(version_of(partition, &found.message), &payload, &found.target);
-        let message = found.message;
-        Self { found: Some(found), is_fresh: false, ..Self::new(message, payload, condition) }
-    }
-
-    pub(super) fn new(message: Message, payload: Payload<'a>, condition: Condition) -> Self {
-        let (state, version) = (state_of(&condition, &message, &payload), condition.own.winner);
-        let (before, is_fresh, has_ended) = ((state, condition.floor), true, false);
-        Self {
-            found: None,
-            message,
-            payload,
-            version,
-            condition,
-            state,
-            before,
-            is_fresh,
-            awaits_answer: false,
-            has_ended,
+    /// `is_answered` if every shard has replied to all that it has announced.
+    pub(super) fn stored(
+        partition: i32,
+        found: Found,
+        payload: Payload<'a>,
+        is_answered: bool,
+    ) -> Self {
+        let (message, flags) = (found.message, found.message.flags);
+        let condition = condition_of(version_of(partition, &message), &payload, &found.target);
+        let (mut run, mut standing) = (condition.run(), condition.standing);
+        if !flags.has(Flags::INTERNAL) {
+            run = refreshed(run, &payload.meta);
+            if is_answered {
+                (run.is_confirmed, standing.stage, standing.behind) = (true, Stage::Holds, None);
+            }
         }
+        let until = payload.meta.moved.filter(|_| flags.has(Flags::SUPERSEDED));
+        let is_holder = matches!(standing.stage, Stage::Holds | Stage::Offers);
+        let state = State { run, standing, until: until.filter(|_| is_holder) };
+        let member = Self::new(message, payload, condition.own, condition.target);
+        Self { found: Some(found), state, before: state, asks: None, ..member }
     }
 
-    pub(super) fn wins(&self) -> bool {
-        self.state.winner == self.version
+    pub(super) fn new(message: Message, payload: Payload<'a>, own: Summary, target: String) -> Self {
+        let state = State { run: own, standing: Standing::default(), until: None };
+        let (found, end, polls_again) = Default::default();
+        let (version, before, asks) = (own.winner, state, Some(true));
+        Self { found, message, payload, version, target, own, state, before, end, asks, polls_again }
+    }
+
+    pub(super) fn is(&self, stage: Stage) -> bool {
+        self.end.is_none() && self.state.standing.stage == stage
+    }
+
+    /// Whether it speaks for its run: as its message, a superseded occurrence or a remembered id.
+    pub(super) fn holds(&self) -> bool {
+        self.is(Stage::Holds) || self.is(Stage::Offers)
+    }
+
+    /// Whether it holds, and is stored under the name's own hash.
+    pub(super) fn is_current(&self) -> bool {
+        self.holds() && self.state.until.is_none()
     }
 
     pub(super) fn is_remembered(&self) -> bool {
-        self.condition.own.remembered_until.is_some()
+        self.own.remembered_until.is_some()
     }
 
-    /// Whether it was a pending message until now.
+    pub(super) fn is_pending(&self) -> bool {
+        self.holds() && !self.is_remembered()
+    }
+
     pub(super) fn was_pending(&self) -> bool {
         self.found.is_some() && !self.message.flags.has(Flags::INTERNAL)
     }
 
+    pub(super) fn is_series(&self) -> bool {
+        self.own.series.is_some()
+    }
+
     pub(super) fn has_changed(&self) -> bool {
-        let differs = !agree(&self.state, &self.before.0) || self.condition.floor != self.before.1;
-        // Its flag has others told if a cancel by tag or filter removes it.
-        let is_plain = !self.message.flags.has(Flags::CONDITIONAL);
-        let has_met_another = self.awaits_answer || self.state.last != self.before.0.last;
-        self.is_fresh || ((differs || (is_plain && has_met_another)) && !self.is_remembered())
+        self.found.is_none() || self.end.is_some() || self.state != self.before
     }
 
-    /// Takes in what another knows. Returns whether that concerns it.
-    ///
-    /// A loser cannot tell whether its winner is still pending. So when it speaks or is spoken
-    /// to, it passes on the time, and makes no request lose.
-    pub(super) fn learn(&mut self, other: &Summary, from_a_loser: bool, now: UnixMillis) -> bool {
-        let mut own = self.state;
-        if self.wins() && !self.is_remembered() {
-            // A one-shot that is due is let go, so it must not draw in requests that it has not met.
-            let until_now = (own.series.is_some() || !other.overwrites).then_some(now);
-            own.seen = until_now.unwrap_or_default().max(other.last.appended).max(own.seen);
+    pub(super) fn ask(&self) -> Ask {
+        let State { run, standing, until } = self.state;
+        let (is_superseded, is_new) = (until.is_some(), self.asks == Some(true));
+        Ask { run, attempt: standing.attempt, is_superseded, is_new }
+    }
+
+    pub(super) fn ask_again(&mut self, is_new: bool) {
+        self.asks = self.asks.max(Some(is_new));
+    }
+
+    /// Where `run`, which has this member's timing, stands once all that is due by `at` has left.
+    pub(super) fn continuation(&self, run: &Summary, at: UnixMillis, now: UnixMillis) -> Continuation {
+        let mut meta = self.payload.meta.clone();
+        set_time(&mut meta, run);
+        series::continuation(&meta, at, now)
+    }
+
+    /// Whether `run`, had it been on time, would have been over by `at`.
+    pub(super) fn is_over_by(&self, run: &Summary, at: UnixMillis, now: UnixMillis) -> bool {
+        due(run) <= at && self.continuation(run, at, now) == Continuation::Ended
+    }
+
+    /// Its request does not take over `run`.
+    pub(super) fn lose(&mut self, run: Summary, is_replaced: bool) {
+        let is_stale = run.winner.is_after(self.version) && run.remembered_until.is_none();
+        if self.state.until.is_some() || self.is(Stage::Lent) || (is_stale && !self.own.overwrites) {
+            self.end = Some(EventKind::Dropped);
+        } else if is_replaced || is_stale {
+            self.end = Some(EventKind::Replaced);
+        } else {
+            self.state.run = Summary { floor: later(run.floor, self.state.run.floor), ..run };
+            // The run may yet be withdrawn.
+            (self.state.standing.stage, self.polls_again) = (Stage::Lost, true);
         }
-        let is_cut_off = self.condition.floor.is_some_and(|floor| floor.is_after(other.first));
-        // A superseded message answers as if it had left, and may hear that back.
-        let is_own_end =
-            other.winner == self.version && other.remembered_until.is_some() && self.was_pending();
-        if self.has_ended || is_cut_off || is_own_end || !belong_together(&own, other) {
-            return false;
+    }
+
+    /// It has only its own request to go by, and the time that a debounce has set since `after`.
+    pub(super) fn start_again(&mut self, after: Version) {
+        // The run that has cut this one short has the occurrences.
+        if self.is(Stage::Lent) || (self.is_series() && self.state.until.is_some()) {
+            return self.end = Some(EventKind::Dropped);
         }
-        let moved = other.moved.filter(|it| own.moved.is_some() || !self.has_taken(it.by));
-        let merged = merge(own, Summary { moved, ..*other });
-        // What was due before the winner's request is for the shard that has that message to say.
-        let is_overdue = share_times(&own, other)
-            && merged.moved.is_none()
-            && merged.planned <= merged.winner.appended
-            && !self.depends_on_history();
-        let is_second_hand = match self.wins() {
-            true => merged.winner != other.winner && merged.planned < own.planned,
-            false => merged.winner != own.winner,
-        };
-        if (from_a_loser && merged.winner != own.winner)
-            || (is_overdue && is_second_hand)
-            || (!self.wins() && merged.winner != other.winner)
-        {
-            return false;
-        }
-        if self.version.is_after(merged.winner) && self.version.appended > pending_until(&merged) {
-            // That message may have left before this request was sent. If not, it will answer.
-            // A loser's word for how long an id is remembered may be out of date. And memory that
-            // ended before the winner's request says nothing of that winner.
-            let is_stale =
-                |until| from_a_loser || (own.winner != other.winner && own.winner.appended > until);
-            if !self.wins() && !other.remembered_until.is_some_and(is_stale) {
-                self.start_again();
-            }
-            return false;
-        }
-        self.state = merged;
-        true
-    }
-
-    /// Whether it is a series whose times, or whose end, a registration cannot tell by itself. A
-    /// plain one has just settled both.
-    pub(super) fn depends_on_history(&self) -> bool {
-        let is_anchored = self.state.series.is_some_and(|place| place.anchor != UnixMillis(0));
-        let series = self.payload.meta.recurrence.as_ref().map(|it| &it.series);
-        let is_recent =
-            |plain: Version| self.version.appended.0 < plain.appended.0.saturating_add(RECENT_MS);
-        series.is_some_and(|it| is_anchored || it.times.is_some() || it.end.is_some())
-            && !self.condition.floor.is_some_and(is_recent)
-    }
-
-    /// Whether it is a series that has taken this move, and may have fired since.
-    fn has_taken(&self, moved: Version) -> bool {
-        let is_current = !self.is_fresh && !self.message.flags.has(Flags::SUPERSEDED);
-        let latest = self.payload.meta.moved.filter(|_| is_current && self.state.series.is_some());
-        latest.is_some_and(|latest| !moved.is_after(latest))
-    }
-
-    /// Whether it is a `keep`, and the other began before it and has gone on past it.
-    pub(super) fn lies_within(&self, other: &Summary) -> bool {
-        let is_cut_off = self.condition.floor.is_some_and(|floor| floor.is_after(other.first));
-        let is_around =
-            self.state.first.is_after(other.first) && other.winner.is_after(self.version);
-        let is_pending = other.series.is_some() && other.remembered_until.is_none();
-        !self.state.overwrites && is_around && is_pending && !is_cut_off
-    }
-
-    /// Its floor, if the other has merged requests from both sides of that.
-    pub(super) fn floor_within(&self, other: &Summary) -> Option<Version> {
-        let is_within =
-            |floor: &Version| floor.is_after(other.first) && other.winner.is_after(*floor);
-        self.condition.floor.filter(is_within)
+        let State { run, standing, .. } = &mut self.state;
+        let counts = |it: &Move| it.max_wait_ms.is_some() && it.by.is_after(after);
+        let debounce = run.moved.filter(|it| standing.stage != Stage::Lost && counts(it));
+        let moved = later_move(self.own.moved, debounce);
+        *run = Summary { floor: run.floor, replaces: moved.is_some(), moved, ..self.own };
+        let (offers, reschedule) = (standing.offers, standing.reschedule);
+        let stage = if standing.stage == Stage::Waits { Stage::Waits } else { Stage::Holds };
+        let attempt = standing.attempt.wrapping_add(1);
+        *standing = Standing { stage, offers, attempt, reschedule, ..Standing::default() };
+        self.apply_reschedule();
+        self.ask_again(true);
     }
 
     /// A cancel or a plain schedule that is older than its request has come to light.
     pub(super) fn raise_floor(&mut self, floor: Version) {
-        if self.is_remembered() || !self.version.is_after(floor) {
+        let State { run, standing, .. } = &mut self.state;
+        let is_news = self.version.is_after(floor) && later(run.floor, Some(floor)) != run.floor;
+        if !is_news || self.own.remembered_until.is_some() || self.end.is_some() {
             return;
         }
-        if self.condition.floor.is_none_or(|known| floor.is_after(known)) {
-            self.condition.floor = Some(floor);
-        }
-        if floor.is_after(self.state.first) {
-            self.start_again();
-        }
-    }
-
-    /// A `keep` that starts again for an earlier series leaves it what has fallen due meanwhile.
-    pub(super) fn pass_over(&mut self, now: UnixMillis) {
-        let is_behind = self.is_fresh && !self.state.overwrites && self.state.planned <= now;
-        let series = self.payload.meta.recurrence.as_ref().filter(|_| is_behind);
-        if let Some(next) = series.and_then(|it| it.series.next_after(now)) {
-            self.state.planned = next;
+        run.floor = Some(floor);
+        // Another request may start again, and has to be waited for.
+        self.polls_again |= !run.is_confirmed;
+        if floor.is_after(run.first) {
+            self.start_again(floor);
+        } else if standing.behind.take_if(|behind| floor.is_after(*behind)).is_some() {
+            self.ask_again(true);
         }
     }
 
-    /// A cancel by tag or filter has removed `winner`, with all that was requested before `cancel`.
-    pub(super) fn withdraw(&mut self, winner: Version, cancel: Version) {
-        if self.state.winner == winner && !self.wins() && self.version.is_after(cancel) {
-            self.start_again();
+    /// A series has been registered anew, later than its own request. Only for an internal message.
+    pub(super) fn make_way_for_series(&mut self, by: Version, may_supersede: bool) {
+        let State { run, standing, until } = &mut self.state;
+        if self.own.remembered_until.is_some() {
+            // It still answers the requests from before.
+            *until = until.filter(|until| by.is_after(*until)).or(Some(by));
+        } else if standing.stage != Stage::Lent {
+            self.end = Some(EventKind::Replaced);
+        } else if run.winner.is_after(by) {
+            let fires = may_supersede || series::wants_all(&self.payload.meta);
+            if fires && due(run) <= by.appended {
+                (run.winner, standing.stage, *until) = (self.version, Stage::Holds, Some(by));
+            } else {
+                self.end = Some(EventKind::Replaced);
+            }
         }
     }
 
-    pub(super) fn reschedule(&mut self, by: Version, due: UnixMillis) {
-        let (moved, own) = (Some(Move { by, due, max_wait_ms: None }), &mut self.condition.own);
-        if self.payload.meta.moved.is_some_and(|latest| !by.is_after(latest)) {
-            return;
+    /// A run that is on offer stays as it was offered; whoever has it next applies the move.
+    pub(super) fn apply_reschedule(&mut self) {
+        let State { run, standing, until } = &mut self.state;
+        let Some(moved) = standing.reschedule else { return };
+        let was_in_time =
+            |until: Version| run.series.is_none() && until.is_after(moved.by) && moved.by.appended < due(run);
+        if matches!(standing.stage, Stage::Holds | Stage::Waits)
+            && moved.by.is_after(run.first)
+            && until.is_none_or(was_in_time)
+            && !series::is_past_end(&self.payload.meta, moved.due)
+        {
+            run.moved = later_move(run.moved, Some(moved));
         }
-        if by.is_after(self.version) {
-            own.moved = later_move(own.moved, moved);
-        }
-        if by.is_after(self.state.first) {
-            self.state.moved = later_move(self.state.moved, moved);
-        }
-    }
-
-    /// One that a later request has replaced stays replaced.
-    pub(super) fn start_again(&mut self) {
-        self.has_ended |= self.state.winner.is_after(self.version);
-        let (own, Summary { planned, series, .. }) = (self.condition.own, self.state);
-        // It may have fired the occurrences in between.
-        let stays = share_times(&own, &self.state) && planned > own.planned;
-        self.state = if stays { Summary { planned, series, ..own } } else { own };
-        self.is_fresh = true;
     }
 }

@@ -99,7 +99,11 @@ impl Ending<'_> {
 
     fn remember(&self, payload: &Payload<'_>, frame: &mut PendingFrame, now: Now) {
         let place = (frame.partition, &**self.target);
-        if !self.message.flags.has(Flags::SUPERSEDED)
+        let has_run_out = || {
+            payload.meta.recurrence.is_some()
+                && series::next(&payload.meta, true, self.at).is_ok_and(|next| next.is_none())
+        };
+        if (!self.message.flags.has(Flags::SUPERSEDED) || has_run_out())
             && let Some((message, meta)) = remembered(place, &self.message, payload, self.at)
         {
             let message = Message { due: message.due.max(now.wall), ..message };

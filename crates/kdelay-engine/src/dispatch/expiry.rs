@@ -6,13 +6,14 @@
 use std::sync::Arc;
 
 use kdelay_protocol::UnixMillis;
-use kdelay_slotlog::{Announcement, Condition, IdOp, Message, Payload, Summary, Version};
+use kdelay_slotlog::{Announcement, Condition, IdOp, Message, Payload, Stage, Version};
 
 use super::queue::TargetQueue;
 use crate::batch_builder::BatchBuilder;
 use crate::conditional::LINGER_MS;
 use crate::message::{INTERNAL_TARGET, name_hash};
 use crate::pending_frame::{PendingFrame, Taken};
+use crate::polls::Polls;
 use crate::store::{ANY_TIME, Store};
 
 pub(super) struct Expiry {
@@ -33,17 +34,17 @@ impl Expiry {
         }
     }
 
-    fn must_check(&self, Condition { own, merged, has_checked, .. }: &Condition) -> bool {
-        let is_dropped =
-            |it: Summary| it.remembered_until.is_none() && own.winner.is_after(it.winner);
-        !has_checked
-            && merged.is_some_and(is_dropped)
+    fn must_check(&self, condition @ Condition { own, standing, .. }: &Condition) -> bool {
+        standing.stage == Stage::Lost
+            && !standing.has_checked
+            && condition.run().remembered_until.is_none()
             && self.cancelled_at.0 + LINGER_MS >= own.winner.appended.0
     }
 
     pub(super) fn drain(
         &self,
-        (queue, store): (&mut TargetQueue, &Store),
+        queue: &mut TargetQueue,
+        (store, polls): (&Store, &Polls),
         frame: &mut PendingFrame,
         out: &mut BatchBuilder<'_>,
     ) {
@@ -55,7 +56,7 @@ impl Expiry {
             let unchanged =
                 message.filter(|it| it.name.is_some_and(|it| !frame.has_changed(it.hash)));
             if let Some(message) = unchanged {
-                if frame.barrier.holds(&message, now).is_some() {
+                if frame.barrier.holds(&message, polls, now).is_some() {
                     break;
                 }
                 let Ok(payload) = Payload::decode(bytes).map_err(|it| frame.unreadable = Some(it))
@@ -89,7 +90,7 @@ fn check(
     else {
         return;
     };
-    condition.has_checked = true;
+    condition.standing.has_checked = true;
     let hash = name_hash(out.config, Some(&condition.target), id);
     let version = Version { partition: Version::NO_PARTITION, ..condition.own.winner };
     frame.announced_to_all.push(Announcement { hash, op: IdOp::Check, version });

@@ -41,6 +41,7 @@ use crate::context::Context;
 use crate::message::{INTERNAL_TARGET, QueueItem, is_cancellable};
 use crate::pauses::PausedTargets;
 use crate::pending_frame::{PendingFrame, Taken};
+use crate::polls::Polls;
 use crate::store::{NO_DUE, Place, Store};
 
 /// How often queued messages have their time limits and their targets' metadata looked at.
@@ -271,14 +272,14 @@ impl Dispatcher {
     /// Ends the internal messages that are due, once the frame has applied its requests.
     pub(crate) fn expire(
         &mut self,
-        store: &Store,
+        (store, polls): (&Store, &Polls),
         frame: &mut PendingFrame,
         out: &mut BatchBuilder<'_>,
     ) {
         self.expired_at = out.now.wall;
         self.expiry.note_cancels(frame, out.now.wall);
         if let Some(queue) = self.queues.get_mut(INTERNAL_TARGET) {
-            self.expiry.drain((queue, store), frame, out);
+            self.expiry.drain(queue, (store, polls), frame, out);
         }
     }
 

@@ -49,7 +49,7 @@ impl Router<'_> {
         out: &BatchBuilder<'_>,
     ) -> Result<Route, Wait> {
         let (meta, topic, now) = (&payload.meta, self.topic, out.now);
-        if series::is_skipped(meta, now) {
+        if series::is_skipped(meta, now.wall) {
             return Ok(Route::Skip);
         }
         if let Some(limit) = meta.max_late_ms.filter(|&limit| now.past(meta.due) > limit) {

@@ -54,7 +54,7 @@ impl IdOps<'_, '_> {
                 }
                 return true;
             }
-            _ if is_internal => {
+            _ if is_internal && !meta.is_waiting() => {
                 self.frame.remove_named(found.at, message);
                 return !is_superseded;
             }
@@ -82,7 +82,7 @@ impl IdOps<'_, '_> {
         self.frame.remove_named(found.at, message);
         self.frame.outcomes.push((hash, outcome));
         self.frame.outcomes.extend(is_superseded.then_some((name.hash, outcome)));
-        self.report(outcome, &found.target, meta);
+        self.report(outcome, meta.condition().map_or(&found.target, |it| &it.target), meta);
         true
     }
 

@@ -8,9 +8,6 @@ use crate::message::{has_lost, version_of};
 use crate::pending_frame::MessageRef;
 use crate::store::Place;
 
-/// A registration may need a message, one that has lost to it, and a superseded occurrence at once.
-const LEAST_PAYLOADS: usize = 3;
-
 impl IdOps<'_, '_> {
     /// What to read for these requests, each with whether its id is known. Looking past the first
     /// lets one read serve many.
@@ -26,14 +23,12 @@ impl IdOps<'_, '_> {
             let (concerned, merges) = self.concerned(&request);
             let needs =
                 |at: &MessageRef| self.needs_payload(&self.message(*at), &request.op, id_is_known);
-            let family = self.members(request.hash).chain(self.occurrences(request.hash));
-            let needed =
-                family.filter(|_| merges).chain(concerned.filter(|at| !merges && needs(at)));
-            // Only a request that removes or supersedes what it has read can go on halfway.
-            let needs_all = merges || matches!(request.op, IdOp::Pause(..));
+            let members = if merges { self.members(&request) } else { Vec::new() };
+            let needed = members.into_iter().chain(concerned.filter(needs));
+            // Only a request that removes what it has read can go on halfway.
+            let needs_all = merges || matches!(request.op, IdOp::Pause(..) | IdOp::ScheduleSeries);
             for (nth, at) in needed.enumerate() {
-                let is_full =
-                    bytes >= self.store.tuning.batch_bytes && wanted.len() >= LEAST_PAYLOADS;
+                let is_full = bytes >= self.store.tuning.batch_bytes;
                 if is_full && (nth == 0 || !needs_all) {
                     return wanted;
                 }
@@ -55,6 +50,7 @@ impl IdOps<'_, '_> {
         matches!(op, IdOp::Reschedule(_) | IdOp::CancelDue(_) | IdOp::Pause(..))
             || message.flags.has(Flags::SERIES)
             || message.flags.has(Flags::PAUSED)
+            || has_lost(message)
             || (*op == IdOp::Cancel && self.frame.barrier.pauses_ids)
             || (message.flags.has(Flags::TAGGED) && !self.store.cancels.is_empty())
             || (self.out.config.events.cover(true) && !known && !message.flags.has(Flags::INTERNAL))
@@ -70,11 +66,31 @@ impl IdOps<'_, '_> {
         self.frame.superseded(self.store, name).filter(|&at| !has_lost(&self.message(at)))
     }
 
-    /// The name's request that has lost, and its message or remembered id.
-    pub(crate) fn members(&self, name: NameHash) -> impl Iterator<Item = MessageRef> {
-        let lost =
-            self.frame.superseded(self.store, name).filter(|&at| has_lost(&self.message(at)));
-        lost.chain(self.frame.find(self.store, name))
+    /// Whether it may still turn out to belong to another shard's run.
+    fn is_unsettled(&self, message: &Message) -> bool {
+        message.flags.has(Flags::CONDITIONAL) && !self.is_answered(message)
+    }
+
+    /// What has the request's name, and may bear on it as a [conditional](crate::conditional) one.
+    /// A series may have any number of superseded occurrences, and only the nearest of those do.
+    pub(crate) fn members(&self, request: &Announcement) -> Vec<MessageRef> {
+        let asker = if let IdOp::Ask(ask) = &request.op { Some(ask.run) } else { None };
+        let ends_series = asker.is_some_and(|it| it.overwrites && it.series.is_none());
+        let (mut members, occurrences): (Vec<_>, Vec<_>) =
+            self.frame.superseded(self.store, request.hash).partition(|&at| {
+                let message = self.message(at);
+                let is_series = message.flags.has(Flags::SERIES);
+                has_lost(&message) || self.is_unsettled(&message) || !is_series || ends_series
+            });
+        if let Some(asker) = asker {
+            let serial = |at: &MessageRef| self.message(*at).serial;
+            let (older, newer): (Vec<_>, Vec<_>) =
+                occurrences.into_iter().partition(|&at| self.is_later(asker.winner, &self.message(at)));
+            members.extend(older.into_iter().max_by_key(serial));
+            members.extend(newer.into_iter().min_by_key(serial));
+        }
+        members.extend(self.frame.find(self.store, request.hash));
+        members
     }
 
     /// The messages that the request may change by itself; and whether it bears on conditional
@@ -83,15 +99,20 @@ impl IdOps<'_, '_> {
         &self,
         request: &Announcement,
     ) -> (impl Iterator<Item = MessageRef> + use<>, bool) {
-        let (op, mut merges) = (&request.op, false);
+        let op = &request.op;
+        // An offer is replied to even by a shard that has nothing.
+        let mut merges = op.has_summary() || *op == IdOp::Check;
         let mut reaches = |at: &MessageRef| {
             let message = self.message(*at);
             let (is_older, flags) = (self.is_later(request.version, &message), message.flags);
             let is_current = !flags.has(Flags::SUPERSEDED);
             let is_remembered = is_current && flags.has(Flags::INTERNAL);
-            let is_conditional =
-                flags.has(Flags::CONDITIONAL) && (is_current || has_lost(&message));
             match op {
+                // A remembered id, or a series that has lent its occurrences, may have to stay.
+                IdOp::ScheduleSeries if flags.has(Flags::INTERNAL) => {
+                    merges = true;
+                    false
+                }
                 IdOp::Schedule | IdOp::ScheduleSeries | IdOp::Cancel => {
                     merges |= flags.has(Flags::CONDITIONAL) && !is_older;
                     // The pause that this cancel has ended may yet be passed on to the message.
@@ -101,15 +122,11 @@ impl IdOps<'_, '_> {
                 }
                 IdOp::CancelDue(_) => is_older || is_current,
                 IdOp::Reschedule(_) => {
-                    merges |= is_conditional;
-                    is_older && is_current && !is_conditional && !is_remembered
+                    merges |= flags.has(Flags::CONDITIONAL);
+                    is_older && is_current && !flags.has(Flags::CONDITIONAL) && !is_remembered
                 }
                 IdOp::Pause(..) => !is_remembered,
-                IdOp::Merge(_) | IdOp::Floor(_) | IdOp::Check | IdOp::Withdrawn(_) => {
-                    merges = true;
-                    false
-                }
-                IdOp::CancelTag | IdOp::CancelFilter(_) | IdOp::Poll | IdOp::Polled(_) => false,
+                _ => false,
             }
         };
         let mut others =
@@ -117,7 +134,7 @@ impl IdOps<'_, '_> {
         if *op == IdOp::ScheduleSeries {
             // The other occurrences stop before the latest of them begins.
             let serial = |at: &MessageRef| {
-                Some(self.message(*at)).filter(|it| !has_lost(it)).map(|it| it.serial)
+                Some(self.message(*at)).filter(|it| !self.is_unsettled(it)).map(|it| it.serial)
             };
             let latest = others.iter().filter_map(serial).max();
             others.retain(|at| serial(at).is_none() || serial(at) == latest);

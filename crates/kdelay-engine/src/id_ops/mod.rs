@@ -20,7 +20,7 @@ use crate::batch_builder::{BatchBuilder, Requester};
 use crate::conditional;
 use crate::message::decode;
 use crate::pending_frame::{MessageRef, PendingFrame};
-use crate::polls::Answered;
+use crate::polls::Polls;
 use crate::store::{ANY_TIME, Place, Store};
 
 /// The message's payload has to be read before the request can take effect.
@@ -35,7 +35,7 @@ pub(crate) struct IdOps<'a, 'b> {
     pub out: &'a mut BatchBuilder<'b>,
     /// The latest pause or resume of the messages that the last request replaced.
     pub inherited_pause: Option<(bool, Version)>,
-    pub answered: Answered,
+    polls: &'a Polls,
 }
 
 /// A message that a request concerns.
@@ -47,7 +47,7 @@ pub(crate) struct Found {
 
 impl<'a, 'b> IdOps<'a, 'b> {
     pub(crate) fn new(
-        store: &'a Store,
+        (store, polls): (&'a Store, &'a Polls),
         frame: &'a mut PendingFrame,
         out: &'a mut BatchBuilder<'b>,
     ) -> Self {
@@ -57,7 +57,7 @@ impl<'a, 'b> IdOps<'a, 'b> {
             frame,
             out,
             inherited_pause: None,
-            answered: Answered::default(),
+            polls,
         }
     }
 
@@ -68,8 +68,12 @@ impl<'a, 'b> IdOps<'a, 'b> {
         offset: IdsOffset,
     ) -> Result<(), NeedsPayload> {
         self.out.by = Some(Requester::Request(match &announcement.op {
-            IdOp::Merge(summary) => summary.winner,
-            IdOp::Floor(request) | IdOp::Pause(_, Some(request)) => **request,
+            IdOp::Ask(ask) => ask.run.winner,
+            IdOp::Verdict(verdict) => verdict.run.winner,
+            IdOp::Offer(offer) => offer.run.winner,
+            IdOp::Reply(reply) => reply.accepted.map_or(reply.run.winner, |it| it.by),
+            IdOp::Withdrawn(run) => run.winner,
+            IdOp::Pause(_, Some(request)) => **request,
             _ => announcement.version,
         }));
         match &announcement.op {
@@ -116,7 +120,7 @@ impl<'a, 'b> IdOps<'a, 'b> {
         }
         self.frame.barrier.pauses_ids |= matches!(request.op, IdOp::Pause(..));
         let (concerned, merges) = self.concerned(request);
-        if merges && self.members(request.hash).any(|at| self.payload(at).is_none()) {
+        if merges && self.members(request).into_iter().any(|at| self.payload(at).is_none()) {
             return Err(NeedsPayload);
         }
         let matched = self.change_all(request, id, concerned)?;
@@ -153,6 +157,11 @@ impl<'a, 'b> IdOps<'a, 'b> {
             }
         }
         Ok(matched)
+    }
+
+    /// Whether every other shard has answered all that has been announced of it.
+    pub(crate) fn is_answered(&self, message: &Message) -> bool {
+        self.polls.is_answered(message.serial) && !self.frame.announced_again.contains(&message.serial)
     }
 
     pub(crate) fn found(&self, at: MessageRef) -> Found {
@@ -206,7 +215,8 @@ mod tests {
         let message = Message { flags: Flags::SERIES, ..named(0, 100) };
         let place = commit(&mut store, &[(message, payload.clone())], &[])[0].place;
         let out = &mut full_batch(&cx);
-        let mut ops = IdOps::new(&store, &mut frame, out);
+        let polls = Polls::default();
+        let mut ops = IdOps::new((&store, &polls), &mut frame, out);
         ops.loaded.insert(place, payload);
         for (op, ms) in requests.iter().cloned() {
             let version = Version { appended: time(ms), partition: 1, serial: Serial(ms) };

@@ -54,7 +54,7 @@ pub(super) fn request(
         (Action::Peek, Some(it)) => return ops.apply(it, None).map(|_| ops.repeat_pause(it)),
         (
             &Action::Insert { ref target, due, flags, .. },
-            Some(it @ Announcement { op: IdOp::Merge(_), .. }),
+            Some(it @ Announcement { op: IdOp::Ask(_), .. }),
         ) => {
             let name = Some(Name { hash: it.hash, scheduled_at: request.timestamp });
             let message = Message { serial: it.version.serial, due, target: 0, flags, name };

@@ -195,7 +195,7 @@ impl Ingest {
                 return self.prefetch.begin_read(ops.payloads_needed(rest));
             }
             if request.offset >= self.announced {
-                let is_news = |it: &Announcement| !matches!(it.op, IdOp::Merge(_) | IdOp::Check);
+                let is_news = |it: &Announcement| !matches!(it.op, IdOp::Ask(_) | IdOp::Check);
                 ops.frame.announced.extend(announcement.filter(is_news));
             }
             ops.frame.requests += 1;

@@ -11,7 +11,7 @@ use kdelay_protocol::{
     format_duration, header,
 };
 use kdelay_slotlog::{
-    Flags, IdOp, IntakeOffset, Meta, NameHash, Options, Payload, Recurrence, Role, Serial, Version,
+    Ask, Flags, IdOp, IntakeOffset, Meta, NameHash, Options, Payload, Recurrence, Role, Serial, Version,
 };
 
 use super::trailer::{self, Trailer};
@@ -139,8 +139,9 @@ impl Parser {
                 let flags = flags.with(Flags::PAUSED, meta.is_paused());
                 if is_conditional {
                     let alone = summary::alone(version, &meta, record);
-                    let own = summary::of_request(alone, if_pending, max_wait.map(millis));
-                    (op, due) = (IdOp::Merge(own.into()), summary::due(&own));
+                    let run = summary::of_request(alone, if_pending, max_wait.map(millis));
+                    let ask = Ask { run, attempt: 0, is_superseded: false, is_new: true };
+                    (op, due) = (IdOp::Ask(ask.into()), summary::due(&run));
                 }
                 // What a conditional request does is known only once it is taken in.
                 let id = meta.id.filter(|_| role == Role::Pending && !(peeking && is_conditional));

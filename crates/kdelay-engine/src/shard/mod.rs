@@ -9,7 +9,7 @@ use std::collections::{BTreeMap, VecDeque};
 use std::sync::Arc;
 
 use hashbrown::HashSet;
-use kdelay_slotlog::{ColdRead, DecodeError, Frame, IdsOffset, Rate};
+use kdelay_slotlog::{ColdRead, DecodeError, Frame, IdsOffset, Inserted, Rate};
 
 use self::reads::{ColdReader, FOR_MAINTENANCE, FOR_SWEEP, ReadToken};
 use crate::announcements::Announcements;
@@ -256,8 +256,7 @@ impl Shard {
         frame.is_limited = out.probe.is_some() || !logs_all;
         if !frame.is_limited && self.takes_requests() {
             let Self { store, ingest, announcements, barrier, .. } = self;
-            let answered = barrier.polls.answered();
-            let mut ops = IdOps { answered, ..IdOps::new(store, &mut frame, out) };
+            let mut ops = IdOps::new((store, &barrier.polls), &mut frame, out);
             let for_requests = ingest.apply(&mut ops);
             let read_until = ingest.read_until(ops.frame.requests);
             ops.frame.next_serial = store.serial_at(ingest.position(ops.frame.requests));
@@ -272,7 +271,7 @@ impl Shard {
             self.read(for_announcements.map(ReadToken::Announcements), commands);
         }
         if !frame.is_limited {
-            self.dispatcher.expire(&self.store, &mut frame, out);
+            self.dispatcher.expire((&self.store, &self.barrier.polls), &mut frame, out);
         }
         self.frame = Some(frame);
     }
@@ -333,7 +332,16 @@ impl Shard {
 
     pub(crate) fn committed(&mut self, frame: Frame, logged: Logged, cx: &mut Context) {
         let Some(pending) = self.frame.take() else { return };
-        self.store.apply(frame, logged, pending.outdated(), cx.now.wall, |_, _| {});
+        let mut prefetches = [&mut self.ingest.prefetch, &mut self.announcements.prefetch];
+        let awaited = if prefetches.iter().any(|it| it.is_awaited()) { &*frame.inserted } else { &[] };
+        let named = |it: &Inserted| it.message.name.map(|_| it.payload.clone());
+        let mut payloads = Vec::from_iter(awaited.iter().map(named)).into_iter();
+        self.store.apply(frame, logged, pending.outdated(), cx.now.wall, |store, handle| {
+            if let Some(Some(payload)) = payloads.next() {
+                let (place, most_bytes) = (store.place(handle), store.tuning.batch_bytes);
+                prefetches.iter_mut().for_each(|it| it.keep(place, &payload, most_bytes));
+            }
+        });
         self.log.committed(&mut self.store, cx);
         let request_bytes = self.ingest.consume(pending.requests, pending.read_until);
         self.announcements.consume(pending.announcements, &mut self.barrier.polls);

@@ -95,6 +95,12 @@ impl Model {
                 self.timeliness.queue_moved(&sent, commit.now);
                 return true;
             }
+            EventKind::Scheduled if sent.is_series() && self.was_taken_over(&sent, due) => {
+                let occurrence = Source::parse(&event.source).and_then(|it| it.occurrence).unwrap_or(1);
+                self.insert(Message { occurrence, ..Message::new(&sent, due) }, commit);
+                self.scheduled += 1;
+                coverage.note(Seen::TakenBack);
+            }
             _ if !sent.request.is_conditional() => return false,
             EventKind::Scheduled | EventKind::Rescheduled => {
                 let before = self.pending.remove(&origin);
@@ -139,6 +145,12 @@ impl Model {
         true
     }
 
+    /// Whether its overdue occurrence has gone to a later request, and may have to come back.
+    fn was_taken_over(&self, sent: &Sent, due: u64) -> bool {
+        let is_it = |it: &Ending| it.sent.origin == sent.origin && it.due == due && !it.fired;
+        !self.pending.contains_key(&sent.origin) && self.endings_of(sent).any(is_it)
+    }
+
     /// Whether a move that is heard of late shows that it was not yet due when it was superseded.
     fn was_put_off(&self, origin: Origin) -> bool {
         let Some(Message { sent, replaced_at: Some(at), .. }) = self.pending.get(&origin) else {
@@ -173,10 +185,16 @@ impl Model {
         };
         let mut held =
             self.namesakes(sent).filter(is_other).filter_map(|it| self.pending.get(&it.origin));
+        // It may have lost to one that has lost in turn, and then starts again.
+        let mut lost = self.namesakes(sent).filter(is_other).filter(|it| self.dropped.contains(&it.origin));
         let mut ended = self.endings_of(sent).filter(|it| it.at >= sent.timestamp);
         let is_justified = is_justified
             || held.any(|it| was_due(&it.sent, it.due, it.replaced_at))
-            || ended.any(|it| was_due(&it.sent, it.due, it.replaced_at));
+            || ended.any(|it| was_due(&it.sent, it.due, it.replaced_at))
+            || lost.any(|it| was_due(it, it.first_due().unwrap_or(0), None));
+        // Behind a paused intake it counts from when it is taken in.
+        let is_later = |it: &Rc<Sent>| it.version() > sent.version() && self.pending.contains_key(&it.origin);
+        let is_justified = is_justified || (keeps && self.has_peeked && self.namesakes(sent).any(is_later));
         check!("unjustified", is_justified, "{} was dropped", sent.source());
     }
 

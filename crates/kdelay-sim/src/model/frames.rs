@@ -48,8 +48,14 @@ impl Model {
             explained.extend(known.filter(|it| it.due == payload.meta.due.0).map(|_| origin));
             let known = known.and_then(|it| it.replaced_at);
             let replaced_at = payload.meta.moved.map(|it| it.appended.0);
-            if message.flags.has(Flags::SUPERSEDED) && known != replaced_at {
-                let grew = known.is_some() && known < replaced_at;
+            let (is_superseded, is_series) = (message.flags.has(Flags::SUPERSEDED), message.flags.has(Flags::SERIES));
+            // A one-shot comes back if it turns out not to have been due.
+            if let Some(message) = self.pending.get_mut(&origin) {
+                message.is_waiting = false;
+                message.replaced_at.take_if(|_| !is_superseded && !is_series);
+            }
+            if is_superseded && known != replaced_at {
+                let grew = is_series && known.is_some() && known < replaced_at;
                 check!("superseded", !grew, "{origin:?} now goes on until {replaced_at:?}");
                 self.check_superseded(origin, replaced_at);
                 coverage.add(Seen::ShortenedSeries, known.is_some().into());
@@ -107,6 +113,9 @@ impl Model {
             check!("format", is_marked || !is_new, "the first release would misread {origin:?}");
             if stored.flags.has(Flags::INTERNAL) {
                 self.internal.insert(origin);
+                let message = self.pending.get_mut(&origin);
+                check!("event", message.is_some() == payload.meta.is_waiting(), "{origin:?} is internal");
+                message.into_iter().for_each(|it| it.is_waiting = true);
                 continue;
             }
             let pauses = |it: &Rc<Sent>| it.request.kind == Kind::Pause(true);

@@ -134,6 +134,8 @@ pub(super) struct Message {
     /// For the superseded occurrence of a series, the timestamp of the request that replaced it.
     pub replaced_at: Option<u64>,
     pub paused: bool,
+    /// It is stored as an internal message, until the one that it follows has been handed on.
+    pub is_waiting: bool,
 }
 
 impl Message {
@@ -150,6 +152,7 @@ impl Message {
             planned: due,
             replaced_at,
             paused,
+            is_waiting: false,
         }
     }
 

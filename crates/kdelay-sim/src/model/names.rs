@@ -232,6 +232,10 @@ impl Model {
         };
         let mut causes: Vec<_> =
             self.unapplied(&message, false).filter(explains).cloned().collect();
+        // The run of a request that came in time takes it over, even if its winner did not.
+        let takes_over = |it: &&Rc<Sent>| it.request.is_conditional() && it.ends_older() && it.version() > message.sent.version();
+        let is_superseded = event.event == EventKind::Replaced && message.replaced_at.is_some();
+        causes.extend(self.namesakes(&message.sent).filter(|it| is_superseded && takes_over(it)).cloned());
         if event.event != EventKind::Rescheduled {
             self.note_ending(&message, (false, false), commit);
         }

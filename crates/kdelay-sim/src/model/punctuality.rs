@@ -28,7 +28,13 @@ impl Model {
                 && (it.queued_at, it.sent.origin) < (message.queued_at, sent.origin)
         };
         let held = may_wait(sent) || self.shard(sent.origin.0).any(holds_queue);
-        let announcements = self.timeliness.ids_backlog_until.get(&sent.origin.0).copied();
+        // A poll and its acknowledgements are two more transactions, and wait for every shard.
+        let is_polled = |it: &Message| it.sent.request.is_conditional();
+        let polls = commit.frames.iter().any(|it| it.1.features.paused_ids)
+            || is_polled(message)
+            || self.shard(sent.origin.0).any(|it| holds_queue(it) && is_polled(it));
+        let backlogs = self.timeliness.ids_backlog_until.iter();
+        let announcements = backlogs.filter(|it| polls || *it.0 == sent.origin.0).map(|it| *it.1).max();
         let held = held.then_some(self.timeliness.backlog_until.max(announcements.unwrap_or(0)));
         let moved = self.timeliness.queues.get(&(sent.origin.0, sent.request.target)).copied();
         let resumed = self.resumed.get(sent.request.target).copied();
@@ -37,11 +43,6 @@ impl Model {
         // More queues than a batch may serve have to take turns.
         let rivals = self.timeliness.queues.values().filter(|&&moved| moved > since).count();
         let turns = if rivals > self.config.tuning.batch_targets { 2 } else { 1 };
-        // A poll and its acknowledgements are two more transactions.
-        let is_polled = |it: &Message| it.sent.request.is_conditional();
-        let polls = commit.frames.iter().any(|it| it.1.features.paused_ids)
-            || is_polled(message)
-            || self.shard(sent.origin.0).any(|it| holds_queue(it) && is_polled(it));
         let stood = overrun(since, (turns + u64::from(polls)) * PUNCTUAL_MS, commit);
         check!("late", stood.is_none(), "{} stood for {stood:?} ms", message.source());
     }

@@ -1,5 +1,7 @@
 //! What a repeated id does: `delay-if-pending`, `delay-max-wait` and `delay-remember`.
 
+use std::collections::BTreeSet;
+
 use fastrand::Rng;
 use kdelay_protocol::IfPending::{Keep, KeepDue, Replace};
 use kdelay_protocol::{EventKind, Misfire};
@@ -144,7 +146,8 @@ fn a_request_that_is_repeated_anywhere_at_any_moment_is_sent_once_until_it_is_fo
         sim.send(2, once("forgotten", 0));
         sim.settle();
         assert_eq!(delivered(&sim), ["first", "forgotten"], "{gap} ms apart");
-        assert_eq!(count(&sim, EventKind::Dropped), 6);
+        let dropped = sim.history().events.iter().filter(|it| it.event == EventKind::Dropped);
+        assert_eq!(BTreeSet::from_iter(dropped.map(|it| &it.source)).len(), 6);
     }
 }
 

@@ -10,13 +10,13 @@ type Header = (&'static str, &'static str);
 
 const ALL: Header = ("delay-misfire", "all");
 const REMEMBER: Header = ("delay-remember", "1h");
+const PLAIN: Header = ("delay-if-pending", "replace");
 
+/// Its value is the time at which it is sent.
 fn register(sim: &mut Sim, partition: i32, more: &[Header]) {
     let headers = [("delay-target", SINGLE), ("delay-id", "a"), ("delay-if-pending", "keep-due")];
-    let job = headers
-        .iter()
-        .chain(more)
-        .fold(RawRecord::default(), |it, (name, value)| it.with(name, value));
+    let job = RawRecord { value: Some(sim.elapsed().to_string().into()), ..RawRecord::default() };
+    let job = headers.iter().chain(more).fold(job, |it, (name, value)| it.with(name, value));
     sim.send_raw(partition, START + sim.elapsed(), job);
 }
 
@@ -82,18 +82,133 @@ fn it_keeps_its_times_and_its_count_while_partitions_lag() {
     }
 }
 
+/// The due time and the number of each delivery.
+fn occurrences(sim: &Sim) -> Vec<(u64, u64)> {
+    let sources = sim.history().outputs.iter().filter_map(|it| it.record.header("delayed-source"));
+    let numbers = sources.map(|it| it.split_once('#').unwrap().1.parse().unwrap());
+    let mut all = Vec::from_iter(due_times(sim).into_iter().zip(numbers));
+    all.sort_unstable();
+    all
+}
+
+/// Registers for five seconds, from any partition, while the nodes fall behind by turns. Returns
+/// when it did so, and whether plainly.
+fn registered_unevenly(seed: u64, more: &[Header], plain_percent: u8) -> (Sim, Vec<(u64, bool)>) {
+    let (mut rng, mut sent) = (Rng::with_seed(seed), Vec::new());
+    let partitions = rng.usize(2..=5);
+    let mut sim = cluster(partitions);
+    let (most_lag, most_gap) = (rng.choice([1, 300, 2_000]), rng.choice([20, 150, 500]));
+    while sim.elapsed() < 5_000 {
+        let is_plain = rng.u8(..100) < plain_percent;
+        sent.push((sim.elapsed(), is_plain));
+        let headers = Vec::from_iter(more.iter().copied().chain(is_plain.then_some(PLAIN)));
+        register(&mut sim, rng.i32(0..partitions as i32), &headers);
+        sim.run_for(rng.u64(1..most_gap.unwrap()));
+        sim.delay_fetches(rng.usize(..partitions), rng.u64(..most_lag.unwrap()), rng.u64(..100));
+    }
+    (0..partitions).for_each(|node| sim.delay_fetches(node, 0, 0));
+    sim.run_until(20_000);
+    (sim, sent)
+}
+
+fn seeds() -> std::ops::Range<u64> {
+    let at = |name, or| std::env::var(name).map_or(or, |it: String| it.parse().unwrap());
+    at("FROM", 0)..at("TO", 60)
+}
+
 #[test]
-fn it_fires_however_often_it_is_registered() {
-    for (first, partitions, most_late) in [(0, 1, 300), (1, 1, 5_500), (0, 3, 5_500)] {
-        let (mut sim, mut rng) = (cluster(3), Rng::with_seed(1));
-        let more = [("delay-for", "6s"), ("delay-every", "6s")];
+fn plain_and_keep_due_registrations_that_cross_give_each_occurrence_once() {
+    let mut failed = Vec::new();
+    for seed in seeds() {
+        let (is_anchored, times) = (seed % 2 == 0, [30, 30, 3][seed as usize % 3]);
+        let count = ("delay-times", if times == 3 { "3" } else { "30" });
+        let more = [("delay-every", "300ms"), count, ALL, REMEMBER, ("delay-for", "300ms")];
+        let more = &more[..if is_anchored { 5 } else { 4 }];
+        let (sim, sent) = registered_unevenly(seed, more, [5, 30][seed as usize / 2 % 2]);
+
+        let starts = sent.iter().enumerate().filter(|(nth, it)| it.1 || *nth == 0);
+        let starts = Vec::from_iter(starts.map(|(_, it)| it.0).chain([u64::MAX]));
+        let expected = starts.windows(2).flat_map(|run| {
+            let anchor = if is_anchored { run[0] } else { run[0] / 300 * 300 };
+            (1..=times).map(move |nth| (anchor + 300 * nth, nth)).filter(|it| it.0 <= run[1])
+        });
+        let (found, expected) = (occurrences(&sim), Vec::from_iter(expected));
+        if found != expected {
+            let extra = Vec::from_iter(found.iter().filter(|it| !expected.contains(it)));
+            let lost = Vec::from_iter(expected.iter().filter(|it| !found.contains(it)));
+            println!("seed {seed}: extra {extra:?}, lost {lost:?}, starts {starts:?}");
+            failed.push(seed);
+        } else if times > 3 && *delivered(&sim).last().unwrap() != sent.last().unwrap().0.to_string() {
+            println!("seed {seed}: stale value");
+            failed.push(seed);
+        }
+    }
+    assert!(failed.is_empty(), "{failed:?}");
+}
+
+#[test]
+fn it_fires_as_often_as_it_says_whatever_it_misses() {
+    let more = [("delay-for", "200ms"), ("delay-every", "200ms"), ("delay-times", "15"), REMEMBER];
+    for seed in seeds() {
+        let found = occurrences(&registered_unevenly(seed, &more, 0).0);
+        assert!(found.iter().map(|it| it.1).eq(1..=15), "seed {seed}: {found:?}");
+        let is_in_step = |pair: &[(u64, u64)]| pair[0].0 < pair[1].0 && pair[0].0 % 200 == 100;
+        assert!(found.windows(2).all(is_in_step), "seed {seed}: {found:?}");
+    }
+}
+
+#[test]
+fn it_is_on_time_however_often_it_is_registered() {
+    for (first, partitions, gap) in [(0, 1, 5), (7, 1, 5), (0, 3, 40), (7, 3, 5), (0, 8, 2)] {
+        let (mut sim, mut rng) = (started(Setup { nodes: 3, partitions: 8, ..Setup::default() }), Rng::with_seed(1));
+        let more = [("delay-for", "1s"), ("delay-every", "1s"), ("delay-times", "9")];
         register(&mut sim, first, &more);
-        while sim.elapsed() < 17_900 {
-            sim.run_for(5);
+        while sim.elapsed() < 5_900 {
+            sim.run_for(gap);
             register(&mut sim, rng.i32(0..partitions), &more);
         }
-        assert_eq!(due_times(&sim), [6_100, 12_100], "from {first}, then {partitions} partitions");
-        let late = sim.history().outputs.iter().map(|it| (it.at - START) % 6_000 - 100).max();
-        assert!(late < Some(most_late), "{late:?} from {first}, then {partitions} partitions");
+        let story = format!("from {first}, then {partitions} partitions: {:?}", lateness(&sim));
+        println!("{story}");
+        assert_eq!(due_times(&sim), [1_100, 2_100, 3_100, 4_100, 5_100], "{story}");
+        assert!(lateness(&sim).iter().all(|&ms| ms < 300), "{story}");
+    }
+}
+
+#[test]
+fn a_few_ids_that_are_registered_thousands_of_times_a_second_are_on_time() {
+    const IDS: [&str; 12] = ["a", "b", "c", "d", "e", "f", "g", "h", "i", "j", "k", "l"];
+    for mode in ["keep-due", "replace"] {
+        let (mut sim, mut rng) = (cluster(3), Rng::with_seed(1));
+        (0..3).for_each(|node| sim.set_disk_delay(node, Some(2)));
+        while sim.elapsed() < 5_900 {
+            for _ in 0..2 {
+                let id = ("delay-id", rng.choice(IDS).unwrap());
+                register(&mut sim, rng.i32(0..3), &[("delay-every", "1s"), id, ("delay-if-pending", mode)]);
+            }
+            sim.run_for(1);
+        }
+        let late = lateness(&sim);
+        println!("{mode}: {late:?}");
+        assert!(late.len() == 5 * IDS.len() && late.iter().all(|&ms| ms < 500), "{mode}: {late:?}");
+    }
+}
+
+#[test]
+fn an_occurrence_that_an_outage_has_held_up_has_no_value_that_was_replaced_in_time() {
+    for (nodes, order) in (0..27).flat_map(|order| [(1, order), (3, order)]) {
+        let mut sim = started(Setup { nodes, partitions: 3, ..Setup::default() });
+        let more = [("delay-for", "3s"), ("delay-every", "3s")];
+        register(&mut sim, 0, &more);
+        sim.run_until(500);
+        sim.stop_all();
+        for (nth, at) in [2_000, 3_500, 3_700].into_iter().enumerate() {
+            sim.run_until(at);
+            register(&mut sim, order / 3_i32.pow(nth as u32) % 3, &more);
+        }
+        sim.start_all();
+        sim.run_until(7_000);
+        assert_eq!(due_times(&sim), [3_100, 6_100], "{nodes} nodes, {order}");
+        let values = delivered(&sim);
+        assert!(values[0] != "100" && values[1] == "3700", "{nodes} nodes, {order}: {values:?}");
     }
 }

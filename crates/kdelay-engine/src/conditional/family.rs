@@ -1,0 +1,201 @@
+//! What a shard has stored under one name, and what each announcement does to that.
+
+use kdelay_protocol::{EventKind, UnixMillis};
+use kdelay_slotlog::{Ask, Flags, IdOp, Move, Outcome, Stage, Summary, Verdict, Version};
+
+use super::answer::Answer;
+use super::member::Member;
+use super::summary::{due, goes_before, later_move, replaces, share_timing};
+
+/// Each is kept for a second, and there is one for each time that a series changes shards.
+const MOST_LENT: usize = 64;
+
+pub(super) struct Family<'a> {
+    pub members: Vec<Member<'a>>,
+    /// For the other shards. The members' own asks follow these.
+    pub announced: Vec<IdOp>,
+    pub partition: i32,
+    pub now: UnixMillis,
+    pub is_target_paused: bool,
+    /// The shard has superseded occurrences of the name that are not among the members.
+    pub has_other_occurrences: bool,
+}
+
+impl Family<'_> {
+    /// One at a time, so that a slow target gets one more message for an id at most.
+    pub(super) fn may_supersede(&self) -> bool {
+        let is_superseded = |it: &Member<'_>| it.is_pending() && it.state.until.is_some();
+        !self.has_other_occurrences && !self.members.iter().any(is_superseded)
+    }
+
+    /// An earlier run is astir, so the later ones may have more to hear. Those that it may have
+    /// passed over ask again.
+    pub(super) fn note(&mut self, run: &Summary, asks_again: bool) {
+        let is_later = |it: &&mut Member<'_>| it.is_pending() && goes_before(run, &it.state.run);
+        for member in self.members.iter_mut().filter(is_later) {
+            member.polls_again |= !member.state.run.is_confirmed;
+            member.asks = member.asks.max(asks_again.then_some(false));
+        }
+    }
+
+    /// A cancel or a plain schedule, for the members that it has not already ended or superseded.
+    /// With `timing` it is a conditional request, and counts only for those with other timing.
+    pub(super) fn hear_of_plain(&mut self, by: Version, is_series: bool, timing: Option<&Summary>) {
+        for nth in 0..self.members.len() {
+            let (may_supersede, member) = (self.may_supersede(), &mut self.members[nth]);
+            let is_older = by.is_after(member.version);
+            let is_concerned = |timing: &Summary| match member.is_remembered() {
+                true => replaces(timing, &member.own),
+                false => !share_timing(timing, &member.own) && (is_older || member.own.overwrites),
+            };
+            if !timing.is_none_or(is_concerned) || (is_older && member.is_pending()) {
+                continue;
+            }
+            match (is_older, is_series) {
+                (true, true) => member.make_way_for_series(by, may_supersede),
+                (true, false) => member.end = Some(EventKind::Replaced),
+                (false, _) => member.raise_floor(by),
+            }
+        }
+    }
+
+    pub(super) fn hear_ask(&mut self, ask: &Ask) {
+        if let Some(floor) = ask.run.floor {
+            self.members.iter_mut().for_each(|member| member.raise_floor(floor));
+        }
+        self.note(&ask.run, ask.is_new);
+        for nth in 0..self.members.len() {
+            match self.answer(nth, ask) {
+                Answer::Verdict(outcome) => {
+                    let verdict = self.verdict(nth, ask, outcome);
+                    self.announced.push(IdOp::Verdict(verdict.into()));
+                }
+                Answer::Offer => self.make_offer(nth, ask),
+                Answer::Busy | Answer::Nothing => {}
+            }
+        }
+    }
+
+    fn verdict(&self, nth: usize, ask: &Ask, outcome: Outcome) -> Verdict {
+        let (state, (first, to)) = (self.members[nth].state, (ask.run.first, ask.run.winner));
+        let until = state.run.remembered_until.unwrap_or(due(&state.run).max(self.now).max(to.appended));
+        let before_successor = state.until.map(|it| UnixMillis(it.appended.0.saturating_sub(1)));
+        let pending_until = before_successor.map_or(until, |it| it.min(until));
+        Verdict { run: state.run, to, first, outcome, pending_until }
+    }
+
+    pub(super) fn hear_verdict(&mut self, verdict: &Verdict) {
+        self.note(&verdict.run, false);
+        let is_replaced = verdict.outcome == Outcome::Replaced;
+        for member in &mut self.members {
+            let (version, before) = (member.version, member.state);
+            let is_asker = version == verdict.to;
+            if !(is_asker || before.run.first == verdict.first)
+                || (member.holds() && before.run.is_confirmed)
+                || !goes_before(&verdict.run, &before.run)
+            {
+                continue;
+            }
+            let has_lost = match before.standing.stage {
+                _ if is_asker => verdict.outcome != Outcome::StartsAgain,
+                Stage::Lost => !member.own.overwrites && version.appended <= verdict.pending_until,
+                _ if is_replaced && version.is_after(verdict.to) => continue,
+                _ => verdict.to.is_after(version),
+            };
+            if member.holds() && before.standing.has_answered {
+                // Those that it has answered since the verdict was written know nothing of that.
+                let run = Summary { overwrites: false, ..before.run };
+                self.announced.push(IdOp::Withdrawn(run.into()));
+            }
+            match has_lost {
+                true => member.lose(verdict.run, is_replaced && member.own.overwrites),
+                false => member.start_again(verdict.to),
+            }
+        }
+    }
+
+    /// `run` is no more, as of `cancel`. If it overwrites, it has taken the earlier runs with it.
+    pub(super) fn hear_withdrawal(&mut self, run: &Summary, cancel: Version) {
+        for member in self.members.iter_mut().filter(|it| it.version.is_after(run.first)) {
+            let lost_to = member.state.run;
+            let is_gone = lost_to.first == run.first || (run.overwrites && run.winner.is_after(lost_to.winner));
+            if member.is(Stage::Lost) {
+                if is_gone && lost_to.remembered_until.is_none() && member.version.is_after(cancel) {
+                    member.start_again(cancel);
+                }
+            } else if member.is_pending() && !member.state.run.is_confirmed {
+                let was_behind = member.state.standing.behind.take().is_some();
+                member.ask_again(was_behind);
+            }
+        }
+    }
+
+    pub(super) fn hear_reschedule(&mut self, by: Version, due: UnixMillis) {
+        for member in self.members.iter_mut().filter(|it| it.message.flags.has(Flags::CONDITIONAL) && !it.is_remembered()) {
+            let latest = &mut member.state.standing.reschedule;
+            *latest = later_move(*latest, Some(Move { by, due, max_wait_ms: None }));
+            member.apply_reschedule();
+        }
+    }
+
+    /// Has the shard's own members answer one another, until one is left under the name's own hash.
+    pub(super) fn settle(&mut self) {
+        self.members.sort_by_key(|member| member.version.serial);
+        for member in self.members.iter_mut().filter(|it| it.is(Stage::Holds) && it.is_pending()) {
+            // A one-shot that was superseded turns out not to have been due.
+            let is_put_off = |until: &mut Version| due(&member.state.run) > until.appended;
+            let mut until = member.state.until;
+            if !member.is_series() && until.take_if(is_put_off).is_some() {
+                member.state.until = None;
+                member.ask_again(true);
+            }
+        }
+        let (mut current, mut waiting) = (None, None);
+        for next in 0..self.members.len() {
+            if self.members[next].is(Stage::Waits) {
+                self.members[next].state.standing.stage = Stage::Holds;
+                self.members[next].ask_again(true);
+            }
+            if !self.members[next].is_current() {
+                continue;
+            }
+            current = Some(current.map_or(next, |current| self.settle_pair(current, next)));
+            if self.members[next].is(Stage::Waits)
+                && let Some(earlier) = waiting.replace(next)
+            {
+                self.hand_over(earlier, next);
+            }
+        }
+        self.prune();
+    }
+
+    /// Returns the one that is current now.
+    fn settle_pair(&mut self, older: usize, newer: usize) -> usize {
+        let is_reversed = goes_before(&self.members[newer].state.run, &self.members[older].state.run);
+        let (holder, asker) = if is_reversed { (newer, older) } else { (older, newer) };
+        let answer = self.answer(holder, &self.members[asker].ask());
+        let run = self.members[holder].state.run;
+        match answer {
+            Answer::Verdict(Outcome::StartsAgain) => self.members[asker].start_again(run.winner),
+            Answer::Verdict(outcome) => self.members[asker].lose(run, outcome == Outcome::Replaced),
+            Answer::Offer => self.hand_over(holder, asker),
+            Answer::Busy => self.members[asker].state.standing.stage = Stage::Waits,
+            Answer::Nothing => {}
+        }
+        if !self.members[newer].is_current() {
+            return older;
+        }
+        if self.members[older].is_current() {
+            self.members[older].end = Some(EventKind::Replaced);
+        }
+        newer
+    }
+
+    /// Keeps the internal messages of a busy id few.
+    fn prune(&mut self) {
+        for (stage, most) in [(Stage::Lost, 1), (Stage::Lent, MOST_LENT)] {
+            let older = self.members.iter_mut().rev().filter(|it| it.is(stage)).skip(most);
+            older.for_each(|member| member.end = Some(EventKind::Dropped));
+        }
+    }
+}
