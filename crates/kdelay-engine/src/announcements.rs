@@ -194,7 +194,10 @@ mod tests {
             &mut Polls::default(),
         );
         assert_eq!(announcements.look_up(&store), None);
-        announcements.apply(true, &mut IdOps::new((&store, &Polls::default()), &mut frame, &mut full_batch(&cx)));
+        announcements.apply(
+            true,
+            &mut IdOps::new((&store, &Polls::default()), &mut frame, &mut full_batch(&cx)),
+        );
         assert_eq!(frame.outdated(), [place]);
         assert_eq!(announcements.cursor(frame.announcements), IdsOffset(1));
     }

@@ -263,12 +263,21 @@ impl PendingFrame {
 
     /// A request that has lost to this run, and came after the cancel, has to start again. The shard's
     /// own message is concerned too if the run `was_waiting` for it.
-    fn announce_withdrawal(&mut self, (hash, run): (NameHash, Summary), by: &CancelledBy, was_waiting: bool) {
-        let announcement = |version| Announcement { hash, op: IdOp::Withdrawn(run.into()), version };
+    fn announce_withdrawal(
+        &mut self,
+        (hash, run): (NameHash, Summary),
+        by: &CancelledBy,
+        was_waiting: bool,
+    ) {
+        let announcement =
+            |version| Announcement { hash, op: IdOp::Withdrawn(run.into()), version };
         // In its own partition the cancel was applied before any later request.
         let (cancel, is_own) = match by.requester {
             Some(Requester::Request(cancel)) if by.before == ANY_TIME => (cancel, true),
-            _ => (Version { appended: by.before, partition: self.partition, serial: Serial(0) }, false),
+            _ => (
+                Version { appended: by.before, partition: self.partition, serial: Serial(0) },
+                false,
+            ),
         };
         if !is_own || was_waiting {
             let version = Version { partition: Version::NO_PARTITION, ..cancel };

@@ -73,7 +73,10 @@ impl Polls {
     }
 
     fn note_again(&mut self, frame: &PendingFrame) {
-        let polled_below = self.outstanding.as_ref().map_or(self.answered_below, |it| it.below.max(self.answered_below));
+        let polled_below = self
+            .outstanding
+            .as_ref()
+            .map_or(self.answered_below, |it| it.below.max(self.answered_below));
         let polled = frame.announced_again.range(..polled_below);
         self.again.extend(polled.map(|&message| (message, self.sent)));
         if frame.wants_poll || self.again.len() > MOST_AGAIN / 16 {

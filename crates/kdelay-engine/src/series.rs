@@ -16,7 +16,10 @@ const MOST_COUNTED: usize = 4_096;
 /// Where a message stands once all that is due by some time has left.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub(crate) enum Continuation {
-    At { planned: UnixMillis, occurrence: u64 },
+    At {
+        planned: UnixMillis,
+        occurrence: u64,
+    },
     Ended,
     /// It has missed too many to count.
     Unknown,
@@ -66,7 +69,9 @@ pub(crate) fn continuation(meta: &Meta<'_>, at: UnixMillis, now: UnixMillis) -> 
     let Some(next) = series.next_after(at.max(*planned)) else { return Continuation::Ended };
     let fired = match (series.misfire, &series.cadence) {
         (Misfire::Once | Misfire::Skip, _) => u64::from(!is_skipped(meta, now)),
-        (Misfire::All, Cadence::Every { interval_ms, .. }) => (next.0 - planned.0).div_ceil(*interval_ms),
+        (Misfire::All, Cadence::Every { interval_ms, .. }) => {
+            (next.0 - planned.0).div_ceil(*interval_ms)
+        }
         (Misfire::All, _) => {
             let missed = std::iter::successors(Some(*planned), |&it| series.next_after(it));
             match missed.take(MOST_COUNTED).position(|it| it >= next) {

@@ -77,7 +77,7 @@ pub struct Standing {
     pub behind: Option<Version>,
     /// The latest reschedule of its name, which may count only once it is in an earlier run.
     pub reschedule: Option<Move>,
-    /// Another shard's request has lost to its run.
+    /// Another request relies on what it has answered.
     pub has_answered: bool,
     /// Having lost, it has had the winner checked for a cancel by tag or filter.
     pub has_checked: bool,

@@ -30,7 +30,10 @@ pub use checkpoint::{
 };
 pub use codec::DecodeError;
 pub use cold::{ColdAnswer, ColdEntry, ColdRead, DueKey, EntryFilter, Scan, Scanned};
-pub use condition::{Acceptance, Ask, Condition, Move, Offer, OfferReply, Outcome, SeriesPlace, Stage, Standing, Summary, Verdict};
+pub use condition::{
+    Acceptance, Ask, Condition, Move, Offer, OfferReply, Outcome, SeriesPlace, Stage, Standing,
+    Summary, Verdict,
+};
 pub use data_dir::{DataDir, LocalDataDir};
 pub use disk::{Directory, Disk};
 pub use error::CacheError;

@@ -264,7 +264,8 @@ fn options_cancels_and_summaries_have_the_documented_bytes() {
         remembered_until: Some(UnixMillis(25)),
     };
     let summary = [
-        10, 2, 11, 12, 2, 13, 1, 14, 2, 15, 1, 0, 1, 16, 1, 17, 2, 18, 19, 1, 20, 1, 21, 22, 23, 1, 25,
+        10, 2, 11, 12, 2, 13, 1, 14, 2, 15, 1, 0, 1, 16, 1, 17, 2, 18, 19, 1, 20, 1, 21, 22, 23, 1,
+        25,
     ];
     let standing = Standing {
         stage: Stage::Lent,

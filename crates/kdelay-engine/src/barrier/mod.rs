@@ -99,7 +99,8 @@ impl BarrierProgress {
         let may_be_paused = || {
             self.pauses_ids && message.name.is_some() && self.others_needed(message, now).is_some()
         };
-        (message.flags.has(Flags::CONDITIONAL) || may_be_paused()) && !polls.is_answered(message.serial)
+        (message.flags.has(Flags::CONDITIONAL) || may_be_paused())
+            && !polls.is_answered(message.serial)
     }
 
     /// Why a cancellable message that is due may not leave yet.

@@ -29,8 +29,9 @@ impl Family<'_> {
             until.is_none_or(|until| until.is_after(request))
                 && run.remembered_until.is_none_or(|until| request.appended <= until)
         };
-        let up_to_the_end =
-            |outcome| Answer::Verdict(if reaches(other.winner) { outcome } else { Outcome::StartsAgain });
+        let up_to_the_end = |outcome| {
+            Answer::Verdict(if reaches(other.winner) { outcome } else { Outcome::StartsAgain })
+        };
         let answer = if !self.members[nth].holds() || !goes_before(&run, other) || !reaches(first) {
             Answer::Nothing
         } else if run.remembered_until.is_some() {
@@ -39,7 +40,7 @@ impl Family<'_> {
             Answer::Verdict(Outcome::Dropped)
         } else if !share_timing(&run, other) {
             Answer::Nothing
-        } else if run.winner.is_after(other.winner) {
+        } else if run.overwrites && run.winner.is_after(other.winner) {
             self.answer_stale(nth, other)
         } else if let Some(answer) = self.answer_when_over(nth, (first, other)) {
             answer
@@ -51,7 +52,7 @@ impl Family<'_> {
             Answer::Offer
         };
         let holder = &mut self.members[nth];
-        if answer == Answer::Verdict(Outcome::Dropped) && holder.is_pending() && until.is_none() {
+        if matches!(answer, Answer::Verdict(_)) && holder.is_pending() && until.is_none() {
             holder.state.standing.has_answered = true;
         }
         answer
@@ -70,14 +71,19 @@ impl Family<'_> {
 
     /// A run that would have been over by the time of a request is not taken over by it. Each
     /// takeover begins the wait at the cancel barrier again, so a busy id might never fire.
-    fn answer_when_over(&mut self, nth: usize, (first, other): (Version, &Summary)) -> Option<Answer> {
+    fn answer_when_over(
+        &mut self,
+        nth: usize,
+        (first, other): (Version, &Summary),
+    ) -> Option<Answer> {
         let (may_supersede, is_paused) = (self.may_supersede(), self.is_paused(nth));
         let (holder, now) = (&mut self.members[nth], self.now);
         let State { run, until, .. } = holder.state;
         let is_overdue_series = holder.is_series() && due(&run) <= run.winner.appended;
         let mut requests = [first].into_iter().chain(is_overdue_series.then_some(other.winner));
         let by = requests.find(|it| !is_paused && holder.is_over_by(&run, it.appended, now))?;
-        let remembers = holder.payload.meta.options.as_ref().and_then(|it| it.remember_ms).is_some();
+        let remembers =
+            holder.payload.meta.options.as_ref().and_then(|it| it.remember_ms).is_some();
         if remembers && !other.replaces {
             return Some(Answer::Verdict(Outcome::Dropped));
         }

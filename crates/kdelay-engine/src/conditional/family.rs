@@ -4,7 +4,7 @@ use kdelay_protocol::{EventKind, UnixMillis};
 use kdelay_slotlog::{Ask, Flags, IdOp, Move, Outcome, Stage, Summary, Verdict, Version};
 
 use super::answer::Answer;
-use super::member::Member;
+use super::member::{Member, State};
 use super::summary::{due, goes_before, later_move, replaces, share_timing};
 
 /// Each is kept for a second, and there is one for each time that a series changes shards.
@@ -38,6 +38,23 @@ impl Family<'_> {
         }
     }
 
+    /// `run` has answered the request `to`. A series that began by then has no occurrences of its
+    /// own, and is not passed on: a busy one might move faster than `run` could catch it.
+    pub(super) fn fall_behind(&mut self, run: &Summary, to: Version) {
+        for member in self.members.iter_mut().filter(|it| it.is_pending() && it.is_series()) {
+            let State { run: own, standing, .. } = member.state;
+            // One that began later may have missed the end of `run`.
+            let is_covered = !own.first.is_after(to)
+                && !own.is_confirmed
+                && share_timing(run, &own)
+                && goes_before(run, &own)
+                && !member.is_over_by(run, member.version.appended, self.now);
+            if is_covered && standing.behind.is_none_or(|it| it.is_after(run.first)) {
+                member.state.standing.behind = Some(run.first);
+            }
+        }
+    }
+
     /// A cancel or a plain schedule, for the members that it has not already ended or superseded.
     /// With `timing` it is a conditional request, and counts only for those with other timing.
     pub(super) fn hear_of_plain(&mut self, by: Version, is_series: bool, timing: Option<&Summary>) {
@@ -61,7 +78,10 @@ impl Family<'_> {
 
     pub(super) fn hear_ask(&mut self, ask: &Ask) {
         if let Some(floor) = ask.run.floor {
-            self.members.iter_mut().for_each(|member| member.raise_floor(floor));
+            // The request may have come too late to be heard when it was announced.
+            let current = self.members.iter_mut().filter(|it| it.is_current());
+            current.for_each(|member| member.raise_floor(floor));
+            self.settle();
         }
         self.note(&ask.run, ask.is_new);
         for nth in 0..self.members.len() {
@@ -78,7 +98,8 @@ impl Family<'_> {
 
     fn verdict(&self, nth: usize, ask: &Ask, outcome: Outcome) -> Verdict {
         let (state, (first, to)) = (self.members[nth].state, (ask.run.first, ask.run.winner));
-        let until = state.run.remembered_until.unwrap_or(due(&state.run).max(self.now).max(to.appended));
+        let until =
+            state.run.remembered_until.unwrap_or(due(&state.run).max(self.now).max(to.appended));
         let before_successor = state.until.map(|it| UnixMillis(it.appended.0.saturating_sub(1)));
         let pending_until = before_successor.map_or(until, |it| it.min(until));
         Verdict { run: state.run, to, first, outcome, pending_until }
@@ -94,6 +115,11 @@ impl Family<'_> {
                 || (member.holds() && before.run.is_confirmed)
                 || !goes_before(&verdict.run, &before.run)
             {
+                continue;
+            }
+            // It has since taken over earlier requests, which may have come in time.
+            if !is_replaced && verdict.first.is_after(before.run.first) && member.holds() {
+                member.ask_again(false);
                 continue;
             }
             let has_lost = match before.standing.stage {
@@ -112,15 +138,20 @@ impl Family<'_> {
                 false => member.start_again(verdict.to),
             }
         }
+        if is_replaced {
+            self.fall_behind(&verdict.run, verdict.to);
+        }
     }
 
     /// `run` is no more, as of `cancel`. If it overwrites, it has taken the earlier runs with it.
     pub(super) fn hear_withdrawal(&mut self, run: &Summary, cancel: Version) {
         for member in self.members.iter_mut().filter(|it| it.version.is_after(run.first)) {
             let lost_to = member.state.run;
-            let is_gone = lost_to.first == run.first || (run.overwrites && run.winner.is_after(lost_to.winner));
+            let is_gone = lost_to.first == run.first
+                || (run.overwrites && run.winner.is_after(lost_to.winner));
             if member.is(Stage::Lost) {
-                if is_gone && lost_to.remembered_until.is_none() && member.version.is_after(cancel) {
+                if is_gone && lost_to.remembered_until.is_none() && member.version.is_after(cancel)
+                {
                     member.start_again(cancel);
                 }
             } else if member.is_pending() && !member.state.run.is_confirmed {
@@ -131,25 +162,26 @@ impl Family<'_> {
     }
 
     pub(super) fn hear_reschedule(&mut self, by: Version, due: UnixMillis) {
-        for member in self.members.iter_mut().filter(|it| it.message.flags.has(Flags::CONDITIONAL) && !it.is_remembered()) {
+        for member in self
+            .members
+            .iter_mut()
+            .filter(|it| it.message.flags.has(Flags::CONDITIONAL) && !it.is_remembered())
+        {
             let latest = &mut member.state.standing.reschedule;
             *latest = later_move(*latest, Some(Move { by, due, max_wait_ms: None }));
             member.apply_reschedule();
+            // The earlier run may now be over before this one begins.
+            if member.state.standing.behind.take().is_some() {
+                member.ask_again(true);
+            }
         }
     }
 
     /// Has the shard's own members answer one another, until one is left under the name's own hash.
     pub(super) fn settle(&mut self) {
         self.members.sort_by_key(|member| member.version.serial);
-        for member in self.members.iter_mut().filter(|it| it.is(Stage::Holds) && it.is_pending()) {
-            // A one-shot that was superseded turns out not to have been due.
-            let is_put_off = |until: &mut Version| due(&member.state.run) > until.appended;
-            let mut until = member.state.until;
-            if !member.is_series() && until.take_if(is_put_off).is_some() {
-                member.state.until = None;
-                member.ask_again(true);
-            }
-        }
+        let first = self.members.iter().find(|it| it.is_current()).map(|it| it.state.run.first);
+        self.members.iter_mut().for_each(|member| member.review_if_superseded(first));
         let (mut current, mut waiting) = (None, None);
         for next in 0..self.members.len() {
             if self.members[next].is(Stage::Waits) {
@@ -171,7 +203,8 @@ impl Family<'_> {
 
     /// Returns the one that is current now.
     fn settle_pair(&mut self, older: usize, newer: usize) -> usize {
-        let is_reversed = goes_before(&self.members[newer].state.run, &self.members[older].state.run);
+        let is_reversed =
+            goes_before(&self.members[newer].state.run, &self.members[older].state.run);
         let (holder, asker) = if is_reversed { (newer, older) } else { (older, newer) };
         let answer = self.answer(holder, &self.members[asker].ask());
         let run = self.members[holder].state.run;
@@ -193,9 +226,10 @@ impl Family<'_> {
 
     /// Keeps the internal messages of a busy id few.
     fn prune(&mut self) {
-        for (stage, most) in [(Stage::Lost, 1), (Stage::Lent, MOST_LENT)] {
-            let older = self.members.iter_mut().rev().filter(|it| it.is(stage)).skip(most);
-            older.for_each(|member| member.end = Some(EventKind::Dropped));
-        }
+        // Of those that have lost, only the shard's latest request could still be delivered.
+        let lost = self.members.iter_mut().rev().filter(|it| it.end.is_none()).skip(1);
+        lost.filter(|it| it.is(Stage::Lost)).for_each(|it| it.end = Some(EventKind::Dropped));
+        let lent = self.members.iter_mut().rev().filter(|it| it.is(Stage::Lent)).skip(MOST_LENT);
+        lent.for_each(|it| it.end = Some(EventKind::Dropped));
     }
 }

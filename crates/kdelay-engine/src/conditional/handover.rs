@@ -20,6 +20,7 @@ impl Family<'_> {
         let State { run, standing, .. } = self.members[nth].state;
         let keeps_overdue = run.series.is_some()
             && due(&run) <= run.winner.appended
+            && ask.run.winner.is_after(run.winner)
             && self.members[nth].is(Stage::Holds)
             && !self.is_paused(nth)
             && self.may_supersede();
@@ -31,7 +32,8 @@ impl Family<'_> {
         let (offer, holder) = (self.offer(nth, ask), &mut self.members[nth]);
         let standing = &mut holder.state.standing;
         if standing.behind.is_none() {
-            (standing.stage, standing.offers, holder.polls_again) = (Stage::Offers, offer.number, true);
+            (standing.stage, standing.offers) = (Stage::Offers, offer.number);
+            (standing.has_answered, holder.polls_again) = (true, true);
             self.announced.push(IdOp::Offer(offer.into()));
             self.note(&offer.run, false);
         }
@@ -46,29 +48,23 @@ impl Family<'_> {
                 && it.state.standing.attempt == offer.attempt
         };
         let joins = |it: &Member<'_>| {
-            let State { run, standing, until } = &it.state;
+            let State { run, until, .. } = &it.state;
             it.is_pending()
                 && run.overwrites
                 && goes_before(&offer.run, run)
                 && share_timing(&offer.run, run)
                 && (until.is_none() || !it.is_series())
-                && standing.behind.is_none_or(|behind| !offer.run.first.is_after(behind))
         };
-        // Without this, a busy series could pass its later run on faster than the earlier catches it.
-        for member in self.members.iter_mut().filter(|it| it.is_series() && joins(it)) {
-            if !member.is_over_by(&offer.run, member.state.run.first.appended, self.now) {
-                member.state.standing.behind = Some(offer.run.first);
-            }
-        }
+        self.fall_behind(&offer.run, offer.to);
         if offer.to.partition != self.partition {
             return;
         }
         let taker = self.members.iter().rposition(|it| is_meant(it) && joins(it));
         let accepted = taker.and_then(|nth| self.accept(nth, offer));
         for member in self.members.iter_mut().filter(|it| accepted.is_none() && it.is_pending()) {
-            let declines = is_meant(member) && goes_before(&offer.run, &member.state.run);
-            let attempt = &mut member.state.standing.attempt;
-            *attempt = attempt.wrapping_add(declines.into());
+            if is_meant(member) && goes_before(&offer.run, &member.state.run) {
+                member.state.standing.attempt = offer.attempt.wrapping_add(1);
+            }
         }
         let reply = OfferReply { run: offer.run, number: offer.number, accepted };
         self.announced.push(IdOp::Reply(reply.into()));
@@ -113,7 +109,9 @@ impl Family<'_> {
 
     pub(super) fn hear_reply(&mut self, reply: &OfferReply) {
         let has_offered = |it: &Member<'_>| {
-            it.is(Stage::Offers) && it.version == reply.run.winner && it.state.standing.offers == reply.number
+            it.is(Stage::Offers)
+                && it.version == reply.run.winner
+                && it.state.standing.offers == reply.number
         };
         if let Some(nth) = self.members.iter().position(has_offered) {
             self.members[nth].state.standing.stage = Stage::Holds;

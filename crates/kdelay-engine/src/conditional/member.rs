@@ -1,7 +1,9 @@
 //! One stored request for a name, while its fate is decided.
 
 use kdelay_protocol::{EventKind, UnixMillis};
-use kdelay_slotlog::{Ask, Condition, Flags, Message, Move, Payload, Stage, Standing, Summary, Version};
+use kdelay_slotlog::{
+    Ask, Condition, Flags, Message, Move, Payload, Stage, Standing, Summary, Version,
+};
 
 use super::summary::{self, due, later, later_move, refreshed, set_time};
 use crate::id_ops::Found;
@@ -60,8 +62,9 @@ impl<'a> Member<'a> {
         if !flags.has(Flags::INTERNAL) {
             run = refreshed(run, &payload.meta);
             if is_answered {
-                (run.is_confirmed, standing.stage, standing.behind) = (true, Stage::Holds, None);
+                (run.is_confirmed, standing.stage) = (true, Stage::Holds);
             }
+            standing.behind.take_if(|_| run.is_confirmed);
         }
         let until = payload.meta.moved.filter(|_| flags.has(Flags::SUPERSEDED));
         let is_holder = matches!(standing.stage, Stage::Holds | Stage::Offers);
@@ -70,11 +73,28 @@ impl<'a> Member<'a> {
         Self { found: Some(found), state, before: state, asks: None, ..member }
     }
 
-    pub(super) fn new(message: Message, payload: Payload<'a>, own: Summary, target: String) -> Self {
+    pub(super) fn new(
+        message: Message,
+        payload: Payload<'a>,
+        own: Summary,
+        target: String,
+    ) -> Self {
         let state = State { run: own, standing: Standing::default(), until: None };
         let (found, end, polls_again) = Default::default();
         let (version, before, asks) = (own.winner, state, Some(true));
-        Self { found, message, payload, version, target, own, state, before, end, asks, polls_again }
+        Self {
+            found,
+            message,
+            payload,
+            version,
+            target,
+            own,
+            state,
+            before,
+            end,
+            asks,
+            polls_again,
+        }
     }
 
     pub(super) fn is(&self, stage: Stage) -> bool {
@@ -122,7 +142,12 @@ impl<'a> Member<'a> {
     }
 
     /// Where `run`, which has this member's timing, stands once all that is due by `at` has left.
-    pub(super) fn continuation(&self, run: &Summary, at: UnixMillis, now: UnixMillis) -> Continuation {
+    pub(super) fn continuation(
+        &self,
+        run: &Summary,
+        at: UnixMillis,
+        now: UnixMillis,
+    ) -> Continuation {
         let mut meta = self.payload.meta.clone();
         set_time(&mut meta, run);
         series::continuation(&meta, at, now)
@@ -136,7 +161,8 @@ impl<'a> Member<'a> {
     /// Its request does not take over `run`.
     pub(super) fn lose(&mut self, run: Summary, is_replaced: bool) {
         let is_stale = run.winner.is_after(self.version) && run.remembered_until.is_none();
-        if self.state.until.is_some() || self.is(Stage::Lent) || (is_stale && !self.own.overwrites) {
+        if self.state.until.is_some() || self.is(Stage::Lent) || (is_stale && !self.own.overwrites)
+        {
             self.end = Some(EventKind::Dropped);
         } else if is_replaced || is_stale {
             self.end = Some(EventKind::Replaced);
@@ -195,9 +221,24 @@ impl<'a> Member<'a> {
             let fires = may_supersede || series::wants_all(&self.payload.meta);
             if fires && due(run) <= by.appended {
                 (run.winner, standing.stage, *until) = (self.version, Stage::Holds, Some(by));
+                self.ask_again(false);
             } else {
                 self.end = Some(EventKind::Replaced);
             }
+        }
+    }
+
+    /// It may have learnt that it was never due. Its successor then takes it over, unless that is
+    /// in this shard and has moved on: `current` is the first request of the run that is here.
+    pub(super) fn review_if_superseded(&mut self, current: Option<Version>) {
+        let State { run, standing, until } = self.state;
+        let Some(until) = until.filter(|_| self.is_pending()) else { return };
+        if standing.behind.is_some() {
+            self.end = Some(EventKind::Dropped);
+        } else if !self.is_series() && self.is(Stage::Holds) && due(&run) > until.appended {
+            let has_moved_on = until.partition == self.version.partition && current != Some(until);
+            (self.state.until, self.end) = (None, has_moved_on.then_some(EventKind::Replaced));
+            self.ask_again(true);
         }
     }
 
@@ -205,8 +246,9 @@ impl<'a> Member<'a> {
     pub(super) fn apply_reschedule(&mut self) {
         let State { run, standing, until } = &mut self.state;
         let Some(moved) = standing.reschedule else { return };
-        let was_in_time =
-            |until: Version| run.series.is_none() && until.is_after(moved.by) && moved.by.appended < due(run);
+        let was_in_time = |until: Version| {
+            run.series.is_none() && until.is_after(moved.by) && moved.by.appended < due(run)
+        };
         if matches!(standing.stage, Stage::Holds | Stage::Waits)
             && moved.by.is_after(run.first)
             && until.is_none_or(was_in_time)

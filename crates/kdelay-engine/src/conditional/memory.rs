@@ -35,7 +35,8 @@ pub(crate) fn remembered_until<'a>(
     &Meta { offset, timestamp, dialect, id, .. }: &Meta<'a>,
 ) -> (Message, Meta<'a>) {
     // Only a cancel that comes after the message's own request forgets it.
-    let own = Summary { first: run.winner, is_confirmed: true, remembered_until: Some(until), ..run };
+    let own =
+        Summary { first: run.winner, is_confirmed: true, remembered_until: Some(until), ..run };
     let (standing, target) = (Standing::default(), target.to_owned());
     let condition = Some(Condition { own, merged: None, standing, target });
     let options = Some(Options { condition, ..Options::default() }.into());

@@ -120,25 +120,30 @@ fn replace_as_a_plain_schedule(
     ops: &mut IdOps<'_, '_>,
     request: &Announcement,
 ) -> Result<(), NeedsPayload> {
-    let (winner, is_withdrawn): (Summary, bool) = match &request.op {
-        IdOp::Ask(ask) if ask.run.overwrites => (ask.run, false),
-        IdOp::Withdrawn(run) if run.overwrites && !run.is_confirmed => (**run, true),
+    let (run, op): (&Summary, IdOp) = match &request.op {
+        IdOp::Ask(ask) if ask.run.series.is_some() => (&ask.run, IdOp::ScheduleSeries),
+        IdOp::Ask(ask) => (&ask.run, IdOp::Schedule),
+        IdOp::Withdrawn(run) if !run.is_confirmed => (run, IdOp::Schedule),
         _ => return Ok(()),
     };
+    if !run.overwrites {
+        return Ok(());
+    }
     let mut replaced = Vec::new();
     for at in ops.members(request) {
         let (found, bytes) = (ops.found(at), ops.payload(at).ok_or(NeedsPayload)?);
         let (version, payload) = (version_of(ops.frame.partition, &found.message), decode(&bytes));
         let own = condition_of(version, &payload, &found.target).own;
-        let was_pending = own.series.is_some() || payload.meta.due > winner.first.appended;
-        if winner.winner.is_after(version)
-            && !found.message.flags.has(Flags::INTERNAL)
-            && (!share_timing(&own, &winner) || (is_withdrawn && was_pending))
-        {
+        let flags = found.message.flags;
+        let is_replaced = match request.op {
+            IdOp::Ask(_) => !share_timing(&own, run),
+            _ if flags.has(Flags::SERIES) => !flags.has(Flags::SUPERSEDED),
+            _ => payload.meta.due > run.first.appended,
+        };
+        if is_replaced && run.winner.is_after(version) && !flags.has(Flags::INTERNAL) {
             replaced.push(at);
         }
     }
-    let op = if winner.series.is_some() { IdOp::ScheduleSeries } else { IdOp::Schedule };
-    let plain = Announcement { hash: request.hash, op, version: winner.winner };
+    let plain = Announcement { hash: request.hash, op, version: run.winner };
     ops.change_all(&plain, None, replaced.into_iter()).map(drop)
 }

@@ -115,7 +115,8 @@ pub(super) fn goes_before(one: &Summary, other: &Summary) -> bool {
     if one.first == other.first || cuts(other, one) {
         false
     } else if cuts(one, other) {
-        one.floor.is_some_and(|floor| other.winner.is_after(floor))
+        // It is about to start again from its winner.
+        other.winner.is_after(one.first)
     } else if other.first.is_after(one.first) {
         !overrules(other, one)
     } else {

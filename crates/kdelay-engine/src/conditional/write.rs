@@ -3,9 +3,7 @@
 use std::sync::Arc;
 
 use kdelay_protocol::{EventKind, UnixMillis};
-use kdelay_slotlog::{
-    Announcement, Condition, Flags, IdOp, Message, Meta, Name, Stage, Version,
-};
+use kdelay_slotlog::{Announcement, Condition, Flags, IdOp, Message, Meta, Name, Stage, Version};
 
 use super::LINGER_MS;
 use super::family::Family;
@@ -76,7 +74,8 @@ fn rewritten<'a>(
 ) -> (Message, Meta<'a>) {
     let (State { run, standing, until }, message) = (member.state, member.message);
     let (mut meta, own, target) = (member.payload.meta.clone(), member.own, member.target.clone());
-    let condition = Condition { own, merged: Some(run).filter(|run| *run != own), standing, target };
+    let condition =
+        Condition { own, merged: Some(run).filter(|run| *run != own), standing, target };
     meta.options_mut().condition = Some(condition);
     meta.options_mut().pause = pause.filter(|_| !member.is_remembered());
     meta.moved = until.or(run.moved.map(|moved| moved.by));

@@ -84,8 +84,9 @@ impl IdOps<'_, '_> {
             });
         if let Some(asker) = asker {
             let serial = |at: &MessageRef| self.message(*at).serial;
-            let (older, newer): (Vec<_>, Vec<_>) =
-                occurrences.into_iter().partition(|&at| self.is_later(asker.winner, &self.message(at)));
+            let (older, newer): (Vec<_>, Vec<_>) = occurrences
+                .into_iter()
+                .partition(|&at| self.is_later(asker.winner, &self.message(at)));
             members.extend(older.into_iter().max_by_key(serial));
             members.extend(newer.into_iter().min_by_key(serial));
         }
@@ -115,6 +116,7 @@ impl IdOps<'_, '_> {
                 }
                 IdOp::Schedule | IdOp::ScheduleSeries | IdOp::Cancel => {
                     merges |= flags.has(Flags::CONDITIONAL) && !is_older;
+                    merges |= *op == IdOp::ScheduleSeries && self.is_unsettled(&message);
                     // The pause that this cancel has ended may yet be passed on to the message.
                     let may_be_paused = flags.has(Flags::PAUSED) || self.frame.barrier.pauses_ids;
                     is_older

@@ -51,14 +51,7 @@ impl<'a, 'b> IdOps<'a, 'b> {
         frame: &'a mut PendingFrame,
         out: &'a mut BatchBuilder<'b>,
     ) -> Self {
-        Self {
-            store,
-            loaded: HashMap::new(),
-            frame,
-            out,
-            inherited_pause: None,
-            polls,
-        }
+        Self { store, loaded: HashMap::new(), frame, out, inherited_pause: None, polls }
     }
 
     /// Applies what the notice at `offset` says.
@@ -161,7 +154,8 @@ impl<'a, 'b> IdOps<'a, 'b> {
 
     /// Whether every other shard has answered all that has been announced of it.
     pub(crate) fn is_answered(&self, message: &Message) -> bool {
-        self.polls.is_answered(message.serial) && !self.frame.announced_again.contains(&message.serial)
+        self.polls.is_answered(message.serial)
+            && !self.frame.announced_again.contains(&message.serial)
     }
 
     pub(crate) fn found(&self, at: MessageRef) -> Found {

@@ -11,7 +11,8 @@ use kdelay_protocol::{
     format_duration, header,
 };
 use kdelay_slotlog::{
-    Ask, Flags, IdOp, IntakeOffset, Meta, NameHash, Options, Payload, Recurrence, Role, Serial, Version,
+    Ask, Flags, IdOp, IntakeOffset, Meta, NameHash, Options, Payload, Recurrence, Role, Serial,
+    Version,
 };
 
 use super::trailer::{self, Trailer};

@@ -333,7 +333,8 @@ impl Shard {
     pub(crate) fn committed(&mut self, frame: Frame, logged: Logged, cx: &mut Context) {
         let Some(pending) = self.frame.take() else { return };
         let mut prefetches = [&mut self.ingest.prefetch, &mut self.announcements.prefetch];
-        let awaited = if prefetches.iter().any(|it| it.is_awaited()) { &*frame.inserted } else { &[] };
+        let awaited =
+            if prefetches.iter().any(|it| it.is_awaited()) { &*frame.inserted } else { &[] };
         let named = |it: &Inserted| it.message.name.map(|_| it.payload.clone());
         let mut payloads = Vec::from_iter(awaited.iter().map(named)).into_iter();
         self.store.apply(frame, logged, pending.outdated(), cx.now.wall, |store, handle| {

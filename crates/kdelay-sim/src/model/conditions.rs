@@ -96,7 +96,8 @@ impl Model {
                 return true;
             }
             EventKind::Scheduled if sent.is_series() && self.was_taken_over(&sent, due) => {
-                let occurrence = Source::parse(&event.source).and_then(|it| it.occurrence).unwrap_or(1);
+                let occurrence =
+                    Source::parse(&event.source).and_then(|it| it.occurrence).unwrap_or(1);
                 self.insert(Message { occurrence, ..Message::new(&sent, due) }, commit);
                 self.scheduled += 1;
                 coverage.note(Seen::TakenBack);
@@ -128,7 +129,7 @@ impl Model {
             EventKind::Dropped => {
                 let pending = self.pending.remove(&origin);
                 let was_pending = pending.is_some();
-                // Of two series that were superseded unaware of each other, one fires.
+                // The occurrences of one that was superseded may belong to an earlier run.
                 if pending.is_none_or(|it| {
                     it.replaced_at.is_none() && self.registrations_once_due(&it).count() == 0
                 }) {
@@ -186,15 +187,18 @@ impl Model {
         let mut held =
             self.namesakes(sent).filter(is_other).filter_map(|it| self.pending.get(&it.origin));
         // It may have lost to one that has lost in turn, and then starts again.
-        let mut lost = self.namesakes(sent).filter(is_other).filter(|it| self.dropped.contains(&it.origin));
+        let mut lost =
+            self.namesakes(sent).filter(is_other).filter(|it| self.dropped.contains(&it.origin));
         let mut ended = self.endings_of(sent).filter(|it| it.at >= sent.timestamp);
         let is_justified = is_justified
             || held.any(|it| was_due(&it.sent, it.due, it.replaced_at))
             || ended.any(|it| was_due(&it.sent, it.due, it.replaced_at))
             || lost.any(|it| was_due(it, it.first_due().unwrap_or(0), None));
         // Behind a paused intake it counts from when it is taken in.
-        let is_later = |it: &Rc<Sent>| it.version() > sent.version() && self.pending.contains_key(&it.origin);
-        let is_justified = is_justified || (keeps && self.has_peeked && self.namesakes(sent).any(is_later));
+        let is_later =
+            |it: &Rc<Sent>| it.version() > sent.version() && self.pending.contains_key(&it.origin);
+        let is_justified =
+            is_justified || (keeps && self.has_peeked && self.namesakes(sent).any(is_later));
         check!("unjustified", is_justified, "{} was dropped", sent.source());
     }
 

@@ -48,7 +48,8 @@ impl Model {
             explained.extend(known.filter(|it| it.due == payload.meta.due.0).map(|_| origin));
             let known = known.and_then(|it| it.replaced_at);
             let replaced_at = payload.meta.moved.map(|it| it.appended.0);
-            let (is_superseded, is_series) = (message.flags.has(Flags::SUPERSEDED), message.flags.has(Flags::SERIES));
+            let (is_superseded, is_series) =
+                (message.flags.has(Flags::SUPERSEDED), message.flags.has(Flags::SERIES));
             // A one-shot comes back if it turns out not to have been due.
             if let Some(message) = self.pending.get_mut(&origin) {
                 message.is_waiting = false;
@@ -63,6 +64,7 @@ impl Model {
                 explained.insert(origin);
             }
         }
+        explained.extend(inserted.iter().filter(|it| it.1.1.meta.is_waiting()).map(|it| *it.0));
         for origin in frame.removed.iter().map(|removed| (partition, removed.serial.0)) {
             if self.internal.remove(&origin) || explained.contains(&origin) {
                 continue;
@@ -114,7 +116,11 @@ impl Model {
             if stored.flags.has(Flags::INTERNAL) {
                 self.internal.insert(origin);
                 let message = self.pending.get_mut(&origin);
-                check!("event", message.is_some() == payload.meta.is_waiting(), "{origin:?} is internal");
+                check!(
+                    "event",
+                    message.is_some() == payload.meta.is_waiting(),
+                    "{origin:?} is internal"
+                );
                 message.into_iter().for_each(|it| it.is_waiting = true);
                 continue;
             }

@@ -191,7 +191,8 @@ impl Model {
     }
 
     fn shard(&self, partition: i32) -> impl Iterator<Item = &Message> {
-        let all = self.pending.range((partition, 0)..(partition + 1, 0)).map(|(_, message)| message);
+        let all =
+            self.pending.range((partition, 0)..(partition + 1, 0)).map(|(_, message)| message);
         all.filter(|message| !message.is_waiting)
     }
 

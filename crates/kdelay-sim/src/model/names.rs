@@ -198,7 +198,14 @@ impl Model {
         let has_passed = |old: &&Message| old.sent.timestamp < new.due && new.due < old.planned;
         let older = self.shard(new.sent.origin.0).filter(|it| it.sent.origin < new.sent.origin);
         let plans = older.chain(&replaced).filter(is_the_same).filter(has_passed);
-        let plans: Vec<u64> = plans.map(|old| old.planned).collect();
+        let mut plans: Vec<u64> = plans.map(|old| old.planned).collect();
+        // The event of one that this same commit took in does not tell what was planned.
+        if let Kind::Series { every_ms, .. } = new.sent.request.kind
+            && replaced.iter().any(|old| is_the_same(&old) && old.sent.request.is_conditional())
+        {
+            plans.push(new.sent.next_after(commit.seal.wall, every_ms));
+            plans.retain(|&planned| planned > new.due);
+        }
         if let Some(due) = event.due.map(|due| due.0).filter(|due| plans.contains(due)) {
             self.insert(Message { due, planned: due, ..new.clone() }, commit);
             return coverage.note(Seen::CarriedOn);
@@ -233,9 +240,13 @@ impl Model {
         let mut causes: Vec<_> =
             self.unapplied(&message, false).filter(explains).cloned().collect();
         // The run of a request that came in time takes it over, even if its winner did not.
-        let takes_over = |it: &&Rc<Sent>| it.request.is_conditional() && it.ends_older() && it.version() > message.sent.version();
+        let takes_over = |it: &&Rc<Sent>| {
+            it.request.is_conditional() && it.ends_older() && it.version() > message.sent.version()
+        };
         let is_superseded = event.event == EventKind::Replaced && message.replaced_at.is_some();
-        causes.extend(self.namesakes(&message.sent).filter(|it| is_superseded && takes_over(it)).cloned());
+        causes.extend(
+            self.namesakes(&message.sent).filter(|it| is_superseded && takes_over(it)).cloned(),
+        );
         if event.event != EventKind::Rescheduled {
             self.note_ending(&message, (false, false), commit);
         }

@@ -34,7 +34,8 @@ impl Model {
             || is_polled(message)
             || self.shard(sent.origin.0).any(|it| holds_queue(it) && is_polled(it));
         let backlogs = self.timeliness.ids_backlog_until.iter();
-        let announcements = backlogs.filter(|it| polls || *it.0 == sent.origin.0).map(|it| *it.1).max();
+        let announcements =
+            backlogs.filter(|it| polls || *it.0 == sent.origin.0).map(|it| *it.1).max();
         let held = held.then_some(self.timeliness.backlog_until.max(announcements.unwrap_or(0)));
         let moved = self.timeliness.queues.get(&(sent.origin.0, sent.request.target)).copied();
         let resumed = self.resumed.get(sent.request.target).copied();

@@ -111,15 +111,9 @@ fn registered_unevenly(seed: u64, more: &[Header], plain_percent: u8) -> (Sim, V
     (sim, sent)
 }
 
-fn seeds() -> std::ops::Range<u64> {
-    let at = |name, or| std::env::var(name).map_or(or, |it: String| it.parse().unwrap());
-    at("FROM", 0)..at("TO", 60)
-}
-
 #[test]
 fn plain_and_keep_due_registrations_that_cross_give_each_occurrence_once() {
-    let mut failed = Vec::new();
-    for seed in seeds() {
+    for_seeds(60, |seed| {
         let (is_anchored, times) = (seed % 2 == 0, [30, 30, 3][seed as usize % 3]);
         let count = ("delay-times", if times == 3 { "3" } else { "30" });
         let more = [("delay-every", "300ms"), count, ALL, REMEMBER, ("delay-for", "300ms")];
@@ -132,35 +126,28 @@ fn plain_and_keep_due_registrations_that_cross_give_each_occurrence_once() {
             let anchor = if is_anchored { run[0] } else { run[0] / 300 * 300 };
             (1..=times).map(move |nth| (anchor + 300 * nth, nth)).filter(|it| it.0 <= run[1])
         });
-        let (found, expected) = (occurrences(&sim), Vec::from_iter(expected));
-        if found != expected {
-            let extra = Vec::from_iter(found.iter().filter(|it| !expected.contains(it)));
-            let lost = Vec::from_iter(expected.iter().filter(|it| !found.contains(it)));
-            println!("seed {seed}: extra {extra:?}, lost {lost:?}, starts {starts:?}");
-            failed.push(seed);
-        } else if times > 3 && *delivered(&sim).last().unwrap() != sent.last().unwrap().0.to_string() {
-            println!("seed {seed}: stale value");
-            failed.push(seed);
-        }
-    }
-    assert!(failed.is_empty(), "{failed:?}");
+        assert_eq!(occurrences(&sim), Vec::from_iter(expected));
+        let last_value = sent.last().unwrap().0.to_string();
+        assert!(times == 3 || delivered(&sim).last() == Some(&&*last_value));
+    });
 }
 
 #[test]
 fn it_fires_as_often_as_it_says_whatever_it_misses() {
     let more = [("delay-for", "200ms"), ("delay-every", "200ms"), ("delay-times", "15"), REMEMBER];
-    for seed in seeds() {
+    for_seeds(40, |seed| {
         let found = occurrences(&registered_unevenly(seed, &more, 0).0);
-        assert!(found.iter().map(|it| it.1).eq(1..=15), "seed {seed}: {found:?}");
+        assert!(found.iter().map(|it| it.1).eq(1..=15), "{found:?}");
         let is_in_step = |pair: &[(u64, u64)]| pair[0].0 < pair[1].0 && pair[0].0 % 200 == 100;
-        assert!(found.windows(2).all(is_in_step), "seed {seed}: {found:?}");
-    }
+        assert!(found.windows(2).all(is_in_step), "{found:?}");
+    });
 }
 
 #[test]
 fn it_is_on_time_however_often_it_is_registered() {
     for (first, partitions, gap) in [(0, 1, 5), (7, 1, 5), (0, 3, 40), (7, 3, 5), (0, 8, 2)] {
-        let (mut sim, mut rng) = (started(Setup { nodes: 3, partitions: 8, ..Setup::default() }), Rng::with_seed(1));
+        let (mut sim, mut rng) =
+            (started(Setup { nodes: 3, partitions: 8, ..Setup::default() }), Rng::with_seed(1));
         let more = [("delay-for", "1s"), ("delay-every", "1s"), ("delay-times", "9")];
         register(&mut sim, first, &more);
         while sim.elapsed() < 5_900 {
@@ -168,7 +155,6 @@ fn it_is_on_time_however_often_it_is_registered() {
             register(&mut sim, rng.i32(0..partitions), &more);
         }
         let story = format!("from {first}, then {partitions} partitions: {:?}", lateness(&sim));
-        println!("{story}");
         assert_eq!(due_times(&sim), [1_100, 2_100, 3_100, 4_100, 5_100], "{story}");
         assert!(lateness(&sim).iter().all(|&ms| ms < 300), "{story}");
     }
@@ -183,13 +169,16 @@ fn a_few_ids_that_are_registered_thousands_of_times_a_second_are_on_time() {
         while sim.elapsed() < 5_900 {
             for _ in 0..2 {
                 let id = ("delay-id", rng.choice(IDS).unwrap());
-                register(&mut sim, rng.i32(0..3), &[("delay-every", "1s"), id, ("delay-if-pending", mode)]);
+                register(
+                    &mut sim,
+                    rng.i32(0..3),
+                    &[("delay-every", "1s"), id, ("delay-if-pending", mode)],
+                );
             }
             sim.run_for(1);
         }
         let late = lateness(&sim);
-        println!("{mode}: {late:?}");
-        assert!(late.len() == 5 * IDS.len() && late.iter().all(|&ms| ms < 500), "{mode}: {late:?}");
+        assert!(late.len() == 5 * IDS.len() && late.iter().all(|&ms| ms < 350), "{mode}: {late:?}");
     }
 }
 

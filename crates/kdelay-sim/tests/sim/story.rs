@@ -1,14 +1,31 @@
 //! The words that stories are told in. Times are milliseconds since the start.
 
+use std::ops::Range;
+use std::panic::{RefUnwindSafe, catch_unwind};
+
 use kdelay_protocol::{EventKind, Misfire};
 use kdelay_sim::target::SINGLE;
 use kdelay_sim::{Kind, Request, START, Setup, Sim, When};
 
 pub(crate) const NOTHING: [&str; 0] = [];
 
+fn chosen_seeds() -> Option<Range<u64>> {
+    let chosen = std::env::var("KDELAY_TEST_SEEDS").ok()?;
+    let (first, end) = chosen.split_once("..").expect("KDELAY_TEST_SEEDS is FIRST..END");
+    Some(first.parse().unwrap()..end.parse().unwrap())
+}
+
+/// Tells a story with so many seeds, or with those in `KDELAY_TEST_SEEDS`. A single one is traced.
+pub(crate) fn for_seeds(count: u64, story: impl Fn(u64) + RefUnwindSafe) {
+    let seeds = chosen_seeds().unwrap_or(0..count);
+    let failed = Vec::from_iter(seeds.filter(|&seed| catch_unwind(|| story(seed)).is_err()));
+    assert!(failed.is_empty(), "these seeds failed: {failed:?}");
+}
+
 /// It has started up by the time that the story begins, at 100.
 pub(crate) fn started(setup: Setup) -> Sim {
-    let mut sim = Sim::new(setup);
+    let mut sim =
+        Sim::new(Setup { trace: chosen_seeds().is_some_and(|it| it.count() == 1), ..setup });
     sim.run_until(100);
     sim
 }
