@@ -4,7 +4,7 @@ use kdelay_slotlog::{Ask, Outcome, Stage, Summary, Version};
 
 use super::family::Family;
 use super::member::State;
-use super::summary::{cuts, due, goes_before, later_move, replaces, share_timing};
+use super::summary::{cuts, goes_before, later_move, replaces, share_timing};
 
 #[derive(Clone, Copy, PartialEq, Eq)]
 pub(super) enum Answer {
@@ -79,9 +79,12 @@ impl Family<'_> {
         let (may_supersede, is_paused) = (self.may_supersede(), self.is_paused(nth));
         let (holder, now) = (&mut self.members[nth], self.now);
         let State { run, until, .. } = holder.state;
-        let is_overdue_series = holder.is_series() && due(&run) <= run.winner.appended;
-        let mut requests = [first].into_iter().chain(is_overdue_series.then_some(other.winner));
-        let by = requests.find(|it| !is_paused && holder.is_over_by(&run, it.appended, now))?;
+        // A series may fire for longer than it would have, so it takes one late request first.
+        let at = if holder.is_series() && until.is_none() { run.winner } else { first };
+        if is_paused || !holder.is_over_by(&run, at.appended, now) {
+            return None;
+        }
+        let by = if first.is_after(holder.version) { first } else { other.winner };
         let remembers =
             holder.payload.meta.options.as_ref().and_then(|it| it.remember_ms).is_some();
         if remembers && !other.replaces {
@@ -91,8 +94,10 @@ impl Family<'_> {
             if holder.is(Stage::Offers) || !may_supersede {
                 return None;
             }
-            holder.state.until = Some(if by.is_after(holder.version) { by } else { other.winner });
+            holder.state.until = Some(by);
         }
-        Some(if by == first { Answer::Nothing } else { Answer::Verdict(Outcome::StartsAgain) })
+        // A one-shot's run keeps its own time, whereas a series' would repeat the occurrences.
+        let is_apart = by == first || !holder.is_series();
+        Some(if is_apart { Answer::Nothing } else { Answer::Verdict(Outcome::StartsAgain) })
     }
 }

@@ -7,9 +7,6 @@ use super::answer::Answer;
 use super::member::{Member, State};
 use super::summary::{due, goes_before, later_move, replaces, share_timing};
 
-/// Each is kept for a second, and there is one for each time that a series changes shards.
-const MOST_LENT: usize = 64;
-
 pub(super) struct Family<'a> {
     pub members: Vec<Member<'a>>,
     /// For the other shards. The members' own asks follow these.
@@ -28,7 +25,7 @@ impl Family<'_> {
         !self.has_other_occurrences && !self.members.iter().any(is_superseded)
     }
 
-    /// An earlier run is astir, so the later ones may have more to hear. Those that it may have
+    /// An earlier run has been heard from, so the later ones may have more to hear. Those that it may have
     /// passed over ask again.
     pub(super) fn note(&mut self, run: &Summary, asks_again: bool) {
         let is_later = |it: &&mut Member<'_>| it.is_pending() && goes_before(run, &it.state.run);
@@ -162,11 +159,9 @@ impl Family<'_> {
     }
 
     pub(super) fn hear_reschedule(&mut self, by: Version, due: UnixMillis) {
-        for member in self
-            .members
-            .iter_mut()
-            .filter(|it| it.message.flags.has(Flags::CONDITIONAL) && !it.is_remembered())
-        {
+        let is_concerned =
+            |it: &&mut Member<'_>| it.message.flags.has(Flags::CONDITIONAL) && !it.is_remembered();
+        for member in self.members.iter_mut().filter(is_concerned) {
             let latest = &mut member.state.standing.reschedule;
             *latest = later_move(*latest, Some(Move { by, due, max_wait_ms: None }));
             member.apply_reschedule();
@@ -175,61 +170,5 @@ impl Family<'_> {
                 member.ask_again(true);
             }
         }
-    }
-
-    /// Has the shard's own members answer one another, until one is left under the name's own hash.
-    pub(super) fn settle(&mut self) {
-        self.members.sort_by_key(|member| member.version.serial);
-        let first = self.members.iter().find(|it| it.is_current()).map(|it| it.state.run.first);
-        self.members.iter_mut().for_each(|member| member.review_if_superseded(first));
-        let (mut current, mut waiting) = (None, None);
-        for next in 0..self.members.len() {
-            if self.members[next].is(Stage::Waits) {
-                self.members[next].state.standing.stage = Stage::Holds;
-                self.members[next].ask_again(true);
-            }
-            if !self.members[next].is_current() {
-                continue;
-            }
-            current = Some(current.map_or(next, |current| self.settle_pair(current, next)));
-            if self.members[next].is(Stage::Waits)
-                && let Some(earlier) = waiting.replace(next)
-            {
-                self.hand_over(earlier, next);
-            }
-        }
-        self.prune();
-    }
-
-    /// Returns the one that is current now.
-    fn settle_pair(&mut self, older: usize, newer: usize) -> usize {
-        let is_reversed =
-            goes_before(&self.members[newer].state.run, &self.members[older].state.run);
-        let (holder, asker) = if is_reversed { (newer, older) } else { (older, newer) };
-        let answer = self.answer(holder, &self.members[asker].ask());
-        let run = self.members[holder].state.run;
-        match answer {
-            Answer::Verdict(Outcome::StartsAgain) => self.members[asker].start_again(run.winner),
-            Answer::Verdict(outcome) => self.members[asker].lose(run, outcome == Outcome::Replaced),
-            Answer::Offer => self.hand_over(holder, asker),
-            Answer::Busy => self.members[asker].state.standing.stage = Stage::Waits,
-            Answer::Nothing => {}
-        }
-        if !self.members[newer].is_current() {
-            return older;
-        }
-        if self.members[older].is_current() {
-            self.members[older].end = Some(EventKind::Replaced);
-        }
-        newer
-    }
-
-    /// Keeps the internal messages of a busy id few.
-    fn prune(&mut self) {
-        // Of those that have lost, only the shard's latest request could still be delivered.
-        let lost = self.members.iter_mut().rev().filter(|it| it.end.is_none()).skip(1);
-        lost.filter(|it| it.is(Stage::Lost)).for_each(|it| it.end = Some(EventKind::Dropped));
-        let lent = self.members.iter_mut().rev().filter(|it| it.is(Stage::Lent)).skip(MOST_LENT);
-        lent.for_each(|it| it.end = Some(EventKind::Dropped));
     }
 }

@@ -60,7 +60,7 @@ impl Family<'_> {
             return;
         }
         let taker = self.members.iter().rposition(|it| is_meant(it) && joins(it));
-        let accepted = taker.and_then(|nth| self.accept(nth, offer));
+        let accepted = taker.map(|nth| self.accept(nth, offer));
         for member in self.members.iter_mut().filter(|it| accepted.is_none() && it.is_pending()) {
             if is_meant(member) && goes_before(&offer.run, &member.state.run) {
                 member.state.standing.attempt = offer.attempt.wrapping_add(1);
@@ -71,13 +71,9 @@ impl Family<'_> {
         self.hear_reply(&reply);
     }
 
-    /// `None` if the series would have ended before the member's request.
-    fn accept(&mut self, nth: usize, offer: &Offer) -> Option<Acceptance> {
+    fn accept(&mut self, nth: usize, offer: &Offer) -> Acceptance {
         let (member, now) = (&mut self.members[nth], self.now);
         let (own, by) = (member.state.run, member.version);
-        if offer.keeps_overdue && member.is_over_by(&offer.run, by.appended, now) {
-            return None;
-        }
         member.state.run = Summary {
             winner: by,
             floor: later(offer.run.floor, own.floor),
@@ -99,12 +95,12 @@ impl Family<'_> {
         let leaves_overdue = offer.keeps_overdue && run.moved == offer.run.moved;
         let next = leaves_overdue.then(|| member.continuation(&run, at, now));
         let Some(Continuation::At { planned, occurrence }) = next else {
-            return Some(Acceptance { by, first: own.first, leaves_overdue: false });
+            return Acceptance { by, first: own.first, leaves_overdue: false };
         };
         let series = run.series.map(|place| SeriesPlace { occurrence, ..place });
         let moved = run.moved.map(|moved| Move { due: planned, ..moved });
         member.state.run = Summary { planned, series, moved, ..run };
-        Some(Acceptance { by, first: own.first, leaves_overdue: true })
+        Acceptance { by, first: own.first, leaves_overdue: true }
     }
 
     pub(super) fn hear_reply(&mut self, reply: &OfferReply) {
@@ -132,8 +128,8 @@ impl Family<'_> {
         let accepted = self.accept(to, &offer);
         // A plain schedule that lies between the two has to hear of it.
         self.members[to].asks = asks.max(Some(false));
-        self.release(from, accepted);
-        accepted.into_iter().for_each(|accepted| self.absorb(&offer.run, accepted));
+        self.release(from, Some(accepted));
+        self.absorb(&offer.run, accepted);
     }
 
     fn release(&mut self, nth: usize, accepted: Option<Acceptance>) {

@@ -216,7 +216,9 @@ impl<'a> Member<'a> {
             // It still answers the requests from before.
             *until = until.filter(|until| by.is_after(*until)).or(Some(by));
         } else if standing.stage != Stage::Lent {
-            self.end = Some(EventKind::Replaced);
+            // What was due belongs to the holder that it has been waiting for.
+            let was_due = due(run) <= by.appended;
+            self.end = Some(if was_due { EventKind::Dropped } else { EventKind::Replaced });
         } else if run.winner.is_after(by) {
             let fires = may_supersede || series::wants_all(&self.payload.meta);
             if fires && due(run) <= by.appended {

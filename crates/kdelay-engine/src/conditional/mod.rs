@@ -13,12 +13,13 @@ mod family;
 mod handover;
 mod member;
 mod memory;
+mod settle;
 pub(crate) mod summary;
 mod write;
 
 use bytes::Bytes;
 use kdelay_protocol::EventKind;
-use kdelay_slotlog::{Announcement, Flags, IdOp, Message, NameHash, Payload, Summary};
+use kdelay_slotlog::{Announcement, Flags, IdOp, Message, NameHash, Payload, Summary, Version};
 
 use self::family::Family;
 use self::member::{Member, condition_of};
@@ -123,7 +124,7 @@ fn replace_as_a_plain_schedule(
     let (run, op): (&Summary, IdOp) = match &request.op {
         IdOp::Ask(ask) if ask.run.series.is_some() => (&ask.run, IdOp::ScheduleSeries),
         IdOp::Ask(ask) => (&ask.run, IdOp::Schedule),
-        IdOp::Withdrawn(run) if !run.is_confirmed => (run, IdOp::Schedule),
+        IdOp::Withdrawn(run) => (run, IdOp::Schedule),
         _ => return Ok(()),
     };
     if !run.overwrites {
@@ -133,15 +134,20 @@ fn replace_as_a_plain_schedule(
     for at in ops.members(request) {
         let (found, bytes) = (ops.found(at), ops.payload(at).ok_or(NeedsPayload)?);
         let (version, payload) = (version_of(ops.frame.partition, &found.message), decode(&bytes));
-        let own = condition_of(version, &payload, &found.target).own;
+        let condition = condition_of(version, &payload, &found.target);
         let flags = found.message.flags;
         let is_replaced = match request.op {
-            IdOp::Ask(_) => !share_timing(&own, run),
+            IdOp::Ask(_) => !share_timing(&condition.own, run),
             _ if flags.has(Flags::SERIES) => !flags.has(Flags::SUPERSEDED),
             _ => payload.meta.due > run.first.appended,
         };
         if is_replaced && run.winner.is_after(version) && !flags.has(Flags::INTERNAL) {
             replaced.push(at);
+            if matches!(request.op, IdOp::Withdrawn(_)) && condition.standing.has_answered {
+                let op = IdOp::Withdrawn(Summary { overwrites: false, ..condition.run() }.into());
+                let version = Version { partition: ops.frame.partition, ..request.version };
+                ops.frame.announced.push(Announcement { hash: request.hash, op, version });
+            }
         }
     }
     let plain = Announcement { hash: request.hash, op, version: run.winner };

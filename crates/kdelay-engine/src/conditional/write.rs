@@ -13,6 +13,9 @@ use crate::clock::Now;
 use crate::id_ops::IdOps;
 use crate::message::{INTERNAL_TARGET, queued_at};
 
+/// How far back in a frame an announcement's twin is looked for.
+const MOST_COMPARED: usize = 64;
+
 /// `request` is what has caused the changes.
 pub(super) fn write(ops: &mut IdOps<'_, '_>, request: &Announcement, family: Family<'_>) {
     let (hash, members) = (request.hash, &family.members);
@@ -54,7 +57,11 @@ fn announce(ops: &mut IdOps<'_, '_>, request: &Announcement, family: &Family<'_>
     for op in family.announced.iter().cloned().chain(asks) {
         let about = if let IdOp::Withdrawn(run) = &op { run.first } else { request.version };
         let version = Version { partition: ops.frame.partition, ..about };
-        ops.frame.announced.push(Announcement { hash: request.hash, op, version });
+        // A backlog gives many reasons to say the same.
+        let mut recent = ops.frame.announced.iter().rev().take(MOST_COMPARED);
+        if recent.find(|it| it.hash == request.hash).is_none_or(|last| last.op != op) {
+            ops.frame.announced.push(Announcement { hash: request.hash, op, version });
+        }
     }
     let soon = UnixMillis(ops.out.now.wall.0 + ops.store.tuning.read_ahead_ms);
     for member in family.members.iter().filter(|it| it.end.is_none()) {

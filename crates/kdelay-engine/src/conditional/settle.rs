@@ -1,0 +1,70 @@
+//! Has a shard's own requests for a name answer one another, with no announcement in between.
+//!
+//! Invariant: afterwards one at most is current, one waits, and one has lost.
+
+use kdelay_protocol::EventKind;
+use kdelay_slotlog::{Outcome, Stage};
+
+use super::answer::Answer;
+use super::family::Family;
+use super::summary::goes_before;
+
+/// Each is kept for a second, and there is one for each time that a series changes shards.
+const MOST_LENT: usize = 64;
+
+impl Family<'_> {
+    pub(super) fn settle(&mut self) {
+        self.members.sort_by_key(|member| member.version.serial);
+        let first = self.members.iter().find(|it| it.is_current()).map(|it| it.state.run.first);
+        self.members.iter_mut().for_each(|member| member.review_if_superseded(first));
+        let (mut current, mut waiting) = (None, None);
+        for next in 0..self.members.len() {
+            if self.members[next].is(Stage::Waits) {
+                self.members[next].state.standing.stage = Stage::Holds;
+                self.members[next].ask_again(true);
+            }
+            if !self.members[next].is_current() {
+                continue;
+            }
+            current = Some(current.map_or(next, |current| self.settle_pair(current, next)));
+            if self.members[next].is(Stage::Waits)
+                && let Some(earlier) = waiting.replace(next)
+            {
+                self.hand_over(earlier, next);
+            }
+        }
+        self.prune();
+    }
+
+    /// Returns the one that is current now.
+    fn settle_pair(&mut self, older: usize, newer: usize) -> usize {
+        let is_reversed =
+            goes_before(&self.members[newer].state.run, &self.members[older].state.run);
+        let (holder, asker) = if is_reversed { (newer, older) } else { (older, newer) };
+        let answer = self.answer(holder, &self.members[asker].ask());
+        let run = self.members[holder].state.run;
+        match answer {
+            Answer::Verdict(Outcome::StartsAgain) => self.members[asker].start_again(run.winner),
+            Answer::Verdict(outcome) => self.members[asker].lose(run, outcome == Outcome::Replaced),
+            Answer::Offer => self.hand_over(holder, asker),
+            Answer::Busy => self.members[asker].state.standing.stage = Stage::Waits,
+            Answer::Nothing => {}
+        }
+        if !self.members[newer].is_current() {
+            return older;
+        }
+        if self.members[older].is_current() {
+            self.members[older].end = Some(EventKind::Replaced);
+        }
+        newer
+    }
+
+    /// Keeps the internal messages of a busy id few.
+    fn prune(&mut self) {
+        // Of those that have lost, only the shard's latest request could still be delivered.
+        let lost = self.members.iter_mut().rev().filter(|it| it.end.is_none()).skip(1);
+        lost.filter(|it| it.is(Stage::Lost)).for_each(|it| it.end = Some(EventKind::Dropped));
+        let lent = self.members.iter_mut().rev().filter(|it| it.is(Stage::Lent)).skip(MOST_LENT);
+        lent.for_each(|it| it.end = Some(EventKind::Dropped));
+    }
+}
