@@ -81,6 +81,12 @@ impl<'a> Ledger<'a> {
 /// Each message's due time in Unix milliseconds, and its arrival in Unix microseconds.
 pub(crate) struct Arrivals(Vec<(u64, u64)>);
 
+impl FromIterator<(u64, u64)> for Arrivals {
+    fn from_iter<I: IntoIterator<Item = (u64, u64)>>(all: I) -> Self {
+        Self(all.into_iter().collect())
+    }
+}
+
 impl Arrivals {
     /// Unix milliseconds, rounded up.
     pub(crate) fn last(&self) -> u64 {

@@ -1,5 +1,6 @@
 //! The systems under test, behind the three things that the workloads ask of them.
 
+mod busy_ids;
 mod kdelay;
 mod limit;
 mod nats;

@@ -4,6 +4,7 @@ use std::thread;
 use std::time::{Duration, Instant};
 
 use anyhow::{Context, Result, bail};
+use kdelay_protocol::IfPending;
 
 use super::Bench;
 use crate::clock::{millis, now_millis};
@@ -37,6 +38,19 @@ pub(super) fn send_once(bench: &mut Bench) -> Result<()> {
         bench.record_lateness(case, &system.stream(&plan)?.lateness(plan.steady())?);
         let took = system.take_in(&Plan { naming, ..far_off(bench, count) })?;
         bench.record(&format!("intake, {case}"), "/s", count as f64 / took.as_secs_f64());
+    }
+    Ok(())
+}
+
+/// Twelve series that are registered all the time, from every partition.
+pub(super) fn busy_ids(bench: &mut Bench) -> Result<()> {
+    for (mode, rate) in
+        [IfPending::Replace, IfPending::KeepDue].into_iter().flat_map(|it| [(it, 500), (it, 5_000)])
+    {
+        let kdelay = Kdelay::start(bench.rig, bench.kind, PARTITIONS)?;
+        let span = now_millis()..now_millis() + bench.span(2 * STEADY_MS);
+        let arrivals = kdelay.pipe.register_often(mode, rate, span.clone())?;
+        bench.record_lateness(&format!("{} at {rate}/s", mode.as_str()), &arrivals.lateness(span)?);
     }
     Ok(())
 }

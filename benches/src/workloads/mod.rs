@@ -89,6 +89,7 @@ const OPT_IN: &[Workload] = &[
     workload("cancels", &[Kdelay], cancels::cancels),
     workload("moving", &[Kdelay], moving::moving),
     workload("send-once", &[Kdelay], common::send_once),
+    workload("busy-ids", &[Kdelay], common::busy_ids),
     workload("standby", &[Kdelay], faults::standby),
     workload("full-drain", &[Kdelay], growth::full_drain),
     workload("growth-unnamed", &[Kdelay], |bench| growth::grow(bench, Naming::Unnamed)),

@@ -31,7 +31,10 @@ fn continued_series(ops: &IdOps<'_, '_>, request: &ParsedRequest) -> Option<(Uni
     let current = ops.frame.find(ops.store, name)?;
     // If its payload is not in hand, the request stops for it and comes by again.
     let (new, old) = (decode(&request.payload), ops.payload(current)?);
-    let meta = series::continued(&new, &decode(&old))?;
+    let (old, found) = (decode(&old), ops.found(current));
+    let cancel =
+        ops.frame.cancel_of((ops.store, ops.out.config), (&found.message, &found.target), &old);
+    let meta = series::continued(&new, &old).filter(|_| cancel.is_none())?;
     Some((meta.due, encode(&meta, new.request())))
 }
 

@@ -90,11 +90,6 @@ impl Model {
         let sent = Rc::clone(&self.sent[&origin]);
         let due = event.due.map_or(0, |due| due.0);
         match event.event {
-            EventKind::Dropped if !sent.request.is_conditional() && self.was_put_off(origin) => {
-                self.pending.remove(&origin);
-                self.timeliness.queue_moved(&sent, commit.now);
-                return true;
-            }
             EventKind::Scheduled if sent.is_series() && self.was_taken_over(&sent, due) => {
                 let occurrence =
                     Source::parse(&event.source).and_then(|it| it.occurrence).unwrap_or(1);
@@ -150,16 +145,6 @@ impl Model {
     fn was_taken_over(&self, sent: &Sent, due: u64) -> bool {
         let is_it = |it: &Ending| it.sent.origin == sent.origin && it.due == due && !it.fired;
         !self.pending.contains_key(&sent.origin) && self.endings_of(sent).any(is_it)
-    }
-
-    /// Whether a move that is heard of late shows that it was not yet due when it was superseded.
-    fn was_put_off(&self, origin: Origin) -> bool {
-        let Some(Message { sent, replaced_at: Some(at), .. }) = self.pending.get(&origin) else {
-            return false;
-        };
-        self.namesakes(sent).filter(|it| it.version() > sent.version()).any(|it| {
-            matches!(it.request.kind, Kind::Reschedule(when) if it.timestamp <= *at && it.due(when) > *at)
-        })
     }
 
     /// Its id must have been pending or remembered at its timestamp, or since.

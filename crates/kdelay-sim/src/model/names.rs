@@ -239,14 +239,16 @@ impl Model {
         };
         let mut causes: Vec<_> =
             self.unapplied(&message, false).filter(explains).cloned().collect();
-        // The run of a request that came in time takes it over, even if its winner did not.
-        let takes_over = |it: &&Rc<Sent>| {
-            it.request.is_conditional() && it.ends_older() && it.version() > message.sent.version()
+        // One that is superseded still gives way to a run that began in time, and a one-shot is
+        // still moved by a reschedule that did.
+        let began_in_time = |it: &&Rc<Sent>| match event.event {
+            EventKind::Replaced => it.request.is_conditional() && it.ends_older(),
+            _ => explains(it) && !message.sent.is_series() && it.timestamp < message.due,
         };
-        let is_superseded = event.event == EventKind::Replaced && message.replaced_at.is_some();
-        causes.extend(
-            self.namesakes(&message.sent).filter(|it| is_superseded && takes_over(it)).cloned(),
-        );
+        let later =
+            self.namesakes(&message.sent).filter(|it| it.version() > message.sent.version());
+        causes
+            .extend(later.filter(|it| message.replaced_at.is_some() && began_in_time(it)).cloned());
         if event.event != EventKind::Rescheduled {
             self.note_ending(&message, (false, false), commit);
         }

@@ -1,5 +1,7 @@
 //! An id that is sent again and again, each time to another partition.
 
+use std::collections::BTreeSet;
+
 use kdelay_testkit::{PATIENCE, Record, Scenario, Sent, eventually, now_millis};
 
 use crate::{PENDING, named, scenario, sleep_until};
@@ -75,4 +77,32 @@ fn a_job_keeps_its_pace_and_its_count_though_every_deploy_registers_it_again() {
     service.wait_for_metric(PENDING, 0);
     let dues = Vec::from_iter(scene.deliveries().exactly(3).iter().filter_map(|it| it.due()));
     assert_eq!(dues, [1_000, 2_000, 3_000].map(|after| first + after));
+}
+
+#[test]
+fn jobs_that_are_registered_hundreds_of_times_a_second_fire_meanwhile_and_keep_their_count() {
+    const JOBS: usize = 12;
+    let scene = scenario(3);
+    let service = scene.service().start();
+    let register = |nth: usize| {
+        let job = named(&scene, &format!("job-{}", nth % JOBS)).header("delay-every", "500ms");
+        let job = job.header("delay-for", "500ms").header("delay-times", "6");
+        let job = job.header("delay-if-pending", "keep-due").header("delay-remember", "1d");
+        job.key(format!("job-{}", nth % JOBS)).partition((nth / JOBS % 3) as i32)
+    };
+    let deliveries = scene.deliveries();
+    eventually(PATIENCE, "every run, though the registrations keep coming", || {
+        scene.producer.send_all((0..6 * JOBS).map(register));
+        sleep_until(now_millis() + 50);
+        deliveries.count() >= 6 * JOBS
+    });
+
+    service.wait_for_metric(PENDING, 0);
+    let deliveries = deliveries.exactly(6 * JOBS);
+    for job in (0..JOBS).map(|nth| format!("job-{nth}")) {
+        let runs = deliveries.iter().filter(|it| it.header("delayed-id") == Some(&job));
+        let runs = Vec::from_iter(runs.map(|it| it.due().unwrap()));
+        let gaps = BTreeSet::from_iter(&runs).into_iter().map(|due| (due - runs[0]) % 500);
+        assert_eq!(Vec::from_iter(gaps), [0; 6], "{job}: {runs:?}");
+    }
 }
