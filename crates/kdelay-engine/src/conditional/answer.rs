@@ -1,6 +1,6 @@
 //! What the holder of a run answers a request of a later one.
 
-use kdelay_slotlog::{Ask, Outcome, Stage, Summary, Version};
+use kdelay_slotlog::{Ask, Flags, Outcome, Stage, Summary, Version};
 
 use super::family::Family;
 use super::member::State;
@@ -51,8 +51,16 @@ impl Family<'_> {
         } else {
             Answer::Offer
         };
+        // Noting that means storing it again, which a campaign that is loaded twice can do without.
         let holder = &mut self.members[nth];
-        if matches!(answer, Answer::Verdict(_)) && holder.is_pending() && until.is_none() {
+        let is_sure = run.is_confirmed && other.first.is_after(run.first);
+        let needs_note = !holder.message.flags.has(Flags::CONDITIONAL)
+            || !(is_sure || other.winner.partition == self.partition);
+        if matches!(answer, Answer::Verdict(_))
+            && needs_note
+            && holder.is_pending()
+            && until.is_none()
+        {
             holder.state.standing.has_answered = true;
         }
         answer

@@ -80,6 +80,14 @@ impl Family<'_> {
             current.for_each(|member| member.raise_floor(floor));
             self.settle();
         }
+        // Should a run ever have two holders, as after a loss on `T.ids`, they do not stay two.
+        let is_twin = |it: &&mut Member<'_>| {
+            it.is_pending()
+                && it.is_current()
+                && it.state.run.first == ask.run.first
+                && ask.run.winner.is_after(it.version)
+        };
+        self.members.iter_mut().filter(is_twin).for_each(|it| it.end = Some(EventKind::Replaced));
         self.note(&ask.run, ask.is_new);
         for nth in 0..self.members.len() {
             match self.answer(nth, ask) {

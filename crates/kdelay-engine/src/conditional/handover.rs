@@ -105,7 +105,11 @@ impl Family<'_> {
 
     pub(super) fn hear_reply(&mut self, reply: &OfferReply) {
         let has_offered = |it: &Member<'_>| {
-            it.is(Stage::Offers)
+            // A poll misses a partition that has only just been added, and may have ended the offer.
+            let is_taken = it.is_pending()
+                && reply.accepted.is_some()
+                && it.state.run.first == reply.run.first;
+            (it.is(Stage::Offers) || is_taken)
                 && it.version == reply.run.winner
                 && it.state.standing.offers == reply.number
         };

@@ -143,7 +143,7 @@ fn replace_as_a_plain_schedule(
         };
         if is_replaced && run.winner.is_after(version) && !flags.has(Flags::INTERNAL) {
             replaced.push(at);
-            if matches!(request.op, IdOp::Withdrawn(_)) && condition.standing.has_answered {
+            if matches!(request.op, IdOp::Withdrawn(_)) && flags.has(Flags::CONDITIONAL) {
                 let op = IdOp::Withdrawn(Summary { overwrites: false, ..condition.run() }.into());
                 let version = Version { partition: ops.frame.partition, ..request.version };
                 ops.frame.announced.push(Announcement { hash: request.hash, op, version });

@@ -54,11 +54,13 @@ pub(super) fn write(ops: &mut IdOps<'_, '_>, request: &Announcement, family: Fam
 fn announce(ops: &mut IdOps<'_, '_>, request: &Announcement, family: &Family<'_>) {
     let asks = family.members.iter().filter(|it| it.asks.is_some() && it.is_pending());
     let asks = asks.map(|member| IdOp::Ask(member.ask().into()));
+    let compared =
+        if family.members.iter().any(|it| it.found.is_none()) { 0 } else { MOST_COMPARED };
     for op in family.announced.iter().cloned().chain(asks) {
         let about = if let IdOp::Withdrawn(run) = &op { run.first } else { request.version };
         let version = Version { partition: ops.frame.partition, ..about };
         // A backlog gives many reasons to say the same.
-        let mut recent = ops.frame.announced.iter().rev().take(MOST_COMPARED);
+        let mut recent = ops.frame.announced.iter().rev().take(compared);
         if recent.find(|it| it.hash == request.hash).is_none_or(|last| last.op != op) {
             ops.frame.announced.push(Announcement { hash: request.hash, op, version });
         }
@@ -66,9 +68,11 @@ fn announce(ops: &mut IdOps<'_, '_>, request: &Announcement, family: &Family<'_>
     let soon = UnixMillis(ops.out.now.wall.0 + ops.store.tuning.read_ahead_ms);
     for member in family.members.iter().filter(|it| it.end.is_none()) {
         let polls_again = member.polls_again || (member.asks.is_some() && member.is_pending());
-        if polls_again {
+        let is_near = member.is_pending() && due(&member.state.run) <= soon;
+        // No poll has spoken for the request in hand.
+        if polls_again && (member.found.is_some() || is_near) {
             ops.frame.announce_again(member.message.serial);
-            ops.frame.wants_poll |= member.is_pending() && due(&member.state.run) <= soon;
+            ops.frame.wants_poll |= is_near;
         }
     }
 }

@@ -35,10 +35,12 @@ impl Expiry {
     }
 
     fn must_check(&self, condition @ Condition { own, standing, .. }: &Condition) -> bool {
-        standing.stage == Stage::Lost
+        let may_be_withdrawn = standing.stage == Stage::Lost
             && !standing.has_checked
             && condition.run().remembered_until.is_none()
-            && self.cancelled_at.0 + LINGER_MS >= own.winner.appended.0
+            && self.cancelled_at.0 + LINGER_MS >= own.winner.appended.0;
+        // The reply that it waits for has been lost.
+        may_be_withdrawn || standing.stage == Stage::Waits
     }
 
     pub(super) fn drain(

@@ -201,3 +201,31 @@ fn an_occurrence_that_an_outage_has_held_up_has_no_value_that_was_replaced_in_ti
         assert!(values[0] != "100" && values[1] == "3700", "{nodes} nodes, {order}: {values:?}");
     }
 }
+
+#[test]
+fn a_monthly_series_clamps_to_each_months_end_wherever_it_is_registered() {
+    const DAY: u64 = 86_400_000;
+    let start = ("delay-until", "2027-01-31 09:00");
+    let more = [("delay-every", "1mo"), start, ("delay-zone", "Europe/Berlin"), ALL];
+    // 31 January at 08:00 UTC; then 28 February; then, in summer time, 31 March and 30 April.
+    let first = 1_801_382_400_000 - START;
+    let expected =
+        [first, first + 28 * DAY, first + 59 * DAY - 3_600_000, first + 89 * DAY - 3_600_000];
+    for order in 0..27 {
+        let mut sim = cluster(3);
+        register(&mut sim, 0, &more);
+        for (nth, day) in [70, 100, 101].into_iter().enumerate() {
+            sim.run_for(1_000);
+            sim.stop_all();
+            sim.run_until(day * DAY);
+            register(&mut sim, order / 3_i32.pow(nth as u32) % 3, &more);
+        }
+        sim.start_all();
+        sim.run_for(5_000);
+        sim.stop_all();
+        sim.run_until(130 * DAY);
+        sim.start_all();
+        sim.run_for(5_000);
+        assert_eq!(occurrences(&sim), Vec::from_iter(expected.into_iter().zip(1..)), "{order}");
+    }
+}
