@@ -7,10 +7,10 @@ use std::collections::VecDeque;
 use std::ops::Range;
 use std::sync::Arc;
 
-use kdelay_slotlog::{Announcement, IdsOffset, NameHash, Notice};
+use kdelay_slotlog::{Announcement, IdOp, IdsOffset, NameHash, Notice};
 
 use crate::barrier::BarrierProgress;
-use crate::clock::Steady;
+use crate::clock::{Now, Steady};
 use crate::id_ops::IdOps;
 use crate::lookups::NameLookups;
 use crate::polls::Polls;
@@ -72,6 +72,7 @@ impl Announcements {
         covered: &Range<IdsOffset>,
         notice: Option<&Arc<Notice>>,
         polls: &mut Polls,
+        now: Now,
     ) {
         if self.full || !covered.contains(&self.next) {
             return;
@@ -83,6 +84,11 @@ impl Announcements {
         let offset = IdsOffset(covered.end.0 - 1);
         if last.version.partition == self.partition {
             return polls.read_back(offset, last);
+        }
+        if contents(notice).iter().any(|it| it.op.has_summary())
+            || matches!(last.op, IdOp::Polled(_))
+        {
+            polls.hear_from(last.version.partition, now);
         }
         self.queued += contents(notice).len();
         self.full = self.queued >= self.most_queued;
@@ -192,11 +198,16 @@ mod tests {
             &(IdsOffset(0)..IdsOffset(1)),
             Some(&Arc::new(notice)),
             &mut Polls::default(),
+            cx.now,
         );
         assert_eq!(announcements.look_up(&store), None);
         announcements.apply(
             true,
-            &mut IdOps::new((&store, &Polls::default()), &mut frame, &mut full_batch(&cx)),
+            &mut IdOps::new(
+                (&store, &Polls::default(), &Default::default()),
+                &mut frame,
+                &mut full_batch(&cx),
+            ),
         );
         assert_eq!(frame.outdated(), [place]);
         assert_eq!(announcements.cursor(frame.announcements), IdsOffset(1));

@@ -102,6 +102,8 @@ pub struct Tuning {
     pub queued_announcements: usize,
     /// The most cancels by tag or filter that are in force, over all of the intake's partitions.
     pub most_cancels: usize,
+    /// For so many recent requests, over all partitions, a cancel by tag that is read late counts.
+    pub most_tagged_answers: usize,
     /// At least once: the most deliveries that a worker has sent and not logged, and so may repeat.
     pub most_unlogged: usize,
     /// At least once: for how long after its seal a transaction that commits allows deliveries.
@@ -114,7 +116,8 @@ impl Tuning {
         let share = |all: usize| all.div_ceil(partitions.clamp(1, 64) as usize);
         let (memory_messages, most_cancels) =
             (share(self.memory_messages), share(self.most_cancels));
-        Self { memory_messages, most_cancels, ..self }
+        let most_tagged_answers = share(self.most_tagged_answers);
+        Self { memory_messages, most_cancels, most_tagged_answers, ..self }
     }
 }
 
@@ -140,6 +143,7 @@ impl Default for Tuning {
             pause_repeat_offsets: 10_000,
             queued_announcements: 1 << 18,
             most_cancels: 1 << 19,
+            most_tagged_answers: 1 << 18,
             most_unlogged: 10_000,
             lease_ms: 2_000,
         }

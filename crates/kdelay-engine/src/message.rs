@@ -20,8 +20,8 @@ pub(crate) fn is_cancellable(message: &Message) -> bool {
     message.name.is_some() || message.flags.has(Flags::TAGGED)
 }
 
-/// Whether it is a request that has lost to another, and is kept until that is certain.
-pub(crate) fn has_lost(message: &Message) -> bool {
+/// Whether it is a conditional request that is stored for a moment only: one that has lost, say.
+pub(crate) fn is_kept_aside(message: &Message) -> bool {
     message.flags.has(Flags::INTERNAL) && message.flags.has(Flags::SUPERSEDED)
 }
 

@@ -19,6 +19,7 @@ use kdelay_slotlog::{
 use crate::barrier::BarrierProgress;
 use crate::batch::Batch;
 use crate::batch_builder::{BatchBuilder, Requester, Subject};
+use crate::conditional::TaggedAnswer;
 use crate::config::Config;
 use crate::message::{QueueItem, encode, name_hash};
 use crate::store::{ANY_TIME, CancelledBy, Cancels, NO_DUE, Place, Store, SupersededIndex};
@@ -64,6 +65,10 @@ pub(crate) struct PendingFrame {
     /// For the other shards, and for this one too.
     pub announced: Vec<Announcement>,
     pub announced_to_all: Vec<Announcement>,
+    /// For the next frame to announce.
+    pub unannounced: Vec<Announcement>,
+    /// How it has answered later requests with tagged messages.
+    pub answers: Vec<TaggedAnswer>,
     /// The serial of the next request, once its own have been applied.
     pub next_serial: Serial,
     /// Just past the latest poll that it acknowledges.
@@ -192,6 +197,14 @@ impl PendingFrame {
         let bytes = payload.len();
         self.insert(message, target, payload);
         bytes
+    }
+
+    /// `T.ids` is read uncommitted, so an offer or a reply waits for the next frame, with all that
+    /// follows it. The first `committed` announcements are from the last frame.
+    pub(crate) fn hold_back_promises(&mut self, committed: usize) {
+        if let Some(first) = self.announced[committed..].iter().position(|it| it.op.is_binding()) {
+            self.unannounced = self.announced.split_off(committed + first);
+        }
     }
 
     /// The answers that this message has had no longer count.
@@ -331,6 +344,7 @@ impl PendingFrame {
     pub(crate) fn has_news(&self, store: &Store) -> bool {
         !self.announced.is_empty()
             || !self.announced_to_all.is_empty()
+            || !self.unannounced.is_empty()
             || !self.cancels.is_empty()
             || self.cancels_done_below > 0
             || self.barrier.pauses_ids != store.features.paused_ids
@@ -348,6 +362,7 @@ impl PendingFrame {
             header,
             pauses,
             erasure,
+            unannounced: std::mem::take(&mut self.unannounced),
             targets: self.targets.iter().map(|target| target.to_string()).collect(),
             removed: std::mem::take(&mut self.removed),
             inserted: std::mem::take(&mut self.inserted).into_iter().flatten().collect(),

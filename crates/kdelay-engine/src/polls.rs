@@ -15,6 +15,8 @@ use crate::pending_frame::PendingFrame;
 
 /// A partition that is new, or a topic that was recreated, may have missed the poll.
 const REPEAT_MS: u64 = 5_000;
+/// By then every worker knows of a new partition.
+const NEW_PARTITION_MS: u64 = 600_000;
 /// The most messages whose answers are tracked one by one.
 const MOST_AGAIN: usize = 1 << 16;
 
@@ -43,17 +45,29 @@ pub(crate) struct Polls {
     outstanding: Option<Outstanding>,
     /// The intake has no other partition.
     is_alone: bool,
+    /// The highest partition that has announced something lately, and until when that counts.
+    highest: Option<(i32, Steady)>,
 }
 
 impl Polls {
     /// Ends the poll if all of the intake's `partitions` have acknowledged it.
-    pub(crate) fn step(&mut self, partitions: u32) {
+    pub(crate) fn step(&mut self, partitions: u32, now: Now) {
+        self.highest.take_if(|(_, until)| *until <= now.steady);
+        let partitions = partitions.max(self.highest.map_or(0, |(it, _)| it.unsigned_abs() + 1));
         self.is_alone = partitions == 1;
         let is_complete = |it: &mut Outstanding| it.acknowledged.len() + 1 >= partitions as usize;
         if let Some(poll) = self.outstanding.take_if(is_complete) {
             self.answered_below = self.answered_below.max(poll.below);
             self.ended = poll.version.serial.0 + 1;
             self.again.retain(|_, first| *first >= self.ended);
+        }
+    }
+
+    /// A partition that has just been added may ask before this worker knows of it.
+    pub(crate) fn hear_from(&mut self, partition: i32, now: Now) {
+        if partition >= self.highest.map_or(0, |(highest, _)| highest) {
+            (self.highest, self.is_alone) =
+                (Some((partition, now.steady + NEW_PARTITION_MS)), false);
         }
     }
 
@@ -94,21 +108,30 @@ impl Polls {
     /// Ends the frame's announcements with an acknowledgement and a poll, if either is due. The
     /// frame takes in the requests `below`.
     pub(crate) fn add_to(&mut self, frame: &mut PendingFrame, below: Serial, now: Now) {
-        self.note_again(frame);
         let (partition, serial) = (frame.partition, Serial(self.sent));
         let version = Version { appended: now.wall, partition, serial };
         let announcement = |op| Announcement { hash: NameHash([0; 16]), op, version };
-        frame.announced.extend(frame.polled.map(IdOp::Polled).map(announcement));
-        if self.poll_timeout() > now.steady {
-            return;
+        let acknowledgement = frame.polled.map(IdOp::Polled).map(announcement);
+        // Both have to follow the answers. A poll that cannot still serves the earlier frames.
+        let holds_back = !frame.unannounced.is_empty();
+        if holds_back {
+            frame.unannounced.extend(acknowledgement);
+        } else {
+            frame.announced.extend(acknowledgement);
+            self.note_again(frame);
         }
-        self.sent += 1;
-        let (offset, acknowledged, repeat_at) = Default::default();
-        let new = Outstanding { version, below, offset, acknowledged, repeat_at };
-        // Those that have acknowledged the first need not be waited for again.
-        let poll = self.outstanding.take().filter(|it| it.offset.is_some()).unwrap_or(new);
-        self.outstanding = Some(Outstanding { repeat_at: now.steady + REPEAT_MS, ..poll });
-        frame.announced.push(announcement(IdOp::Poll));
+        if self.poll_timeout() <= now.steady {
+            self.sent += 1;
+            let (offset, acknowledged, repeat_at) = Default::default();
+            let new = Outstanding { version, below, offset, acknowledged, repeat_at };
+            // Those that have acknowledged the first need not be waited for again.
+            let poll = self.outstanding.take().filter(|it| it.offset.is_some()).unwrap_or(new);
+            self.outstanding = Some(Outstanding { repeat_at: now.steady + REPEAT_MS, ..poll });
+            frame.announced.push(announcement(IdOp::Poll));
+        }
+        if holds_back {
+            self.note_again(frame);
+        }
     }
 
     pub(crate) fn aborted(&mut self, frame: &PendingFrame) {

@@ -148,6 +148,7 @@ impl Setup {
                 queued_announcements: pick(rng, &[16, 1 << 18]),
                 most_unlogged: pick(rng, &[3, 30, 10_000]),
                 lease_ms: pick(rng, &[500, 2_000]),
+                ..Tuning::default()
             };
         }
         // By the seed, so that a range of seeds can be narrowed to these.

@@ -13,6 +13,7 @@ use crate::codec::{Decode, DecodeError, Encode, Envelope, EnvelopeWriter, Magic}
 use crate::cold::{DueKey, RunMeta};
 use crate::disk::Disk;
 use crate::frame::{Erasure, Features, FrameHeader};
+use crate::notice::Announcement;
 use crate::pauses::Pauses;
 use crate::position::{LogOffset, SlotId};
 
@@ -27,7 +28,8 @@ const REBUILD: u8 = 4;
 const CANCELS: u8 = 5;
 const FEATURES: u8 = 6;
 const OVERRIDES: u8 = 7;
-const KNOWN_TAGS: u8 = 8;
+const UNANNOUNCED: u8 = 8;
+const KNOWN_TAGS: u8 = 9;
 const ERASURE: u8 = 129;
 
 /// The due times that a log slot takes: `start` up to but not including `end`, in Unix milliseconds.
@@ -106,6 +108,7 @@ pub struct ShardImage {
     pub cancels: Vec<LoggedCancel>,
     pub features: Features,
     pub erasure: Option<Erasure>,
+    pub unannounced: Vec<Announcement>,
 }
 
 impl ShardImage {
@@ -163,6 +166,9 @@ pub(crate) fn encode(image: &ShardImage, contents: &Contents) -> Vec<u8> {
     if !pauses.overrides.is_empty() {
         out.section(OVERRIDES, &pauses.overrides);
     }
+    if !image.unannounced.is_empty() {
+        out.section(UNANNOUNCED, &image.unannounced);
+    }
     if image.erasure.is_some() {
         out.section(ERASURE, image.erasure);
     }
@@ -177,6 +183,7 @@ pub(crate) fn decode(bytes: &[u8]) -> Result<(ShardImage, Contents), DecodeError
         header,
         pauses: Pauses::new(pauses, envelope.or_default(OVERRIDES)?),
         erasure: envelope.or_default(ERASURE)?,
+        unannounced: envelope.or_default(UNANNOUNCED)?,
         log_end,
         segments,
         targets,

@@ -140,6 +140,8 @@ pub struct Offer {
     pub run: Summary,
     pub number: u32,
     pub to: Version,
+    /// The first request of the run that has asked.
+    pub first: Version,
     pub attempt: u32,
     /// The holder is willing to fire the occurrences that were due before the new one's request.
     pub keeps_overdue: bool,

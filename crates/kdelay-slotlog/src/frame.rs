@@ -10,6 +10,7 @@ use kdelay_protocol::UnixMillis;
 
 use crate::cancel::CancelChanges;
 use crate::codec::{self, Decode, DecodeError, Encode, Envelope, EnvelopeWriter, Magic};
+use crate::notice::Announcement;
 use crate::pauses::Pauses;
 use crate::position::{IdsOffset, IntakeOffset, LogOffset, Serial};
 
@@ -24,7 +25,8 @@ const PAYLOADS: u8 = 6;
 const CANCELS: u8 = 7;
 const FEATURES: u8 = 8;
 const OVERRIDES: u8 = 9;
-const KNOWN_TAGS: u8 = 10;
+const UNANNOUNCED: u8 = 10;
+const KNOWN_TAGS: u8 = 11;
 const ERASURE: u8 = 129;
 
 /// Where a shard stands once its frame has committed.
@@ -177,6 +179,8 @@ pub struct Frame {
     pub features: Features,
     /// `None` unless its writer erases.
     pub erasure: Option<Erasure>,
+    /// What the next frame has to announce, since it is true only once this one has committed.
+    pub unannounced: Vec<Announcement>,
 }
 
 impl Frame {
@@ -206,6 +210,9 @@ impl Frame {
         }
         if self.features != Features::default() {
             out.section(FEATURES, self.features);
+        }
+        if !self.unannounced.is_empty() {
+            out.section(UNANNOUNCED, &self.unannounced);
         }
         if !self.removed.is_empty() {
             out.raw_section(REMOVED, |out| self.put_removed(out));
@@ -245,6 +252,7 @@ impl Frame {
             targets: envelope.or_default(TARGETS)?,
             cancels: envelope.or_default(CANCELS)?,
             features: envelope.or_default(FEATURES)?,
+            unannounced: envelope.or_default(UNANNOUNCED)?,
             ..Self::default()
         };
 

@@ -68,9 +68,17 @@ pub enum IdOp {
     Polled(IdsOffset),
     Offer(Box<Offer>),
     Reply(Box<OfferReply>),
+    /// A cancel by tag, with the announcement's version, had ended the run that this request began
+    /// before later ones joined it.
+    Interrupted(Box<Version>),
 }
 
 impl IdOp {
+    /// Whether it promises something, and so must not come from a transaction that may abort.
+    pub fn is_binding(&self) -> bool {
+        matches!(self, Self::Offer(_) | Self::Reply(_))
+    }
+
     /// Whether it is part of the exchange about conditional requests.
     pub fn has_summary(&self) -> bool {
         matches!(

@@ -63,6 +63,11 @@ fn frame() -> impl Strategy<Value = Frame> {
                 since: UnixMillis(n[7]),
                 next_since: None,
             }),
+            unannounced: Vec::from_iter((n[6] % 2 == 0).then_some(Announcement {
+                hash: NameHash([1; 16]),
+                op: IdOp::Polled(IdsOffset(n[7])),
+                version: Version { appended: UnixMillis(n[0]), partition: 1, serial: Serial(n[1]) },
+            })),
         })
 }
 

@@ -68,6 +68,20 @@ fn a_message_can_be_found_moved_cancelled_and_traced() {
 }
 
 #[test]
+fn a_cancel_forgets_a_remembered_id() {
+    let dev = Dev::start("--topic orders");
+    let welcome = || {
+        dev.cli("send -t orders --for 1s --id w --if-pending keep --remember 1d").run().exits(0);
+        dev.cli("advance 1m").run().exits(0);
+        let events = column(&dev.cli("trace w --json").run().exits(0).lines(), "event");
+        events.iter().filter(|&event| event == "delivered").count()
+    };
+    assert_eq!([welcome(), welcome()], [1, 1]);
+    dev.cli("cancel w -t orders").run().exits(3);
+    assert_eq!(welcome(), 2);
+}
+
+#[test]
 fn a_trace_keeps_to_its_range_of_times() {
     let dev = Dev::start("--topic t");
     dev.cli("send -t t --for 2d --id a --value v").run().exits(0);

@@ -75,6 +75,11 @@ impl BarrierProgress {
         self.ids_below
     }
 
+    /// Other partitions' requests from before this time have been applied.
+    pub(crate) fn others(&self) -> Option<UnixMillis> {
+        self.others
+    }
+
     /// Takes all from `newer` but for a pause that it has just learnt of.
     pub(crate) fn catch_up(&mut self, newer: Self) {
         *self = Self { pauses_ids: self.pauses_ids, ..newer };
@@ -205,8 +210,8 @@ impl CancelBarrier {
     }
 
     /// Takes note of the polls that have ended. The intake has `partitions`.
-    pub(crate) fn note_answers(&mut self, partitions: u32, pauses_ids: bool) {
-        self.polls.step(partitions);
+    pub(crate) fn note_answers(&mut self, partitions: u32, pauses_ids: bool, now: Now) {
+        self.polls.step(partitions, now);
         self.progress.pauses_ids = pauses_ids;
     }
 

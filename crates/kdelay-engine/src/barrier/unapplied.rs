@@ -4,9 +4,10 @@
 //! Invariant: applying them first would leave such a message as it is.
 
 use std::cell::OnceCell;
+use std::collections::BTreeSet;
 
 use hashbrown::HashSet;
-use kdelay_slotlog::{Flags, IdOp, Message, NameHash};
+use kdelay_slotlog::{Flags, IdOp, Message, NameHash, Serial};
 
 use super::{BarrierProgress, CancelBarrier};
 use crate::announcements::Announcements;
@@ -27,6 +28,8 @@ struct Concerned {
 
 pub(crate) struct Unapplied<'a> {
     polls: &'a Polls,
+    /// Those that the frame has to ask about again.
+    asked_again: BTreeSet<Serial>,
     ingest: &'a Ingest,
     announcements: &'a Announcements,
     /// How many of each the frame has applied.
@@ -50,12 +53,16 @@ impl<'a> Unapplied<'a> {
         let cursor = announcements.cursor(frame.announcements);
         applied.catch_up(barrier.progress_at(ingest.read_until(frame.requests), cursor));
         read.catch_up(barrier.progress_at(ingest.next(), announcements.next()));
-        let (polls, concerned) = (&barrier.polls, OnceCell::new());
-        Self { polls, ingest, announcements, handled, applied, read, concerned }
+        let (polls, asked_again, concerned) =
+            (&barrier.polls, frame.announced_again.clone(), OnceCell::new());
+        Self { polls, asked_again, ingest, announcements, handled, applied, read, concerned }
     }
 
     /// Whether a message that is due has to wait for a request that may cancel it.
     pub(crate) fn hold(&self, message: &Message, now: Now) -> bool {
+        if message.flags.has(Flags::CONDITIONAL) && self.asked_again.contains(&message.serial) {
+            return true;
+        }
         is_cancellable(message)
             && self.applied.holds(message, self.polls, now).is_some()
             && (self.read.holds(message, self.polls, now).is_some() || self.may_concern(message))

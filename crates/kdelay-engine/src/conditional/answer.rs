@@ -63,6 +63,11 @@ impl Family<'_> {
         {
             holder.state.standing.has_answered = true;
         }
+        if holder.is_pending()
+            && matches!(answer, Answer::Offer | Answer::Verdict(Outcome::Dropped))
+        {
+            holder.answered = Some((run.first, other.winner));
+        }
         answer
     }
 
@@ -87,9 +92,11 @@ impl Family<'_> {
         let (may_supersede, is_paused) = (self.may_supersede(), self.is_paused(nth));
         let (holder, now) = (&mut self.members[nth], self.now);
         let State { run, until, .. } = holder.state;
-        // A series may fire for longer than it would have, so it takes one late request first.
-        let at = if holder.is_series() && until.is_none() { run.winner } else { first };
-        if is_paused || !holder.is_over_by(&run, at.appended, now) {
+        // A late winner's value is newer than any that came in time. A series may fire for longer
+        // than it would have, so it always takes one late request first.
+        let (own, is_current_series) = (run.winner.appended, holder.is_series() && until.is_none());
+        let at = if is_current_series { own } else { own.max(first.appended) };
+        if is_paused || !holder.is_over_by(&run, at, now) {
             return None;
         }
         let by = if first.is_after(holder.version) { first } else { other.winner };

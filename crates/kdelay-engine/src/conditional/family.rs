@@ -166,6 +166,19 @@ impl Family<'_> {
         }
     }
 
+    /// The run that `first` began was ended by `cancel`, unknown to the requests after that.
+    pub(super) fn hear_interruption(&mut self, first: Version, cancel: Version) {
+        let is_misled = |it: &&mut Member<'_>| {
+            it.end.is_none()
+                && !it.is_remembered()
+                && it.state.run.first == first
+                && it.version.is_after(cancel)
+        };
+        for member in self.members.iter_mut().filter(is_misled) {
+            member.start_again(cancel);
+        }
+    }
+
     pub(super) fn hear_reschedule(&mut self, by: Version, due: UnixMillis) {
         let is_concerned =
             |it: &&mut Member<'_>| it.message.flags.has(Flags::CONDITIONAL) && !it.is_remembered();

@@ -1,7 +1,7 @@
 //! Passes a run from its holder to a later request, in this shard or another.
 //!
 //! Invariant: a run has one current holder. That stays as it is from its offer until the reply, and
-//! gives up only what the reply says has been taken.
+//! gives up only what the reply says has been taken. Both are announced only once they have committed.
 
 use kdelay_protocol::EventKind;
 use kdelay_slotlog::{
@@ -25,7 +25,8 @@ impl Family<'_> {
             && !self.is_paused(nth)
             && self.may_supersede();
         let number = standing.offers.wrapping_add(1);
-        Offer { run, number, to: ask.run.winner, attempt: ask.attempt, keeps_overdue }
+        let (to, first, attempt) = (ask.run.winner, ask.run.first, ask.attempt);
+        Offer { run, number, to, first, attempt, keeps_overdue }
     }
 
     pub(super) fn make_offer(&mut self, nth: usize, ask: &Ask) {
@@ -43,13 +44,13 @@ impl Family<'_> {
         self.note(&offer.run, false);
         let is_meant = |it: &Member<'_>| {
             offer.to.partition == it.version.partition
-                && !it.state.run.first.is_after(offer.to)
-                && !offer.to.is_after(it.version)
+                && (it.version == offer.to || it.state.run.first == offer.first)
                 && it.state.standing.attempt == offer.attempt
         };
         let joins = |it: &Member<'_>| {
             let State { run, until, .. } = &it.state;
             it.is_pending()
+                && !offer.to.is_after(it.version)
                 && run.overwrites
                 && goes_before(&offer.run, run)
                 && share_timing(&offer.run, run)

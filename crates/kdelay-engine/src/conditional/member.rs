@@ -35,6 +35,8 @@ pub(super) struct Member<'a> {
     pub asks: Option<bool>,
     /// The answers that it has had no longer count.
     pub polls_again: bool,
+    /// It has answered a request: the first of its run at the time, and that request.
+    pub answered: Option<(Version, Version)>,
 }
 
 /// What a message that is stored knows. `target` is its own.
@@ -80,7 +82,7 @@ impl<'a> Member<'a> {
         target: String,
     ) -> Self {
         let state = State { run: own, standing: Standing::default(), until: None };
-        let (found, end, polls_again) = Default::default();
+        let (found, end, polls_again, answered) = Default::default();
         let (version, before, asks) = (own.winner, state, Some(true));
         Self {
             found,
@@ -94,6 +96,7 @@ impl<'a> Member<'a> {
             end,
             asks,
             polls_again,
+            answered,
         }
     }
 

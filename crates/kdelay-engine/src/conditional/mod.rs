@@ -11,6 +11,7 @@
 mod answer;
 mod family;
 mod handover;
+mod late_cancels;
 mod member;
 mod memory;
 mod settle;
@@ -22,9 +23,10 @@ use kdelay_protocol::EventKind;
 use kdelay_slotlog::{Announcement, Flags, IdOp, Message, NameHash, Payload, Summary, Version};
 
 use self::family::Family;
+pub(crate) use self::late_cancels::{RecentAnswers, TaggedAnswer, undo_answers};
 use self::member::{Member, condition_of};
 pub(crate) use self::memory::{remembered, remembered_until};
-use self::summary::{later, share_timing};
+use self::summary::share_timing;
 use crate::id_ops::{IdOps, NeedsPayload};
 use crate::message::{decode, version_of};
 use crate::series::is_past_end;
@@ -68,12 +70,7 @@ pub(crate) fn apply(
                 family.hear_of_plain(run.winner, run.series.is_some(), Some(run));
             }
             match new {
-                Some(NewRequest { message, target, payload }) => {
-                    let floors = family.members.iter().map(|it| it.state.run.floor);
-                    let mut member = Member::new(message, payload, *run, target.into());
-                    member.state.run.floor = floors.fold(None, later);
-                    family.members.push(member);
-                }
+                Some(new) => family.take_in(new, *run),
                 None => family.hear_ask(ask),
             }
         }
@@ -82,6 +79,7 @@ pub(crate) fn apply(
         IdOp::Reply(reply) => family.hear_reply(reply),
         IdOp::Withdrawn(run) => family.hear_withdrawal(run, request.version),
         IdOp::Reschedule(due) => family.hear_reschedule(request.version, *due),
+        IdOp::Interrupted(first) => family.hear_interruption(**first, request.version),
         IdOp::Check => {}
         op => family.hear_of_plain(request.version, *op == IdOp::ScheduleSeries, None),
     }
@@ -98,6 +96,7 @@ pub(crate) fn apply(
     if request.op == IdOp::Cancel && family.members.iter().any(|it| it.payload.meta.is_paused()) {
         ops.inherited_pause = Some((false, request.version));
     }
+    family.members.iter().for_each(|member| late_cancels::note_answer(ops, request.hash, member));
     write::write(ops, request, family);
     Ok(has_moved)
 }

@@ -3,16 +3,37 @@
 //! Invariant: afterwards one at most is current, one waits, and one has lost.
 
 use kdelay_protocol::EventKind;
-use kdelay_slotlog::{Outcome, Stage};
+use kdelay_slotlog::{Move, Outcome, Stage, Summary, Version};
 
+use super::NewRequest;
 use super::answer::Answer;
 use super::family::Family;
-use super::summary::goes_before;
+use super::member::Member;
+use super::summary::{goes_before, later};
 
 /// Each is kept for a second, and there is one for each time that a series changes shards.
 const MOST_LENT: usize = 64;
 
-impl Family<'_> {
+impl<'a> Family<'a> {
+    /// Adds the request in hand, which has `own` as its summary.
+    pub(super) fn take_in(
+        &mut self,
+        NewRequest { mut message, target, payload }: NewRequest<'a>,
+        own: Summary,
+    ) {
+        // Producers' timestamps may go backwards. Runs could then replace one another in a circle.
+        let earlier = self.members.iter().map(|it| it.version.appended);
+        let version =
+            Version { appended: earlier.fold(own.winner.appended, Ord::max), ..own.winner };
+        message.name.iter_mut().for_each(|name| name.scheduled_at = version.appended);
+        let moved = own.moved.map(|moved| Move { by: version, ..moved });
+        let own = Summary { first: version, winner: version, moved, ..own };
+
+        let mut member = Member::new(message, payload, own, target.into());
+        member.state.run.floor = self.members.iter().map(|it| it.state.run.floor).fold(None, later);
+        self.members.push(member);
+    }
+
     pub(super) fn settle(&mut self) {
         self.members.sort_by_key(|member| member.version.serial);
         let first = self.members.iter().find(|it| it.is_current()).map(|it| it.state.run.first);

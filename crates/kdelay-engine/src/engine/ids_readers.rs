@@ -56,7 +56,7 @@ impl IdsReaders {
         }
         for shard in waiting {
             shard.pauses.accept(covered, notice.as_deref(), cx.now);
-            shard.announcements.accept(covered, notice.as_ref(), &mut shard.barrier.polls);
+            shard.announcements.accept(covered, notice.as_ref(), &mut shard.barrier.polls, cx.now);
         }
     }
 }

@@ -152,7 +152,12 @@ impl Engine {
     /// Every shard has committed a frame, and has applied all of `T.ids` below this offset.
     pub fn ids_applied(&self) -> Option<IdsOffset> {
         let applied = |it: &Shard| it.announcements.cursor(0).min(it.pauses.next());
-        self.shards.iter().map(|it| it.log.has_committed().then(|| applied(it))).min()?
+        self.shards
+            .iter()
+            .map(|it| {
+                (it.log.has_committed() && it.store.unannounced.is_empty()).then(|| applied(it))
+            })
+            .min()?
     }
 
     /// `covered` holds no record of `T.ids` but `value`, which lies at its last offset.

@@ -4,7 +4,7 @@ use hashbrown::HashSet;
 use kdelay_slotlog::{Announcement, Flags, IdOp, Message, NameHash, Version};
 
 use super::IdOps;
-use crate::message::{has_lost, version_of};
+use crate::message::{is_kept_aside, version_of};
 use crate::pending_frame::MessageRef;
 use crate::store::Place;
 
@@ -45,12 +45,13 @@ impl IdOps<'_, '_> {
     pub(super) fn needs_payload(&self, message: &Message, op: &IdOp, id_is_known: bool) -> bool {
         let known = id_is_known
             && !message.flags.has(Flags::OVERDUE)
+            && !message.flags.has(Flags::CONDITIONAL)
             && !self.store.features.origins
             && message.serial.0 >= self.store.header.serial_base;
         matches!(op, IdOp::Reschedule(_) | IdOp::CancelDue(_) | IdOp::Pause(..))
             || message.flags.has(Flags::SERIES)
             || message.flags.has(Flags::PAUSED)
-            || has_lost(message)
+            || is_kept_aside(message)
             || (*op == IdOp::Cancel && self.frame.barrier.pauses_ids)
             || (message.flags.has(Flags::TAGGED) && !self.store.cancels.is_empty())
             || (self.out.config.events.cover(true) && !known && !message.flags.has(Flags::INTERNAL))
@@ -63,7 +64,7 @@ impl IdOps<'_, '_> {
 
     /// The name's superseded occurrences.
     pub(crate) fn occurrences(&self, name: NameHash) -> impl Iterator<Item = MessageRef> {
-        self.frame.superseded(self.store, name).filter(|&at| !has_lost(&self.message(at)))
+        self.frame.superseded(self.store, name).filter(|&at| !is_kept_aside(&self.message(at)))
     }
 
     /// Whether it may still turn out to belong to another shard's run.
@@ -80,7 +81,7 @@ impl IdOps<'_, '_> {
             self.frame.superseded(self.store, request.hash).partition(|&at| {
                 let message = self.message(at);
                 let is_series = message.flags.has(Flags::SERIES);
-                has_lost(&message) || self.is_unsettled(&message) || !is_series || ends_series
+                is_kept_aside(&message) || self.is_unsettled(&message) || !is_series || ends_series
             });
         if let Some(asker) = asker {
             let serial = |at: &MessageRef| self.message(*at).serial;
@@ -102,7 +103,7 @@ impl IdOps<'_, '_> {
     ) -> (impl Iterator<Item = MessageRef> + use<>, bool) {
         let op = &request.op;
         // An offer is replied to even by a shard that has nothing.
-        let mut merges = op.has_summary() || *op == IdOp::Check;
+        let mut merges = op.has_summary() || matches!(op, IdOp::Check | IdOp::Interrupted(_));
         let mut reaches = |at: &MessageRef| {
             let message = self.message(*at);
             let (is_older, flags) = (self.is_later(request.version, &message), message.flags);

@@ -17,7 +17,7 @@ use kdelay_protocol::UnixMillis;
 use kdelay_slotlog::{Announcement, IdOp, IdsOffset, Message, Payload, Selector, Version};
 
 use crate::batch_builder::{BatchBuilder, Requester};
-use crate::conditional;
+use crate::conditional::{self, RecentAnswers};
 use crate::message::decode;
 use crate::pending_frame::{MessageRef, PendingFrame};
 use crate::polls::Polls;
@@ -36,6 +36,7 @@ pub(crate) struct IdOps<'a, 'b> {
     /// The latest pause or resume of the messages that the last request replaced.
     pub inherited_pause: Option<(bool, Version)>,
     polls: &'a Polls,
+    answers: &'a RecentAnswers,
 }
 
 /// A message that a request concerns.
@@ -47,11 +48,11 @@ pub(crate) struct Found {
 
 impl<'a, 'b> IdOps<'a, 'b> {
     pub(crate) fn new(
-        (store, polls): (&'a Store, &'a Polls),
+        (store, polls, answers): (&'a Store, &'a Polls, &'a RecentAnswers),
         frame: &'a mut PendingFrame,
         out: &'a mut BatchBuilder<'b>,
     ) -> Self {
-        Self { store, loaded: HashMap::new(), frame, out, inherited_pause: None, polls }
+        Self { store, loaded: HashMap::new(), frame, out, inherited_pause: None, polls, answers }
     }
 
     /// Applies what the notice at `offset` says.
@@ -120,10 +121,11 @@ impl<'a, 'b> IdOps<'a, 'b> {
         Ok((merges && conditional::apply(self, request, None)?) || matched)
     }
 
-    fn cancel_tag(&mut self, Announcement { hash, version, .. }: &Announcement) {
+    fn cancel_tag(&mut self, cancel @ Announcement { hash, version, .. }: &Announcement) {
         let reach = if version.partition == self.frame.partition {
             (version.serial, ANY_TIME)
         } else {
+            conditional::undo_answers(self, self.answers, cancel);
             let wins_a_tie = version.partition > self.frame.partition;
             let before = version.appended.0.saturating_add(wins_a_tie.into());
             (self.frame.next_serial, UnixMillis(before.min(ANY_TIME.0 - 1)))
@@ -209,8 +211,8 @@ mod tests {
         let message = Message { flags: Flags::SERIES, ..named(0, 100) };
         let place = commit(&mut store, &[(message, payload.clone())], &[])[0].place;
         let out = &mut full_batch(&cx);
-        let polls = Polls::default();
-        let mut ops = IdOps::new((&store, &polls), &mut frame, out);
+        let (polls, answers) = Default::default();
+        let mut ops = IdOps::new((&store, &polls, &answers), &mut frame, out);
         ops.loaded.insert(place, payload);
         for (op, ms) in requests.iter().cloned() {
             let version = Version { appended: time(ms), partition: 1, serial: Serial(ms) };

@@ -12,7 +12,7 @@ use kdelay_slotlog::{
 
 use crate::config::Config;
 use crate::filter::Candidate;
-use crate::message::{has_lost, source_in};
+use crate::message::{is_kept_aside, source_in};
 use crate::store::Store;
 
 const SCAN_ROWS: usize = 1 << 15;
@@ -102,7 +102,7 @@ impl Contents {
         let mut target = &**self.store.targets.name(message.target);
         let cancel =
             self.store.cancels.of_message(config, (self.partition, message, target), payload);
-        if cancel.is_some() || has_lost(message) {
+        if cancel.is_some() || is_kept_aside(message) {
             return Ok(None);
         }
         let role = if message.flags.has(Flags::INTERNAL) {

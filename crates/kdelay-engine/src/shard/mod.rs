@@ -18,6 +18,7 @@ use crate::batch::{Acked, BatchKind};
 use crate::batch_builder::BatchBuilder;
 use crate::clock::{Deadlines, Now, Steady};
 use crate::command::{Command, ShardId};
+use crate::conditional::RecentAnswers;
 use crate::config::Delivery;
 use crate::context::Context;
 use crate::dispatch::{Dispatcher, EndIn};
@@ -52,6 +53,7 @@ pub(crate) struct Shard {
     pub log: LogWriter,
     pub queries: Queries,
     pub pauses: PausedTargets,
+    answers: RecentAnswers,
     maintenance: Maintenance,
     sweep: Sweep,
     /// While a batch is being built or is in flight.
@@ -75,6 +77,7 @@ impl Shard {
             queries: Queries::new(id.partition),
             pauses: PausedTargets::new(&store, bounds.ids_end, cx.now),
             log: LogWriter::new(id, bounds, rewrite_below),
+            answers: RecentAnswers::default(),
             maintenance: Maintenance::default(),
             sweep: Sweep::default(),
             frame: None,
@@ -125,7 +128,8 @@ impl Shard {
             barrier.rewind(store.serial_at(store.header.intake_position));
         }
         ingest.step(store);
-        barrier.note_answers(cx.partitions, store.features.paused_ids);
+        barrier.note_answers(cx.partitions, store.features.paused_ids, now);
+        self.answers.forget(barrier.progress().others(), &store.tuning, now);
         barrier.step(ingest.read_until(0), announcements.cursor(0), cx.true_now());
 
         if ingest.limits.disk != DiskState::Failing {
@@ -207,6 +211,7 @@ impl Shard {
                 .poll_timeout(barrier.progress(), unconcerned)
                 .only_if(self.takes_requests()),
             barrier.polls.poll_timeout(),
+            Steady::AT_ONCE.only_if(!store.unannounced.is_empty()),
             self.sweep.frame_at(),
             erasure::begins_at(store, config, now),
             maintenance.snapshot_at(),
@@ -252,11 +257,12 @@ impl Shard {
     /// Logs what has been sent, and applies requests and announcements. A probe takes none, so that failing costs little.
     pub(crate) fn begin_frame(&mut self, out: &mut BatchBuilder<'_>, commands: &mut Vec<Command>) {
         let mut frame = self.empty_frame();
+        frame.announced = self.store.unannounced.clone();
         let logs_all = self.dispatcher.outbox.log(&self.store, &mut frame, out);
         frame.is_limited = out.probe.is_some() || !logs_all;
         if !frame.is_limited && self.takes_requests() {
             let Self { store, ingest, announcements, barrier, .. } = self;
-            let mut ops = IdOps::new((store, &barrier.polls), &mut frame, out);
+            let mut ops = IdOps::new((store, &barrier.polls, &self.answers), &mut frame, out);
             let for_requests = ingest.apply(&mut ops);
             let read_until = ingest.read_until(ops.frame.requests);
             ops.frame.next_serial = store.serial_at(ingest.position(ops.frame.requests));
@@ -302,6 +308,7 @@ impl Shard {
             self.sweep.add_to(store, &mut frame, out);
             self.maintenance.leave(|at, it| is_cancelled((store, out.config), partition, (at, it)));
             self.maintenance.copy_snapshot(store, &mut frame, now);
+            frame.hold_back_promises(store.unannounced.len());
             self.barrier.polls.add_to(&mut frame, store.serial_at(position), now);
         }
         let announced = self.ingest.announced().max(frame.read_until);
@@ -331,7 +338,8 @@ impl Shard {
     }
 
     pub(crate) fn committed(&mut self, frame: Frame, logged: Logged, cx: &mut Context) {
-        let Some(pending) = self.frame.take() else { return };
+        let Some(mut pending) = self.frame.take() else { return };
+        self.answers.extend(std::mem::take(&mut pending.answers), cx.now);
         let mut prefetches = [&mut self.ingest.prefetch, &mut self.announcements.prefetch];
         let awaited =
             if prefetches.iter().any(|it| it.is_awaited()) { &*frame.inserted } else { &[] };

@@ -15,7 +15,7 @@ use kdelay_slotlog::{
 use crate::batch_builder::Requester;
 use crate::config::Config;
 use crate::filter::Candidate;
-use crate::message::{has_lost, name_hash};
+use crate::message::{is_kept_aside, name_hash};
 
 /// For a cancel in the message's own partition, where offsets alone decide.
 pub(crate) const ANY_TIME: UnixMillis = UnixMillis(u64::MAX);
@@ -132,7 +132,7 @@ impl Cancels {
         (partition, message, target): (i32, &Message, &str),
         payload: &Payload<'_>,
     ) -> Option<CancelledBy> {
-        if self.all.is_empty() || (message.flags.has(Flags::INTERNAL) && !has_lost(message)) {
+        if self.all.is_empty() || (message.flags.has(Flags::INTERNAL) && !is_kept_aside(message)) {
             return None;
         }
         let target = payload.meta.condition().map_or(target, |it| &it.target);

@@ -21,9 +21,9 @@ use std::sync::Arc;
 use bytes::Bytes;
 use kdelay_protocol::UnixMillis;
 use kdelay_slotlog::{
-    ColdEntry, Erasure, Extent, Features, Frame, FrameHeader, IndexEntry, Inserted, IntakeOffset,
-    LogOffset, Message, NameHash, PAYLOAD_OVERHEAD, Pauses, Serial, ShardImage, SlotChange, SlotId,
-    Window,
+    Announcement, ColdEntry, Erasure, Extent, Features, Frame, FrameHeader, IndexEntry, Inserted,
+    IntakeOffset, LogOffset, Message, NameHash, PAYLOAD_OVERHEAD, Pauses, Serial, ShardImage,
+    SlotChange, SlotId, Window,
 };
 
 use self::arena::Arena;
@@ -56,6 +56,7 @@ pub(crate) struct Store {
     pub pauses: Pauses,
     pub features: Features,
     pub erasure: Option<Erasure>,
+    pub unannounced: Vec<Announcement>,
     pub cancels: Cancels,
     /// Just past the latest frame.
     pub log_end: LogOffset,
@@ -91,6 +92,7 @@ impl Store {
             cancels,
             features: image.features,
             erasure: image.erasure,
+            unannounced: image.unannounced.clone(),
             header: image.header,
             pauses: image.pauses.clone(),
             log_end: image.log_end,
@@ -139,6 +141,7 @@ impl Store {
             cancels: self.cancels.iter().cloned().collect(),
             features: self.features,
             erasure: self.erasure,
+            unannounced: self.unannounced.clone(),
         }
     }
 
@@ -169,7 +172,7 @@ impl Store {
         }
         self.cancels.retire(frame.cancels.done_below);
         frame.cancels.added.into_iter().for_each(|it| self.cancels.add(it, logged.offsets.start));
-        self.features = frame.features;
+        (self.features, self.unannounced) = (frame.features, frame.unannounced);
         (self.header, self.pauses, self.log_end) = (frame.header, frame.pauses, logged.offsets.end);
         self.segments.release();
         self.targets.sweep();

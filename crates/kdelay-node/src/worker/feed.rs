@@ -41,7 +41,7 @@ impl<H: Host> Feed<H> {
                 ReaderOptions { topic, group, isolation, fetch_wait: FETCH_WAIT, queue_kbytes };
             intake.broker().reader(options, signal.to_wake())
         };
-        // An aborted announcement still describes a real request.
+        // An aborted announcement still describes a real request. Offers and replies follow a commit.
         let notices = || reader(&intake.topics.ids, Isolation::Uncommitted, 4 << 10);
         let queue_kbytes = (QUEUE_KBYTES / intake.partitions()).max(256);
         Ok(Self {

@@ -241,14 +241,25 @@ impl Model {
             self.unapplied(&message, false).filter(explains).cloned().collect();
         // One that is superseded still gives way to a run that began in time, and a one-shot is
         // still moved by a reschedule that did.
+        let has_rival = self.namesakes(&message.sent).any(|it| {
+            it.origin != message.sent.origin
+                && it.request.is_conditional()
+                && it.timestamp < message.due
+        });
         let began_in_time = |it: &&Rc<Sent>| match event.event {
-            EventKind::Replaced => it.request.is_conditional() && it.ends_older(),
+            EventKind::Replaced => it.request.is_conditional() && it.ends_older() && has_rival,
             _ => explains(it) && !message.sent.is_series() && it.timestamp < message.due,
         };
         let later =
             self.namesakes(&message.sent).filter(|it| it.version() > message.sent.version());
         causes
             .extend(later.filter(|it| message.replaced_at.is_some() && began_in_time(it)).cloned());
+        // Behind a paused intake a request counts from when it is taken in, and so follows a `keep`.
+        let is_kept = self.has_peeked && message.sent.request.if_pending == IfPending::Keep;
+        let takes_over = |it: &&Rc<Sent>| {
+            is_kept && it.request.is_conditional() && it.ends_older() && explains(it)
+        };
+        causes.extend(self.namesakes(&message.sent).filter(takes_over).cloned());
         if event.event != EventKind::Rescheduled {
             self.note_ending(&message, (false, false), commit);
         }

@@ -450,3 +450,18 @@ fn a_debounce_that_is_read_late_does_not_take_the_time_of_the_message_that_it_re
         assert_eq!((delivered(&sim)[0], due_times(&sim)[0]), ("moved", 1_250), "in {holder}");
     }
 }
+
+#[test]
+fn a_digest_in_every_partition_keeps_its_pace_on_a_slow_cluster() {
+    for_seeds(20, |seed| {
+        let setup = Setup { seed, nodes: 2, partitions: 4, latency_ms: 15, ..Setup::default() };
+        let (mut sim, mut rng) = (started(setup), Rng::with_seed(seed));
+        sim.run_until(3_000);
+        while sim.elapsed() < 25_000 {
+            sim.send(rng.i32(0..4), after("", 4_200).if_pending(KeepDue));
+            sim.run_for(rng.u64(100..600));
+        }
+        let late = lateness(&sim);
+        assert!(late.len() >= 4 && late.iter().all(|&ms| ms < 1_500), "{late:?}");
+    });
+}

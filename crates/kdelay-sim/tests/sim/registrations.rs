@@ -14,10 +14,14 @@ const PLAIN: Header = ("delay-if-pending", "replace");
 
 /// Its value is the time at which it is sent.
 fn register(sim: &mut Sim, partition: i32, more: &[Header]) {
+    register_at(sim, partition, sim.elapsed(), more);
+}
+
+fn register_at(sim: &mut Sim, partition: i32, timestamp: u64, more: &[Header]) {
     let headers = [("delay-target", SINGLE), ("delay-id", "a"), ("delay-if-pending", "keep-due")];
     let job = RawRecord { value: Some(sim.elapsed().to_string().into()), ..RawRecord::default() };
     let job = headers.iter().chain(more).fold(job, |it, (name, value)| it.with(name, value));
-    sim.send_raw(partition, START + sim.elapsed(), job);
+    sim.send_raw(partition, START + timestamp, job);
 }
 
 fn sorted_due_times(sim: &Sim) -> Vec<u64> {
@@ -91,12 +95,12 @@ fn occurrences(sim: &Sim) -> Vec<(u64, u64)> {
     all
 }
 
-/// Registers for five seconds, from any partition, while the nodes fall behind by turns. Returns
+/// Registers for five seconds, from any partition, while the nodes fall behind or crash. Returns
 /// when it did so, and whether plainly.
 fn registered_unevenly(seed: u64, more: &[Header], plain_percent: u8) -> (Sim, Vec<(u64, bool)>) {
     let (mut rng, mut sent) = (Rng::with_seed(seed), Vec::new());
-    let partitions = rng.usize(2..=5);
-    let mut sim = cluster(partitions);
+    let nodes = rng.usize(2..=5);
+    let (mut sim, mut partitions, trouble) = (cluster(nodes), nodes, Trouble::drawn(&mut rng));
     let (most_lag, most_gap) = (rng.choice([1, 300, 2_000]), rng.choice([20, 150, 500]));
     while sim.elapsed() < 5_000 {
         let is_plain = rng.u8(..100) < plain_percent;
@@ -104,9 +108,10 @@ fn registered_unevenly(seed: u64, more: &[Header], plain_percent: u8) -> (Sim, V
         let headers = Vec::from_iter(more.iter().copied().chain(is_plain.then_some(PLAIN)));
         register(&mut sim, rng.i32(0..partitions as i32), &headers);
         sim.run_for(rng.u64(1..most_gap.unwrap()));
-        sim.delay_fetches(rng.usize(..partitions), rng.u64(..most_lag.unwrap()), rng.u64(..100));
+        sim.delay_fetches(rng.usize(..nodes), rng.u64(..most_lag.unwrap()), rng.u64(..100));
+        partitions += trouble.strike(&mut sim, &mut rng, nodes, partitions);
     }
-    (0..partitions).for_each(|node| sim.delay_fetches(node, 0, 0));
+    (0..nodes).for_each(|node| sim.delay_fetches(node, 0, 0));
     sim.run_until(20_000);
     (sim, sent)
 }
@@ -228,4 +233,76 @@ fn a_monthly_series_clamps_to_each_months_end_wherever_it_is_registered() {
         sim.run_for(5_000);
         assert_eq!(occurrences(&sim), Vec::from_iter(expected.into_iter().zip(1..)), "{order}");
     }
+}
+
+#[test]
+fn an_offer_from_a_transaction_that_never_commits_is_not_accepted() {
+    for (seed, after) in (0..4).flat_map(|seed| (0..40).map(move |after| (seed, after))) {
+        let mut sim = started(Setup { seed, nodes: 2, partitions: 2, ..Setup::default() });
+        let more = [("delay-for", "3s"), ("delay-every", "3s")];
+        register(&mut sim, 0, &more);
+        sim.run_until(500);
+        register(&mut sim, 1, &more);
+        sim.run_for(after);
+        sim.kill(0);
+        sim.run_for(5);
+        register(&mut sim, 0, &more);
+        sim.start(0);
+        sim.run_until(7_000);
+        assert_eq!(occurrences(&sim), [(3_100, 1), (6_100, 2)], "{seed}, {after}");
+    }
+}
+
+#[test]
+fn a_reply_from_a_transaction_that_never_commits_loses_no_occurrence() {
+    let more = [("delay-for", "300ms"), ("delay-every", "300ms"), ("delay-times", "4"), ALL];
+    for after in 0..110 {
+        let mut sim = cluster(2);
+        register(&mut sim, 0, &more);
+        sim.run_until(300);
+        sim.kill_all();
+        for (partition, at) in [(0, 500), (1, 550)] {
+            sim.run_until(at);
+            register(&mut sim, partition, &more);
+        }
+        sim.start_all();
+        sim.run_for(after);
+        sim.kill(1);
+        sim.run_until(760);
+        register(&mut sim, 1, &more);
+        sim.start(1);
+        sim.run_until(3_000);
+        assert_eq!(occurrences(&sim), [(400, 1), (700, 2), (1_000, 3), (1_300, 4)], "{after}");
+    }
+}
+
+#[test]
+fn a_partition_that_has_just_been_added_takes_the_series_over() {
+    for (partitions, nodes) in (1..=3).flat_map(|it| [(it, 2), (it, 3), (it, 4)]) {
+        let mut sim = started(Setup { nodes, partitions, ..Setup::default() });
+        let more = [("delay-for", "1s"), ("delay-every", "1s")];
+        register(&mut sim, 0, &more);
+        sim.run_until(500);
+        sim.add_partition();
+        register(&mut sim, partitions as i32, &more);
+        sim.run_until(3_500);
+        assert_eq!(due_times(&sim), [1_100, 2_100, 3_100], "{partitions} on {nodes}");
+    }
+}
+
+#[test]
+fn producers_whose_clocks_differ_still_come_to_one_message() {
+    for_seeds(200, |seed| {
+        let mut rng = Rng::with_seed(seed);
+        let partitions = rng.usize(2..=4);
+        let mut sim = cluster(partitions);
+        for _ in 0..rng.usize(3..10) {
+            let (partition, timestamp) =
+                (rng.i32(0..partitions as i32), sim.elapsed() - rng.u64(..50));
+            register_at(&mut sim, partition, timestamp, &[("delay-for", "1s")]);
+            sim.run_for(rng.u64(0..10));
+        }
+        sim.run_until(3_000);
+        assert_eq!(delivered(&sim).len(), 1);
+    });
 }

@@ -3,6 +3,7 @@
 use std::ops::Range;
 use std::panic::{RefUnwindSafe, catch_unwind};
 
+use fastrand::Rng;
 use kdelay_protocol::{EventKind, Misfire};
 use kdelay_sim::target::SINGLE;
 use kdelay_sim::{Kind, Request, START, Setup, Sim, When};
@@ -97,5 +98,42 @@ pub(crate) fn in_an_outage(sim: &mut Sim, requests: &[(i32, Request)], turns: &[
     for (partition, request) in requests {
         sim.send(*partition, request.clone());
         sim.run_for(10);
+    }
+}
+
+/// What may happen between two requests, beside nodes that fall behind.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(crate) enum Trouble {
+    None,
+    Kills,
+    AddedPartitions,
+}
+
+impl Trouble {
+    pub(crate) fn drawn(rng: &mut Rng) -> Self {
+        [Self::None, Self::None, Self::Kills, Self::AddedPartitions][rng.usize(..4)]
+    }
+
+    /// Returns how many partitions it has added.
+    pub(crate) fn strike(
+        self,
+        sim: &mut Sim,
+        rng: &mut Rng,
+        nodes: usize,
+        partitions: usize,
+    ) -> usize {
+        match self {
+            Self::Kills if rng.u8(..8) == 0 => {
+                let node = rng.usize(..nodes);
+                sim.kill(node);
+                sim.start(node);
+                0
+            }
+            Self::AddedPartitions if partitions < 6 && rng.u8(..12) == 0 => {
+                sim.add_partition();
+                1
+            }
+            _ => 0,
+        }
     }
 }

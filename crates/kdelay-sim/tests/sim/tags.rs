@@ -117,3 +117,28 @@ fn a_flood_of_cancels_is_held_in_bounded_memory_and_each_takes_effect() {
     sim.settle();
     assert_eq!(delivered(&sim), ["0"]);
 }
+
+#[test]
+fn a_request_after_a_cancel_by_tag_inherits_nothing_whichever_is_read_first() {
+    let series = every_second("a", Some(2), Misfire::All);
+    for (old, new, expected) in [
+        (schedule("a", 30_000), schedule("a", 9_000), &[9_000][..]),
+        (schedule("a", 2_550), schedule("a", 9_000), &[9_000]),
+        (series.clone(), series, &[2_000, 3_000]),
+    ] {
+        for (placed, turns) in [(0, [0, 3, 0]), (0, [3, 0, 0]), (2, [0, 3, 0]), (2, [1, 0, 2])] {
+            for mode in [IfPending::KeepDue, IfPending::Keep] {
+                let mut sim = cluster(3);
+                sim.send(0, old.clone().value("old").tag("x").if_pending(mode));
+                sim.run_until(1_500);
+                let (before, new) =
+                    (delivered(&sim).len(), new.clone().value("new").if_pending(mode));
+                in_an_outage(&mut sim, &[(1, cancel_tag("x")), (placed, new)], &turns);
+                sim.settle();
+                let story = format!("{mode:?} in {placed}, {turns:?}");
+                assert!(delivered(&sim)[before..].iter().all(|&it| it == "new"), "{story}");
+                assert_eq!(due_times(&sim)[before..], *expected, "{story}");
+            }
+        }
+    }
+}

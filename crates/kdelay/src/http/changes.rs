@@ -143,11 +143,8 @@ fn resolve(
         } else if !missing.is_empty() {
             break unconfirmed(format!("nobody answered for partitions {missing:?}"));
         } else if has_read_all {
-            // A dead letter with this id must not be resent as if nobody had cancelled it.
             if let ChangeRequest::Cancel(_) = request {
-                let (id, target) = (Some(find.id.clone()), find.target.clone());
-                let detail = Some("cancel".to_owned());
-                scope.audit(Event { id, target, detail, ..scope.event(EventKind::Unmatched) });
+                cancel_anyway(scope, checked, partitions.len())?;
             }
             return Ok((ChangeOutcome::NotPending, None));
         } else if seems_idle {
@@ -161,6 +158,18 @@ fn resolve(
     // The service relays the request to whichever partition holds the message.
     scope.send(&checked.record, checked.partition(partitions.len()))?;
     Ok(resolution)
+}
+
+/// The id may be remembered. And a dead letter with it must not be resent as if nobody had
+/// cancelled it, so this waits until the service has written the cancel's event.
+fn cancel_anyway(scope: &Scope, checked: &CheckedRequest, partitions: usize) -> ApiResult<()> {
+    let sent = scope.send(&checked.record, checked.partition(partitions))?;
+    let deadline = Instant::now() + CONFIRM_TIMEOUT;
+    while !has_committed(scope, &[sent.partition], &[sent.offset + 1]) && Instant::now() < deadline
+    {
+        thread::sleep(POLL_PAUSE);
+    }
+    Ok(())
 }
 
 fn unconfirmed(why: impl Display) -> Resolution {

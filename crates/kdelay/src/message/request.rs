@@ -158,7 +158,11 @@ impl CheckedRequest {
     /// Two partitions have no order within a millisecond, so a request without a key goes where
     /// its id would as the key. That is the id as the service reads it, without quotes or spaces.
     pub(crate) fn partition(&self, partitions: usize) -> Option<i32> {
-        let id = self.summary.id.as_ref().filter(|_| self.record.key.is_none())?;
+        self.partition_of_id(partitions).filter(|_| self.record.key.is_none())
+    }
+
+    pub(crate) fn partition_of_id(&self, partitions: usize) -> Option<i32> {
+        let id = self.summary.id.as_ref()?;
         let partitions = u32::try_from(partitions).ok().filter(|&count| count > 0)?;
         Dialect::Kdelay.partition_for(id.as_bytes(), partitions).try_into().ok()
     }

@@ -38,3 +38,16 @@ fn a_spreadsheet_is_loaded_twice_and_each_row_is_delivered_once() {
     service.wait_for_metric(PENDING, 0);
     scene.deliveries().exactly(3);
 }
+
+#[test]
+fn of_two_rows_with_one_id_the_later_wins_whatever_their_keys() {
+    let (scene, dir) = (scenario(3), scratch_dir());
+    let _service = scene.service().start();
+    let file = dir.path().join("reminders.csv");
+    let rows = (0..30).map(|nth| format!("r-{nth},a{nth},wrong\nr-{nth},b{nth},corrected\n"));
+    std::fs::write(&file, format!("id,key,value\n{}", String::from_iter(rows))).unwrap();
+    let kafka = ["--brokers", &scene.kafka.bootstrap(), "--intake", &scene.intake];
+    let rest = ["--target", &scene.target, "--file", file.to_str().unwrap()];
+    command(&[&["send", "--for", "2s"][..], &kafka, &rest].concat());
+    assert_eq!(sorted_values(&scene.deliveries().exactly(30)), ["corrected"; 30]);
+}

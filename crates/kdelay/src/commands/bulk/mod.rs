@@ -96,7 +96,11 @@ impl<'a> Messages<'a> {
                 anyhow!("{unit} {number}: {why}; the {unit}s before it were sent")
             })?;
             numbers.push(number);
-            let partition = checked.partition(intake.partitions);
+            // Only within a partition does the order of the rows decide between them.
+            let partition = match self.summary.is_repeated(&checked.summary) {
+                true => checked.partition_of_id(intake.partitions),
+                false => checked.partition(intake.partitions),
+            };
             checked.record.view(|record| pipeline.push(&intake.config.intake, partition, record));
             Ok(())
         });

@@ -1,6 +1,6 @@
 //! What a file's messages come to, and what in them is allowed but likely a mistake.
 
-use std::collections::{BTreeMap, HashMap};
+use std::collections::{BTreeMap, HashMap, HashSet};
 use std::hash::{BuildHasher, RandomState};
 
 use kdelay_kafka::client::Cluster;
@@ -44,6 +44,7 @@ impl Numbers {
 struct RepeatedIds {
     /// Where each id first appears. A hash stands for it, so that millions fit in memory.
     first_use: HashMap<u64, u64>,
+    repeated: HashSet<u64>,
     hasher: RandomState,
     /// By where they first appear.
     shown: BTreeMap<u64, (String, Numbers)>,
@@ -52,10 +53,12 @@ struct RepeatedIds {
 
 impl RepeatedIds {
     fn add(&mut self, number: u64, target: Option<&str>, id: String) {
-        let first = *self.first_use.entry(self.hasher.hash_one((target, &id))).or_insert(number);
+        let hash = self.hasher.hash_one((target, &id));
+        let first = *self.first_use.entry(hash).or_insert(number);
         if first == number {
             return;
         }
+        self.repeated.insert(hash);
         if self.shown.len() < MOST_IDS || self.shown.contains_key(&first) {
             let numbers = Numbers { count: 1, first: vec![first] };
             self.shown.entry(first).or_insert((id, numbers)).1.add(number);
@@ -97,10 +100,20 @@ impl Summary {
             self.past.add(number);
         }
         if let Some(id) = request.id {
-            // An etf1 intake's ids are not per target.
-            self.ids.add(number, (self.dialect == Dialect::Kdelay).then_some(&target), id);
+            self.ids.add(number, self.scope_of_ids(&target), id);
         }
         self.targets.entry(target).or_default().add(number);
+    }
+
+    /// An etf1 intake's ids are not per target.
+    fn scope_of_ids<'a>(&self, target: &'a str) -> Option<&'a str> {
+        (self.dialect == Dialect::Kdelay).then_some(target)
+    }
+
+    pub(super) fn is_repeated(&self, request: &RequestSummary) -> bool {
+        request.target.as_deref().zip(request.id.as_ref()).is_some_and(|(target, id)| {
+            self.ids.repeated.contains(&self.ids.hasher.hash_one((self.scope_of_ids(target), id)))
+        })
     }
 
     pub(super) fn due_times(&self) -> Option<String> {
