@@ -43,7 +43,8 @@ pub(crate) struct Polls {
     ended: u64,
     wanted: u64,
     outstanding: Option<Outstanding>,
-    /// The intake has no other partition.
+    /// How many the intake has, and whether that is this one alone.
+    partitions: u32,
     is_alone: bool,
     /// The highest partition that has announced something lately, and until when that counts.
     highest: Option<(i32, Steady)>,
@@ -54,6 +55,9 @@ impl Polls {
     pub(crate) fn step(&mut self, partitions: u32, now: Now) {
         self.highest.take_if(|(_, until)| *until <= now.steady);
         let partitions = partitions.max(self.highest.map_or(0, |(it, _)| it.unsigned_abs() + 1));
+        if partitions > std::mem::replace(&mut self.partitions, partitions) {
+            self.answered_below = Serial(0);
+        }
         self.is_alone = partitions == 1;
         let is_complete = |it: &mut Outstanding| it.acknowledged.len() + 1 >= partitions as usize;
         if let Some(poll) = self.outstanding.take_if(is_complete) {

@@ -73,7 +73,7 @@ pub struct Standing {
     /// Counts its offers, and the times that it has had to ask anew. A notice may be applied twice.
     pub offers: u32,
     pub attempt: u32,
-    /// An earlier run of its series is looking for a new holder, so its own is not passed on.
+    /// An earlier run of its series is looking for a new holder, so its own stays for a while.
     pub behind: Option<Version>,
     /// The latest reschedule of its name, which may count only once it is in an earlier run.
     pub reschedule: Option<Move>,
@@ -142,7 +142,8 @@ pub struct Offer {
     pub to: Version,
     /// The first request of the run that has asked.
     pub first: Version,
-    pub attempt: u32,
+    /// `None` if it is not to be accepted yet. The reply then has the request ask again.
+    pub attempt: Option<u32>,
     /// The holder is willing to fire the occurrences that were due before the new one's request.
     pub keeps_overdue: bool,
 }

@@ -36,7 +36,7 @@ impl Family<'_> {
     }
 
     /// `run` has answered the request `to`. A series that began by then has no occurrences of its
-    /// own, and is not passed on: a busy one might move faster than `run` could catch it.
+    /// own, and is slow to pass on: a busy one might move faster than `run` could catch it.
     pub(super) fn fall_behind(&mut self, run: &Summary, to: Version) {
         for member in self.members.iter_mut().filter(|it| it.is_pending() && it.is_series()) {
             let State { run: own, standing, .. } = member.state;

@@ -13,6 +13,9 @@ use super::member::{Member, State};
 use super::summary::{due, goes_before, later, later_move, share_timing};
 use crate::series::{self, Continuation};
 
+/// How many offers in a row a run that is behind may put off. The earlier run may be gone.
+const MOST_PUT_OFF: u32 = 8;
+
 impl Family<'_> {
     /// The first request after an occurrence takes it over, since that has a newer value than any
     /// that came in time and may be unheard yet. The second leaves it to fire.
@@ -25,19 +28,19 @@ impl Family<'_> {
             && !self.is_paused(nth)
             && self.may_supersede();
         let number = standing.offers.wrapping_add(1);
-        let (to, first, attempt) = (ask.run.winner, ask.run.first, ask.attempt);
+        let (to, first, attempt) = (ask.run.winner, ask.run.first, Some(ask.attempt));
         Offer { run, number, to, first, attempt, keeps_overdue }
     }
 
     pub(super) fn make_offer(&mut self, nth: usize, ask: &Ask) {
-        let (offer, holder) = (self.offer(nth, ask), &mut self.members[nth]);
+        let (mut offer, holder) = (self.offer(nth, ask), &mut self.members[nth]);
         let standing = &mut holder.state.standing;
-        if standing.behind.is_none() {
-            (standing.stage, standing.offers) = (Stage::Offers, offer.number);
-            (standing.has_answered, holder.polls_again) = (true, true);
-            self.announced.push(IdOp::Offer(offer.into()));
-            self.note(&offer.run, false);
-        }
+        standing.behind.take_if(|_| offer.number.is_multiple_of(MOST_PUT_OFF));
+        offer.attempt.take_if(|_| standing.behind.is_some());
+        (standing.stage, standing.offers) = (Stage::Offers, offer.number);
+        (standing.has_answered, holder.polls_again) = (true, true);
+        self.announced.push(IdOp::Offer(offer.into()));
+        self.note(&offer.run, false);
     }
 
     pub(super) fn hear_offer(&mut self, offer: &Offer) {
@@ -45,7 +48,7 @@ impl Family<'_> {
         let is_meant = |it: &Member<'_>| {
             offer.to.partition == it.version.partition
                 && (it.version == offer.to || it.state.run.first == offer.first)
-                && it.state.standing.attempt == offer.attempt
+                && Some(it.state.standing.attempt) == offer.attempt
         };
         let joins = |it: &Member<'_>| {
             let State { run, until, .. } = &it.state;
@@ -62,9 +65,10 @@ impl Family<'_> {
         }
         let taker = self.members.iter().rposition(|it| is_meant(it) && joins(it));
         let accepted = taker.map(|nth| self.accept(nth, offer));
+        taker.into_iter().for_each(|nth| self.members[nth].state.standing.has_answered = true);
         for member in self.members.iter_mut().filter(|it| accepted.is_none() && it.is_pending()) {
             if is_meant(member) && goes_before(&offer.run, &member.state.run) {
-                member.state.standing.attempt = offer.attempt.wrapping_add(1);
+                member.state.standing.attempt = member.state.standing.attempt.wrapping_add(1);
             }
         }
         let reply = OfferReply { run: offer.run, number: offer.number, accepted };

@@ -134,7 +134,10 @@ fn replace_as_a_plain_schedule(
         let (found, bytes) = (ops.found(at), ops.payload(at).ok_or(NeedsPayload)?);
         let (version, payload) = (version_of(ops.frame.partition, &found.message), decode(&bytes));
         let condition = condition_of(version, &payload, &found.target);
-        let flags = found.message.flags;
+        let flags = match payload.meta.is_waiting() {
+            true => found.message.flags.without(Flags::INTERNAL).without(Flags::SUPERSEDED),
+            false => found.message.flags,
+        };
         let is_replaced = match request.op {
             IdOp::Ask(_) => !share_timing(&condition.own, run),
             _ if flags.has(Flags::SERIES) => !flags.has(Flags::SUPERSEDED),

@@ -241,13 +241,13 @@ impl Model {
             self.unapplied(&message, false).filter(explains).cloned().collect();
         // One that is superseded still gives way to a run that began in time, and a one-shot is
         // still moved by a reschedule that did.
-        let has_rival = self.namesakes(&message.sent).any(|it| {
-            it.origin != message.sent.origin
-                && it.request.is_conditional()
-                && it.timestamp < message.due
-        });
+        let had_one_in_time = self
+            .namesakes(&message.sent)
+            .any(|it| it.request.is_conditional() && it.timestamp < message.due);
         let began_in_time = |it: &&Rc<Sent>| match event.event {
-            EventKind::Replaced => it.request.is_conditional() && it.ends_older() && has_rival,
+            EventKind::Replaced => {
+                it.request.is_conditional() && it.ends_older() && had_one_in_time
+            }
             _ => explains(it) && !message.sent.is_series() && it.timestamp < message.due,
         };
         let later =
