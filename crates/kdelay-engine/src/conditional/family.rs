@@ -28,7 +28,7 @@ impl Family<'_> {
     /// An earlier run has been heard from, so the later ones may have more to hear. Those that it may have
     /// passed over ask again.
     pub(super) fn note(&mut self, run: &Summary, asks_again: bool) {
-        let is_later = |it: &&mut Member<'_>| it.is_pending() && goes_before(run, &it.state.run);
+        let is_later = |it: &&mut Member<'_>| it.is_scheduled() && goes_before(run, &it.state.run);
         for member in self.members.iter_mut().filter(is_later) {
             member.polls_again |= !member.state.run.is_confirmed;
             member.asks = member.asks.max(asks_again.then_some(false));

@@ -52,7 +52,7 @@ impl Family<'_> {
         };
         let joins = |it: &Member<'_>| {
             let State { run, until, .. } = &it.state;
-            it.is_pending()
+            it.is_scheduled()
                 && !offer.to.is_after(it.version)
                 && run.overwrites
                 && goes_before(&offer.run, run)
@@ -66,7 +66,7 @@ impl Family<'_> {
         let taker = self.members.iter().rposition(|it| is_meant(it) && joins(it));
         let accepted = taker.map(|nth| self.accept(nth, offer));
         taker.into_iter().for_each(|nth| self.members[nth].state.standing.has_answered = true);
-        for member in self.members.iter_mut().filter(|it| accepted.is_none() && it.is_pending()) {
+        for member in self.members.iter_mut().filter(|it| accepted.is_none() && it.is_scheduled()) {
             if is_meant(member) && goes_before(&offer.run, &member.state.run) {
                 member.state.standing.attempt = member.state.standing.attempt.wrapping_add(1);
             }

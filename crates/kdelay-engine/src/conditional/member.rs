@@ -122,6 +122,11 @@ impl<'a> Member<'a> {
         self.holds() && !self.is_remembered()
     }
 
+    /// Whether it is to be delivered, unless it turns out to belong to an earlier run.
+    pub(super) fn is_scheduled(&self) -> bool {
+        self.is_pending() || self.is(Stage::Waits)
+    }
+
     pub(super) fn was_pending(&self) -> bool {
         self.found.is_some() && !self.message.flags.has(Flags::INTERNAL)
     }

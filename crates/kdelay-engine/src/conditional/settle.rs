@@ -42,7 +42,6 @@ impl<'a> Family<'a> {
         for next in 0..self.members.len() {
             if self.members[next].is(Stage::Waits) {
                 self.members[next].state.standing.stage = Stage::Holds;
-                self.members[next].ask_again(true);
             }
             if !self.members[next].is_current() {
                 continue;
@@ -54,6 +53,9 @@ impl<'a> Family<'a> {
                 self.hand_over(earlier, next);
             }
         }
+        let has_waited =
+            |it: &&mut Member<'_>| it.before.standing.stage == Stage::Waits && it.is_pending();
+        self.members.iter_mut().filter(has_waited).for_each(|member| member.ask_again(true));
         self.prune();
     }
 

@@ -52,7 +52,7 @@ pub(super) fn write(ops: &mut IdOps<'_, '_>, request: &Announcement, family: Fam
 }
 
 fn announce(ops: &mut IdOps<'_, '_>, request: &Announcement, family: &Family<'_>) {
-    let asks = family.members.iter().filter(|it| it.asks.is_some() && it.is_pending());
+    let asks = family.members.iter().filter(|it| it.asks.is_some() && it.is_scheduled());
     let asks = asks.map(|member| IdOp::Ask(member.ask().into()));
     let compared =
         if family.members.iter().any(|it| it.found.is_none()) { 0 } else { MOST_COMPARED };
@@ -67,7 +67,7 @@ fn announce(ops: &mut IdOps<'_, '_>, request: &Announcement, family: &Family<'_>
     }
     let soon = UnixMillis(ops.out.now.wall.0 + ops.store.tuning.read_ahead_ms);
     for member in family.members.iter().filter(|it| it.end.is_none()) {
-        let polls_again = member.polls_again || (member.asks.is_some() && member.is_pending());
+        let polls_again = member.polls_again || (member.asks.is_some() && member.is_scheduled());
         let is_near = member.is_pending() && due(&member.state.run) <= soon;
         // No poll has spoken for the request in hand.
         if polls_again && (member.found.is_some() || is_near) {
@@ -94,7 +94,7 @@ fn rewritten<'a>(
     let kept = [Flags::SERIES, Flags::TAGGED].into_iter();
     let flags = kept.fold(Flags::CONDITIONAL, |all, it| all.with(it, message.flags.has(it)));
     let flags = flags.with(Flags::SUPERSEDED, !member.is_current());
-    if member.is_pending() || member.is(Stage::Waits) {
+    if member.is_scheduled() {
         set_time(&mut meta, &run);
     }
     if !member.is_pending() {
@@ -114,7 +114,7 @@ fn rewritten<'a>(
 
 fn report(ops: &mut IdOps<'_, '_>, member: &Member<'_>, meta: &Meta<'_>) {
     let was_scheduled = member.was_pending() || member.before.standing.stage == Stage::Waits;
-    let event = match (was_scheduled, member.is_pending() || member.is(Stage::Waits)) {
+    let event = match (was_scheduled, member.is_scheduled()) {
         (true, true) if meta.due == member.payload.meta.due => return,
         (true, true) => EventKind::Rescheduled,
         (false, true) => EventKind::Scheduled,
