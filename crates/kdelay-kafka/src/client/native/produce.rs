@@ -76,6 +76,16 @@ impl Topic {
         std::mem::forget(list);
         Ok(())
     }
+
+    /// Each pause and resume leaves a barrier in the partition's fetch queue, which a producer
+    /// never reads, and adding one walks past all the others. Returns how many there were.
+    pub(super) fn discard_barriers(&self, partition: i32) -> i32 {
+        extern "C" fn ignore(_: *mut rd_kafka_message_t, _: *mut c_void) {}
+        // SAFETY: the topic is live, and librdkafka frees whatever it takes from the queue.
+        unsafe {
+            rd_kafka_consume_callback(self.0.ptr(), partition, 0, Some(ignore), ptr::null_mut())
+        }
+    }
 }
 
 /// Keeps null and empty apart: an empty slice's pointer is never null.
@@ -113,10 +123,17 @@ impl Client {
     pub(crate) fn set_paused(&self, list: &mut TopicPartitionList, paused: bool) -> Result<()> {
         let call = if paused { rd_kafka_pause_partitions } else { rd_kafka_resume_partitions };
         // SAFETY: the client is live, and the list, whose elements get error codes, is ours alone.
-        unsafe {
+        let known: Vec<Result<(), RDKafkaErrorCode>> = unsafe {
             call(self.ptr(), list.ptr()).check()?;
-            Ok(entries(list, list.ptr()).try_for_each(|(_, result)| result.map(drop))?)
+            entries(list, list.ptr()).map(|(_, result)| result.map(drop)).collect()
+        };
+        if !paused {
+            // Opening a topic that the client does not know would fix its codec.
+            for (element, _) in list.elements().iter().zip(&known).filter(|it| it.1.is_ok()) {
+                Topic::new(self, element.topic(), None)?.discard_barriers(element.partition());
+            }
         }
+        Ok(known.into_iter().collect::<Result<(), _>>()?)
     }
 
     pub(crate) fn transact(&self, call: &TxnCall, timeout: Duration) -> Result<()> {

@@ -112,6 +112,24 @@ fn a_fetch_may_stop_while_records_arrive() {
 }
 
 #[test]
+fn a_resume_leaves_nothing_queued_in_a_producer() {
+    let broker = MockCluster::start();
+    let (client, reports) = producer(&broker, &[]);
+    let topic = Topic::new(&client, "t", None).unwrap();
+    send(&topic, 0).unwrap();
+    reports.recv_timeout(WAIT).unwrap().unwrap();
+    let list = || ["unknown", "t"].map(|it| (it.to_owned(), 0, Offset::Invalid));
+    let set_paused = |paused| client.set_paused(&mut list().into_iter().collect(), paused);
+
+    assert!(set_paused(true).unwrap_err().is_missing());
+    assert_eq!(topic.discard_barriers(0), 1);
+    for paused in [false, true, false] {
+        assert!(set_paused(paused).unwrap_err().is_missing());
+    }
+    assert_eq!(topic.discard_barriers(0), 0);
+}
+
+#[test]
 fn a_topic_keeps_its_client_whose_callback_is_freed_last() {
     let broker = MockCluster::start();
     let (client, reports) = producer(&broker, &[]);
