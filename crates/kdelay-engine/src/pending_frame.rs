@@ -19,7 +19,7 @@ use kdelay_slotlog::{
 use crate::barrier::BarrierProgress;
 use crate::batch::Batch;
 use crate::batch_builder::{BatchBuilder, Requester, Subject};
-use crate::conditional::TaggedAnswer;
+use crate::conditional::NewAnswers;
 use crate::config::Config;
 use crate::message::{QueueItem, encode, name_hash};
 use crate::store::{ANY_TIME, CancelledBy, Cancels, NO_DUE, Place, Store, SupersededIndex};
@@ -67,8 +67,8 @@ pub(crate) struct PendingFrame {
     pub announced_to_all: Vec<Announcement>,
     /// For the next frame to announce.
     pub unannounced: Vec<Announcement>,
-    /// How it has answered later requests with tagged messages.
-    pub answers: Vec<TaggedAnswer>,
+    /// What a cancel by tag that is read late may have to undo.
+    pub answers: NewAnswers,
     /// The serial of the next request, once its own have been applied.
     pub next_serial: Serial,
     /// Just past the latest poll that it acknowledges.

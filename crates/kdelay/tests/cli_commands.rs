@@ -78,6 +78,8 @@ fn a_cancel_forgets_a_remembered_id() {
     };
     assert_eq!([welcome(), welcome()], [1, 1]);
     dev.cli("cancel w -t orders").run().exits(3);
+    let events = column(&dev.cli("trace w --json").run().exits(0).lines(), "event");
+    assert_eq!(events.last().unwrap(), "unmatched", "a resend goes by this event");
     assert_eq!(welcome(), 2);
 }
 

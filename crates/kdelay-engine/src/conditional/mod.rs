@@ -23,7 +23,7 @@ use kdelay_protocol::EventKind;
 use kdelay_slotlog::{Announcement, Flags, IdOp, Message, NameHash, Payload, Summary, Version};
 
 use self::family::Family;
-pub(crate) use self::late_cancels::{RecentAnswers, TaggedAnswer, undo_answers};
+pub(crate) use self::late_cancels::{NewAnswers, RecentAnswers, undo_answers};
 use self::member::{Member, condition_of};
 pub(crate) use self::memory::{remembered, remembered_until};
 use self::summary::share_timing;

@@ -56,7 +56,8 @@ impl IdOps<'_, '_> {
             }
             _ if is_internal && !meta.is_waiting() => {
                 self.frame.remove_named(found.at, message);
-                return !is_superseded;
+                // Nothing is reported, so a cancel has to count as unmatched to leave an event.
+                return !is_superseded && *op != IdOp::Cancel;
             }
             (IdOp::ScheduleSeries, Some(payload)) if was_due && is_superseded => {
                 // Registrations in different partitions arrive in any order.

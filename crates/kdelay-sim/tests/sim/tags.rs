@@ -142,3 +142,27 @@ fn a_request_after_a_cancel_by_tag_inherits_nothing_whichever_is_read_first() {
         }
     }
 }
+
+#[test]
+fn a_request_that_has_taken_over_waits_until_the_old_holder_has_heard_a_late_cancel_by_tag() {
+    let series = every_second("a", Some(4), Misfire::All);
+    for (old, new) in [(schedule("a", 3_000), schedule("a", 9_000)), (series.clone(), series)] {
+        let due_times_after = |cancelled_in: i32, lag_ms: u64| {
+            let mut sim = cluster(3);
+            sim.send(0, old.clone().value("old").tag("x").if_pending(IfPending::KeepDue));
+            sim.run_until(1_500);
+            let before = delivered(&sim).len();
+            sim.delay_fetches(cancelled_in as usize, lag_ms, 0);
+            sim.send(cancelled_in, cancel_tag("x"));
+            sim.run_for(10);
+            sim.send(2, new.clone().value("new").if_pending(IfPending::KeepDue));
+            sim.run_until(4_200);
+            sim.delay_fetches(0, 0, lag_ms);
+            sim.settle();
+            due_times(&sim)[before..].to_vec()
+        };
+        let on_time = due_times_after(1, 0);
+        assert_eq!(due_times_after(1, 3_000), on_time, "in a third partition");
+        assert_eq!(due_times_after(0, 3_000), on_time, "in the old holder's");
+    }
+}
