@@ -130,7 +130,12 @@ impl Family<'_> {
             let has_lost = match before.standing.stage {
                 _ if is_asker => verdict.outcome != Outcome::StartsAgain,
                 Stage::Lost => !member.own.overwrites && version.appended <= verdict.pending_until,
-                _ if is_replaced && version.is_after(verdict.to) => continue,
+                _ if is_replaced && version.is_after(verdict.to) => {
+                    if member.was_passed_by(verdict.pending_until) {
+                        member.start_again(verdict.to);
+                    }
+                    continue;
+                }
                 _ => verdict.to.is_after(version),
             };
             if member.holds() && before.standing.has_answered {

@@ -10,6 +10,9 @@ use crate::id_ops::Found;
 use crate::message::version_of;
 use crate::series::{self, Continuation};
 
+/// How long two runs of a busy id usually take to meet. Starting one again sooner would spoil the offer.
+const APART_MS: u64 = 100;
+
 #[derive(Clone, Copy, PartialEq, Eq)]
 pub(super) struct State {
     /// The one that it holds, or has lost or lent to.
@@ -164,6 +167,17 @@ impl<'a> Member<'a> {
     /// Whether `run`, had it been on time, would have been over by `at`.
     pub(super) fn is_over_by(&self, run: &Summary, at: UnixMillis, now: UnixMillis) -> bool {
         due(run) <= at && self.continuation(run, at, now) == Continuation::Ended
+    }
+
+    /// Whether its run has long gone on beside an earlier one that is about to fire at `due`. That
+    /// may move between other shards to the end, and this one would then fire too soon after it.
+    pub(super) fn was_passed_by(&self, due: UnixMillis) -> bool {
+        let (first, own) = (self.state.run.first.appended.0, self.version.appended.0);
+        let is_near = due.0.checked_sub(own).is_some_and(|left| left <= 3 * APART_MS);
+        self.is(Stage::Holds)
+            && !self.is_series()
+            && own.saturating_sub(first) > APART_MS
+            && is_near
     }
 
     /// Its request does not take over `run`.

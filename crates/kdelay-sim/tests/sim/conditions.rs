@@ -261,8 +261,8 @@ fn an_id_that_is_busier_than_the_cancel_barrier_is_quick_still_fires_on_time() {
     for request in
         [after("", 1_000).if_pending(KeepDue), after("", 1_000).if_pending(Keep), debounced, series]
     {
-        for partitions in [1, 3] {
-            let (mut sim, mut rng) = (cluster(3), Rng::with_seed(1));
+        for (partitions, seed) in [(1, 0)].into_iter().chain((0..8).map(|seed| (3, seed))) {
+            let (mut sim, mut rng) = (cluster(3), Rng::with_seed(seed));
             while sim.elapsed() < 4_900 {
                 sim.send(rng.i32(0..partitions), request.clone());
                 sim.run_for(3);
