@@ -48,9 +48,7 @@ pub(crate) fn apply(
     request: &Announcement,
     new: Option<NewRequest<'_>>,
 ) -> Result<bool, NeedsPayload> {
-    if ops.members(request).into_iter().any(|at| ops.payload(at).is_none()) {
-        return Err(NeedsPayload);
-    }
+    ops.require_members(request)?;
     replace_as_a_plain_schedule(ops, request)?;
     let read = |at| Ok((ops.found(at), ops.payload(at).ok_or(NeedsPayload)?));
     let (found, stored): (Vec<_>, Vec<Bytes>) =

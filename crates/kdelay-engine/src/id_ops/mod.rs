@@ -114,11 +114,17 @@ impl<'a, 'b> IdOps<'a, 'b> {
         }
         self.frame.barrier.pauses_ids |= matches!(request.op, IdOp::Pause(..));
         let (concerned, merges) = self.concerned(request);
-        if merges && self.members(request).into_iter().any(|at| self.payload(at).is_none()) {
-            return Err(NeedsPayload);
+        if merges {
+            self.require_members(request)?;
         }
         let matched = self.change_all(request, id, concerned)?;
         Ok((merges && conditional::apply(self, request, None)?) || matched)
+    }
+
+    /// A conditional request cannot go on halfway, so it changes nothing until it has every payload.
+    pub(crate) fn require_members(&self, request: &Announcement) -> Result<(), NeedsPayload> {
+        let mut members = self.members(request).into_iter();
+        members.try_for_each(|at| self.payload(at).map(drop).ok_or(NeedsPayload))
     }
 
     fn cancel_tag(&mut self, cancel @ Announcement { hash, version, .. }: &Announcement) {
