@@ -59,7 +59,7 @@ pub use coverage::{Coverage, Seen};
 pub use history::{History, Output};
 pub use request::{Kind, RawRecord, Request, Selection, When};
 pub use runtime::clock::START;
-pub use setup::Setup;
+pub use setup::{Setup, pick};
 pub use sim::Sim;
 pub use slips::Slip;
 pub use targets::{Health, target};

@@ -5,7 +5,7 @@ use fastrand::Rng;
 use kdelay_protocol::IfPending::{Keep, KeepDue};
 use kdelay_protocol::Misfire;
 use kdelay_sim::target::SINGLE;
-use kdelay_sim::{Kind, Request, When};
+use kdelay_sim::{Kind, Request, When, pick};
 
 use crate::story::*;
 
@@ -22,10 +22,6 @@ struct Mix {
     remember_ms: Option<u64>,
     times: u64,
     misfire: Misfire,
-}
-
-fn pick<T: Copy>(rng: &mut Rng, choices: &[T]) -> T {
-    choices[rng.usize(..choices.len())]
 }
 
 impl Mix {
