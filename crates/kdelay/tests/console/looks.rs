@@ -18,7 +18,7 @@ fn shop() -> Dev {
         let record = Record::to("delay")
             .header("delay-target", target)
             .header("delay-id", format!("{name}-{n}"));
-        let delay = format!("{}s", 600 + n * n / 40);
+        let delay = format!("{}s", 600 + n + n * n / 40);
         record
             .header("delay-for", delay)
             .header("delay-tag", format!("user-{}", n % 97))
