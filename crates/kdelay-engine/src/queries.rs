@@ -41,24 +41,26 @@ struct Listing {
     from: DueKey,
     found: Vec<Pending>,
     tally: Matched,
+    /// The last message that it has looked at.
+    last: Option<Cursor>,
+    /// It has had its first rounds, and now gets one only when its shard may read its backlog.
+    is_long: bool,
     ends_at: Steady,
 }
 
 impl Listing {
     fn new(query: ListQuery, purpose: Purpose, from: DueKey, now: Steady) -> Self {
-        let (found, tally) = Default::default();
-        Self { query, purpose, from, found, tally, ends_at: now + LISTING_MS }
+        let (found, tally, last, is_long) = Default::default();
+        Self { query, purpose, from, found, tally, last, is_long, ends_at: now + LISTING_MS }
     }
 
     /// The rounds grow while they find too little.
-    fn round(&self, store: &Store) -> usize {
-        let wanted = self.query.limit - self.found.len();
-        let doubled = (self.tally.examined as usize).max(wanted);
-        doubled.min(store.tuning.step_budget.max(if self.purpose == Purpose::Count {
-            0
-        } else {
-            wanted
-        }))
+    fn round(&self, store: &Store, cx: &Context) -> usize {
+        let wanted = match self.purpose {
+            Purpose::Count => first_rounds(store, cx),
+            Purpose::List | Purpose::Find => self.query.limit - self.found.len(),
+        };
+        (self.tally.examined as usize).min(store.tuning.step_budget.div_ceil(2)).max(wanted)
     }
 
     /// `next` is the last message that it looked at, if it has not come to the end.
@@ -98,6 +100,7 @@ enum Reading {
 pub(crate) struct Queries {
     partition: i32,
     waiting: VecDeque<(u64, Waiting)>,
+    long_listings: VecDeque<(u64, Listing)>,
     /// In the order of their reads.
     reading: VecDeque<(u64, Reading)>,
     watches: Vec<(NameHash, u64, Steady)>,
@@ -218,26 +221,21 @@ impl Queries {
         self.read_page(token, listing, (FirstInMemory { places, until: None }, None), store, cx)
     }
 
-    pub(crate) fn is_scanning(&self) -> bool {
-        !self.waiting.is_empty()
+    pub(crate) fn scan_at(&self) -> Steady {
+        let ends = self.long_listings.iter().map(|(_, listing)| listing.ends_at);
+        ends.fold(Steady::AT_ONCE.only_if(!self.waiting.is_empty()), Steady::min)
     }
 
-    /// Gives one list or count its turn.
+    /// Gives one list or count its turn, and ends the long ones whose time is up.
     pub(crate) fn scan(&mut self, store: &Store, cx: &mut Context) -> Option<ColdRead> {
-        match self.waiting.pop_front()? {
-            (token, Waiting::List(listing)) => {
-                let listing = *listing;
-                let Listing { query, from, .. } = &listing;
-                let Ok(target) = target_number(store, query.target.as_deref()) else {
-                    return self.read_page(token, listing, Default::default(), store, cx);
-                };
-                let (end, limit) = (DueKey::first_at(query.until), listing.round(store));
-                let scan = Scan { target, keys: *from..end, limit };
-                let in_memory = first_in_memory(store, &scan, page_bytes(store));
-                let cold = store.first_cold(target).map(|first| first.max(*from)..end);
-                let cold = cold.filter(|keys| !keys.is_empty()).map(|keys| Scan { keys, ..scan });
-                self.read_page(token, listing, (in_memory, cold), store, cx)
+        for (token, listing) in std::mem::take(&mut self.long_listings) {
+            match listing.last.filter(|_| listing.ends_at <= cx.now.steady) {
+                Some(last) => self.reply(token, listing.into_reply(Some(last)), cx),
+                None => self.long_listings.push_back((token, listing)),
             }
+        }
+        match self.waiting.pop_front()? {
+            (token, Waiting::List(listing)) => self.read_round(token, *listing, store, cx),
             (token, Waiting::Count(query)) => {
                 let Ok(target) = target_number(store, query.target.as_deref()) else {
                     self.reply(token, Reply::Counts(Counts::sum(query.buckets, [])), cx);
@@ -251,6 +249,42 @@ impl Queries {
                 read
             }
         }
+    }
+
+    pub(crate) fn has_long_listings(&self) -> bool {
+        !self.long_listings.is_empty()
+    }
+
+    pub(crate) fn is_reading_long_listing(&self) -> bool {
+        self.reading.iter().any(|it| matches!(&it.1, Reading::Page(page) if page.listing.is_long))
+    }
+
+    pub(crate) fn scan_long_listing(
+        &mut self,
+        store: &Store,
+        cx: &mut Context,
+    ) -> Option<ColdRead> {
+        let (token, listing) = self.long_listings.pop_front()?;
+        self.read_round(token, listing, store, cx)
+    }
+
+    fn read_round(
+        &mut self,
+        token: u64,
+        listing: Listing,
+        store: &Store,
+        cx: &mut Context,
+    ) -> Option<ColdRead> {
+        let Listing { query, from, .. } = &listing;
+        let Ok(target) = target_number(store, query.target.as_deref()) else {
+            return self.read_page(token, listing, Default::default(), store, cx);
+        };
+        let (end, limit) = (DueKey::first_at(query.until), listing.round(store, cx));
+        let scan = Scan { target, keys: *from..end, limit };
+        let in_memory = first_in_memory(store, &scan, page_bytes(store));
+        let cold = store.first_cold(target).map(|first| first.max(*from)..end);
+        let cold = cold.filter(|keys| !keys.is_empty()).map(|keys| Scan { keys, ..scan });
+        self.read_page(token, listing, (in_memory, cold), store, cx)
     }
 
     fn read_page(
@@ -309,7 +343,7 @@ impl Queries {
         cx: &mut Context,
     ) {
         let (Page { mut listing, in_memory, until, targets }, (cold, payloads)) = (page, read);
-        let Listing { query, found, purpose, tally, .. } = &mut listing;
+        let Listing { query, found, purpose, tally, last, .. } = &mut listing;
         let until = until.map_or(cold.next, |it| it.min(cold.next));
         let cold = cold.entries.iter().map(|cold| {
             let target = targets[cold.entry.message.target as usize].clone();
@@ -318,9 +352,9 @@ impl Queries {
         let mut messages = Vec::from_iter(in_memory.into_iter().chain(cold).zip(payloads));
         messages.sort_by_key(|((key, _), _)| *key);
 
-        let (mut unreadable, mut last, partition) = (None, None, self.partition);
+        let (mut unreadable, partition) = (None, self.partition);
         for ((key, target), payload) in messages.iter().take_while(|((key, _), _)| *key < until) {
-            (tally.examined, last) = (tally.examined + 1, Some(Cursor::new(*key, partition)));
+            (tally.examined, *last) = (tally.examined + 1, Some(Cursor::new(*key, partition)));
             let is_wanted = query.target.as_deref().is_none_or(|wanted| wanted == &**target);
             if !is_wanted || &**target == INTERNAL_TARGET || found.len() == query.limit {
                 continue;
@@ -340,11 +374,14 @@ impl Queries {
             Command::Warn(format!("an answer leaves out a message that cannot be read: {cause}"))
         }));
         let has_more = found.len() < query.limit && until < DueKey::first_at(query.until);
-        if has_more && (cx.now.steady < listing.ends_at || last.is_none()) {
-            self.waiting
-                .push_back((token, Waiting::List(Listing { from: until, ..listing }.into())));
-        } else {
+        let (is_long, last) = (tally.examined as usize >= first_rounds(store, cx), *last);
+        let listing = Listing { from: until, is_long, ..listing };
+        if !has_more || (listing.ends_at <= cx.now.steady && last.is_some()) {
             self.reply(token, listing.into_reply(last.filter(|_| has_more)), cx);
+        } else if is_long {
+            self.long_listings.push_back((token, listing));
+        } else {
+            self.waiting.push_back((token, Waiting::List(listing.into())));
         }
     }
 
@@ -361,6 +398,11 @@ impl Queries {
     fn reply(&self, token: u64, reply: Reply, cx: &mut Context) {
         cx.commands.push(Command::Reply { token, partition: self.partition, reply });
     }
+}
+
+/// How many messages a listing may look at in one shard before it counts as long.
+fn first_rounds(store: &Store, cx: &Context) -> usize {
+    store.tuning.step_budget.div_ceil(cx.shards.max(2))
 }
 
 /// How much of payloads a round of a listing reads from memory's slots, and again from cold ones.

@@ -77,6 +77,10 @@ impl Sweep {
         matches!(self.portion, Portion::Reading | Portion::Matched(_))
     }
 
+    pub(crate) fn is_reading(&self) -> bool {
+        matches!(self.portion, Portion::Finding | Portion::Reading)
+    }
+
     fn is_finished(&self) -> bool {
         matches!(self.portion, Portion::None)
             && self.pass.as_ref().is_some_and(|it| it.slots.is_empty())

@@ -2,14 +2,16 @@
 //!
 //! Invariant: a read returns exactly the bytes that were appended, written yet or not, or an error.
 
+use std::cell::Cell;
 use std::io;
 use std::ops::Range;
 
 use crate::checkpoint::FileLengths;
-use crate::codec::{self, Magic};
+use crate::codec::{self, DecodeError, Magic};
+use crate::cold::{ColdEntry, EntryFilter};
 use crate::disk::{Disk, read_whole};
 use crate::error::{CacheError, damaged};
-use crate::index::{self, Extent, IndexEntry, IndexRecord};
+use crate::index::{self, Bookmark, Extent, IndexEntry, IndexRecord};
 use crate::position::{Serial, SlotId};
 
 const PAYLOAD_MAGIC: Magic = *b"KDPL";
@@ -64,18 +66,19 @@ pub(crate) struct FilePair {
     index: Tail,
     /// Of what has been written.
     index_checksum: u32,
+    bookmark: Cell<Option<Box<Bookmark>>>,
 }
 
 impl FilePair {
     pub(crate) fn fresh(slot: SlotId) -> Self {
         let (payloads, index) = (Tail::fresh(PAYLOAD_MAGIC), Tail::fresh(index::MAGIC));
-        Self { slot, payloads, index, index_checksum: 0 }
+        Self { slot, payloads, index, index_checksum: 0, bookmark: Cell::default() }
     }
 
     pub(crate) fn durable(lengths: FileLengths) -> Self {
         let FileLengths { slot, payload_bytes, index_bytes, index_checksum } = lengths;
         let (payloads, index) = (Tail::durable(payload_bytes), Tail::durable(index_bytes));
-        Self { slot, payloads, index, index_checksum }
+        Self { slot, payloads, index, index_checksum, bookmark: Cell::default() }
     }
 
     pub(crate) fn insert(&mut self, entry: IndexEntry, payload: &[u8]) {
@@ -109,7 +112,7 @@ impl FilePair {
 
     /// Only when all is flushed. Adds the files that have yet to be synced to `unsynced`.
     pub(crate) fn checkpoint(&mut self, unsynced: &mut Vec<String>) -> FileLengths {
-        let Self { slot, payloads, index, index_checksum } = self;
+        let Self { slot, payloads, index, index_checksum, .. } = self;
         let lengths = FileLengths {
             slot: *slot,
             payload_bytes: payloads.written,
@@ -125,15 +128,50 @@ impl FilePair {
         lengths
     }
 
-    /// Every entry that was inserted, and whether it is pending. Reads no payloads.
-    pub(crate) fn entries(&self, disk: &dyn Disk) -> Result<Vec<(IndexEntry, bool)>, CacheError> {
+    fn read_index(&self, disk: &dyn Disk) -> Result<Vec<u8>, CacheError> {
         let (file, written) = (index_file(self.slot), self.index.written);
         let mut bytes = if written > 0 { read_whole(disk, &file, written)? } else { Vec::new() };
         if crc32fast::hash(&bytes) != self.index_checksum {
             return Err(damaged(file, "its checksum is wrong"));
         }
         bytes.extend_from_slice(&self.index.buffer);
-        index::decode(&bytes).map_err(|cause| CacheError::Unusable { file, cause })
+        Ok(bytes)
+    }
+
+    fn unusable_index(&self, cause: DecodeError) -> CacheError {
+        CacheError::Unusable { file: index_file(self.slot), cause }
+    }
+
+    /// Every entry that was inserted, and whether it is pending. Reads no payloads.
+    pub(crate) fn entries(&self, disk: &dyn Disk) -> Result<Vec<(IndexEntry, bool)>, CacheError> {
+        index::decode(&self.read_index(disk)?).map_err(|cause| self.unusable_index(cause))
+    }
+
+    /// About `bytes` of the pending messages from an ordinal on, and the ordinal that follows them.
+    pub(crate) fn portion(
+        &self,
+        disk: &dyn Disk,
+        (from, only): (u32, &EntryFilter),
+        mut bytes: usize,
+    ) -> Result<(Vec<ColdEntry>, u32), CacheError> {
+        let bookmark = self.bookmark.take().filter(|it| it.ordinal() <= from);
+        let mut bookmark = bookmark.unwrap_or_else(|| Bookmark::new().into());
+        let mut portion = Vec::new();
+        let take = |cold: ColdEntry| {
+            if cold.ordinal >= from && only.admits(&cold.entry) {
+                if bytes == 0 {
+                    return false;
+                }
+                bytes = bytes.saturating_sub(cold.entry.payload_bytes as usize);
+                portion.push(cold);
+            }
+            true
+        };
+        let file = self.read_index(disk)?;
+        bookmark.read_on((self.slot, &file), take).map_err(|cause| self.unusable_index(cause))?;
+        let next = bookmark.ordinal();
+        self.bookmark.set((!bookmark.is_at_end()).then_some(bookmark));
+        Ok((portion, next))
     }
 
     /// Gives `each` the payloads at `extents`, which are sorted. `raw` is room to read into.

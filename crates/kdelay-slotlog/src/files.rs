@@ -14,7 +14,7 @@ use crate::cold::{ColdAnswer, ColdEntry, ColdIndex, ColdRead, DueKey, Scanned};
 use crate::disk::{Disk, read_whole};
 use crate::error::{CacheError, damaged};
 use crate::file_pair::{FilePair, index_file, payload_file};
-use crate::index::{Extent, IndexEntry, PAYLOAD_OVERHEAD};
+use crate::index::{Extent, IndexEntry};
 use crate::position::SlotId;
 
 const MOST_PREFETCHED: usize = 256;
@@ -256,8 +256,8 @@ impl SlotFiles {
                 ColdAnswer::Scans(found.collect::<Result<_, _>>()?)
             }
             ColdRead::Slot { slot, from, only, bytes } => {
-                let is_wanted = |it: &ColdEntry| it.ordinal >= from && only.admits(&it.entry);
-                let (entries, next) = self.portion_of(slot, is_wanted, bytes)?;
+                let (entries, next) =
+                    self.pair(slot)?.portion(&*self.disk, (from, &only), bytes)?;
                 ColdAnswer::Slot(entries, next)
             }
             ColdRead::Page { scan, bytes, mut also } => {
@@ -280,28 +280,6 @@ impl SlotFiles {
                 ColdAnswer::Counts(counts)
             }
         })
-    }
-
-    /// About `bytes` of a slot's pending messages, and the ordinal that follows them.
-    fn portion_of(
-        &self,
-        slot: SlotId,
-        is_wanted: impl Fn(&ColdEntry) -> bool,
-        mut bytes: usize,
-    ) -> Result<(Vec<ColdEntry>, u32), CacheError> {
-        let (mut portion, mut ordinal, mut position) = (Vec::new(), 0, 0);
-        for (entry, is_pending) in self.index(slot)? {
-            let cold = ColdEntry { entry, slot, ordinal, position };
-            if is_pending && is_wanted(&cold) {
-                if bytes == 0 {
-                    break;
-                }
-                bytes = bytes.saturating_sub(entry.payload_bytes as usize);
-                portion.push(cold);
-            }
-            (ordinal, position) = (ordinal + 1, position + entry.payload_bytes + PAYLOAD_OVERHEAD);
-        }
-        Ok((portion, ordinal))
     }
 
     /// Begins a checkpoint. `image` must describe the shard as of the changes applied so far.

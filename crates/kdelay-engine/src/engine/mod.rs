@@ -2,6 +2,7 @@
 //!
 //! Invariant: an answer for a shard that has been released changes nothing.
 
+mod backlog_reads;
 mod batcher;
 mod fetches;
 mod ids_readers;
@@ -17,6 +18,7 @@ use bytes::Bytes;
 use kdelay_protocol::{Record, Source, UnixMillis};
 use kdelay_slotlog::{ColdAnswer, IdsOffset, IntakeOffset, LogOffset};
 
+use self::backlog_reads::BacklogReads;
 use self::batcher::{Batcher, widened};
 use self::fetches::Fetches;
 pub use self::ids_readers::IdsPositions;
@@ -49,6 +51,7 @@ pub struct Engine {
     lease: Lease,
     fetches: Fetches,
     ids_readers: IdsReaders,
+    backlog_reads: BacklogReads,
     assignments: u64,
 }
 
@@ -58,8 +61,18 @@ impl Engine {
         let [transactions, deliveries] = [BatchKind::Transaction, BatchKind::Deliveries]
             .map(|kind| Batcher::new(kind, &config.tuning));
         let cx = Context { partitions, ..Context::new(config, throttle) };
-        let (shards, lease, fetches, ids_readers) = Default::default();
-        Self { cx, shards, transactions, deliveries, lease, fetches, ids_readers, assignments: 0 }
+        let (shards, lease, fetches, ids_readers, backlog_reads) = Default::default();
+        Self {
+            cx,
+            shards,
+            transactions,
+            deliveries,
+            lease,
+            fetches,
+            ids_readers,
+            backlog_reads,
+            assignments: 0,
+        }
     }
 
     /// Sets the time for the calls that follow. It may step either way.
@@ -258,9 +271,11 @@ impl Engine {
             widened(read_ahead_bytes, busy) / busy.max(1)
         };
         self.shards.step(share, &mut self.cx);
-        if let Some(shard) = self.shards.iter_mut_if(|it| it.queries.is_scanning()).next() {
+        let now = self.cx.now.steady;
+        if let Some(shard) = self.shards.iter_mut_if(|it| it.queries.scan_at() <= now).next() {
             shard.scan(&mut self.cx);
         }
+        self.backlog_reads.step(&mut self.shards, &mut self.cx);
         self.cx.targets.step(self.cx.now, &mut self.cx.commands);
         let useful_from = self.end_offsets_useful_from();
         self.fetches.step(&mut self.shards, useful_from, &mut self.cx);
@@ -364,7 +379,8 @@ impl Engine {
         let is_idle = self.transactions.is_idle() && self.deliveries.is_idle();
         let send = send.only_if(sending && self.delivery_room().is_some());
         let seal = seal.only_if(sealing && is_idle).min(send).min(renewal);
-        let scan = Steady::AT_ONCE.only_if(self.shards.iter().any(|it| it.queries.is_scanning()));
+        let scans = self.shards.iter().map(|it| it.queries.scan_at());
+        let scan = scans.fold(self.backlog_reads.poll_timeout(&self.shards), Steady::min);
         let wake = shards.step.min(seal).min(scan).min(fetch).min(self.cx.targets.poll_timeout());
         UnixMillis(now.wall.0 + wake.since(now.steady).min(LONGEST_SLEEP_MS))
     }

@@ -11,7 +11,7 @@ use std::sync::Arc;
 use hashbrown::HashSet;
 use kdelay_slotlog::{ColdRead, DecodeError, Frame, IdsOffset, Inserted, Rate};
 
-use self::reads::{ColdReader, FOR_MAINTENANCE, FOR_SWEEP, ReadToken};
+use self::reads::{ColdReader, FOR_MAINTENANCE, ReadToken};
 use crate::announcements::Announcements;
 use crate::barrier::{CancelBarrier, Unapplied};
 use crate::batch::{Acked, BatchKind};
@@ -135,8 +135,6 @@ impl Shard {
         if ingest.limits.disk != DiskState::Failing {
             self.maintain(between_batches, cx);
         }
-        let portion = self.sweep.step(&self.store, cx);
-        self.read_portion(portion, FOR_SWEEP, &mut cx.commands);
         let names = self.ingest.look_up(&self.store).map(ColdRead::Names);
         self.read_cold(ColdReader::Requests, names, &mut cx.commands);
         let names = self.announcements.look_up(&self.store).map(ColdRead::Names);
@@ -222,8 +220,7 @@ impl Shard {
                 .step
                 .min(barrier.step_at(cx.true_now()))
                 .min(maintain_at)
-                .min(log.checkpoint_at())
-                .min(self.sweep.poll_timeout(store)),
+                .min(log.checkpoint_at()),
             seal: [
                 seals.into_iter().fold(Steady::NEVER, Steady::min),
                 deliveries.seal[BatchKind::Deliveries as usize],

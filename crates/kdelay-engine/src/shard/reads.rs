@@ -4,6 +4,7 @@ use bytes::Bytes;
 use kdelay_slotlog::{ColdAnswer, ColdRead};
 
 use super::Shard;
+use crate::clock::Steady;
 use crate::command::{Command, DiskOp};
 use crate::context::Context;
 use crate::dispatch::StagedRead;
@@ -32,9 +33,26 @@ pub(super) enum ColdReader {
 
 pub(super) type PortionReader = (ColdReader, fn(Vec<Place>) -> ReadToken);
 pub(super) const FOR_MAINTENANCE: PortionReader = (ColdReader::Maintenance, ReadToken::Maintenance);
-pub(super) const FOR_SWEEP: PortionReader = (ColdReader::Sweep, ReadToken::Sweep);
+const FOR_SWEEP: PortionReader = (ColdReader::Sweep, ReadToken::Sweep);
 
 impl Shard {
+    /// When it wants a turn at reading through its backlog.
+    pub(crate) fn read_backlog_at(&self) -> Steady {
+        let sweep_at = self.sweep.poll_timeout(&self.store).only_if(self.halt.is_none());
+        sweep_at.min(Steady::AT_ONCE.only_if(self.queries.has_long_listings()))
+    }
+
+    pub(crate) fn read_backlog(&mut self, cx: &mut Context) {
+        let portion = self.halt.is_none().then(|| self.sweep.step(&self.store, cx)).flatten();
+        self.read_portion(portion, FOR_SWEEP, &mut cx.commands);
+        let read = self.queries.scan_long_listing(&self.store, cx);
+        self.read_cold(ColdReader::Queries, read, &mut cx.commands);
+    }
+
+    pub(crate) fn is_reading_backlog(&self) -> bool {
+        self.sweep.is_reading() || self.queries.is_reading_long_listing()
+    }
+
     pub(super) fn read_portion(
         &mut self,
         portion: Option<PortionRead>,
