@@ -72,11 +72,17 @@ pub(crate) fn source_in<'a>(topic: &'a str, partition: i32, meta: &'a Meta<'_>) 
 
 /// A message that joins its queue at `due`, or now if that is past. It was requested at `sent`.
 pub(crate) fn queued_at(base: Message, due: UnixMillis, sent: UnixMillis, now: Now) -> Message {
-    let flags = (base.flags.without(Flags::OVERDUE).without(Flags::BACKLOGGED))
-        .with(Flags::OVERDUE, due < now.wall)
+    let flags = (base.flags.without(Flags::INEXACT).without(Flags::BACKLOGGED))
+        .with(Flags::INEXACT, due < now.wall)
         .with(Flags::BACKLOGGED, is_cancellable(&base) && now.past(due.max(sent)) > OUTAGE_MS);
     let due = if flags.has(Flags::PAUSED) { UnixMillis::MAX_DUE } else { due.max(now.wall) };
     Message { due, flags, ..base }
+}
+
+/// Marks a message whose name has another timestamp than its request, which has `sent`.
+pub(crate) fn sent_at(message: Message, sent: UnixMillis) -> Message {
+    let differs = message.name.is_some_and(|name| name.scheduled_at != sent);
+    Message { flags: message.flags.with(Flags::INEXACT, differs), ..message }
 }
 
 pub(crate) fn encode(meta: &Meta<'_>, request: Record<'_>) -> Bytes {

@@ -21,7 +21,7 @@ use crate::batch::Batch;
 use crate::batch_builder::{BatchBuilder, Requester, Subject};
 use crate::conditional::NewAnswers;
 use crate::config::Config;
-use crate::message::{QueueItem, encode, name_hash};
+use crate::message::{QueueItem, encode, name_hash, sent_at};
 use crate::store::{ANY_TIME, CancelledBy, Cancels, NO_DUE, Place, Store, SupersededIndex};
 
 /// Keeps a notice well within the size of one record. A summary takes several times the room.
@@ -65,6 +65,8 @@ pub(crate) struct PendingFrame {
     /// For the other shards, and for this one too.
     pub announced: Vec<Announcement>,
     pub announced_to_all: Vec<Announcement>,
+    /// The names whose schedule it announces once more.
+    pub repeated: HashSet<NameHash>,
     /// For the next frame to announce.
     pub unannounced: Vec<Announcement>,
     /// What a cancel by tag that is read late may have to undo.
@@ -195,7 +197,7 @@ impl PendingFrame {
         }
         let payload = encode(&meta, request);
         let bytes = payload.len();
-        self.insert(message, target, payload);
+        self.insert(sent_at(message, meta.timestamp), target, payload);
         bytes
     }
 

@@ -166,7 +166,7 @@ impl Commit {
             new.filter(move |it| !removed.contains(&(it.serial, it.due)))
         });
         for message in inserted {
-            let is_ahead = message.flags.has(Flags::SERIES) && !message.flags.has(Flags::OVERDUE);
+            let is_ahead = message.flags.has(Flags::SERIES) && !message.flags.has(Flags::INEXACT);
             if !message.flags.has(Flags::SUPERSEDED) {
                 *wall = (*wall).min(message.due.0 - u64::from(is_ahead));
             }

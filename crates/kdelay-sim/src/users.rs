@@ -108,6 +108,12 @@ impl Sim {
         self.append((Own::Intake, partition), Some(timestamp), record);
     }
 
+    /// The same for a request.
+    pub fn send_stamped(&mut self, partition: i32, timestamp: u64, request: Request) {
+        trace!("request for {partition}, stamped {timestamp}: {:?}", request.if_pending);
+        self.send_raw(partition, timestamp, request.record(self.setup.config.rules.dialect));
+    }
+
     pub fn begin_producer_transaction(&mut self) {
         let mut cluster = self.cluster.lock();
         cluster.trouble(Seen::OpenProducerTransaction, 0);

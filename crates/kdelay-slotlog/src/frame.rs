@@ -95,7 +95,7 @@ impl NameHash {
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Encode, Decode)]
 pub struct Name {
     pub hash: NameHash,
-    /// The timestamp of the request that scheduled it.
+    /// The timestamp by which its request is ordered.
     #[bincode(with_serde)]
     pub scheduled_at: UnixMillis,
 }
@@ -107,8 +107,9 @@ pub struct Flags(pub(crate) u8);
 impl Flags {
     /// It is the next occurrence of a series.
     pub const SERIES: Self = Self(1);
-    /// It was overdue when it was inserted, so it queues later than its requested due time.
-    pub const OVERDUE: Self = Self(2);
+    /// Only its payload has its exact times: it was overdue and queues later than it was due, or it
+    /// is ordered by a later timestamp than its request's.
+    pub const INEXACT: Self = Self(2);
     /// It became overdue while its request waited in a backlog, and so may its cancel have.
     pub const BACKLOGGED: Self = Self(4);
     /// It is what was still due of a series when another series took its name.

@@ -68,6 +68,10 @@ impl Family<'_> {
             match (is_older, is_series) {
                 (true, true) => member.make_way_for_series(by, may_supersede),
                 (true, false) => member.end = Some(EventKind::Replaced),
+                (false, _) if timing.is_none() => {
+                    member.raise_floor(by);
+                    member.repeat_ask();
+                }
                 (false, _) => member.raise_floor(by),
             }
         }
@@ -76,10 +80,18 @@ impl Family<'_> {
     pub(super) fn hear_ask(&mut self, ask: &Ask) {
         if let Some(floor) = ask.run.floor {
             // The request may have come too late to be heard when it was announced.
-            let current = self.members.iter_mut().filter(|it| it.is_current());
-            current.for_each(|member| member.raise_floor(floor));
+            for member in self.members.iter_mut().filter(|it| it.is_current()) {
+                member.raise_floor(floor);
+                if member.is_pending() && floor.is_after(member.version) {
+                    member.end = Some(EventKind::Replaced);
+                }
+            }
             self.settle();
         }
+        let is_above = |it: &&mut Member<'_>| {
+            it.is_current() && it.state.run.floor.is_some_and(|it| it.is_after(ask.run.winner))
+        };
+        self.members.iter_mut().filter(is_above).for_each(Member::repeat_ask);
         // Should a run ever have two holders, as after a loss on `T.ids`, they do not stay two.
         let is_twin = |it: &&mut Member<'_>| {
             it.is_pending()

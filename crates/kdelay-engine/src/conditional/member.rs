@@ -231,6 +231,13 @@ impl<'a> Member<'a> {
         }
     }
 
+    /// For an older request. From a slow clock, that may have come after this one had asked.
+    pub(super) fn repeat_ask(&mut self) {
+        if self.is_scheduled() && self.message.flags.has(Flags::CONDITIONAL) {
+            self.ask_again(false);
+        }
+    }
+
     /// A series has been registered anew, later than its own request. Only for an internal message.
     pub(super) fn make_way_for_series(&mut self, by: Version, may_supersede: bool) {
         let State { run, standing, until } = &mut self.state;

@@ -105,7 +105,7 @@ fn rewritten<'a>(
     let was_paused = message.flags.has(Flags::PAUSED);
     if member.was_pending() && meta.due == member.payload.meta.due && meta.is_paused() == was_paused
     {
-        let late = [Flags::OVERDUE, Flags::BACKLOGGED].into_iter();
+        let late = [Flags::INEXACT, Flags::BACKLOGGED].into_iter();
         let flags = late.fold(flags, |all, it| all.with(it, message.flags.has(it)));
         return (Message { flags, ..message }, meta);
     }

@@ -44,7 +44,7 @@ impl IdOps<'_, '_> {
     /// Most cancels can be reported from what is in memory, and so cost no read.
     pub(super) fn needs_payload(&self, message: &Message, op: &IdOp, id_is_known: bool) -> bool {
         let known = id_is_known
-            && !message.flags.has(Flags::OVERDUE)
+            && !message.flags.has(Flags::INEXACT)
             && !message.flags.has(Flags::CONDITIONAL)
             && !self.store.features.origins
             && message.serial.0 >= self.store.header.serial_base;

@@ -7,6 +7,7 @@
 //! stops at the next registration, and a [conditional](crate::conditional) request that has lost.
 
 mod change;
+mod clock_skew;
 mod find;
 
 use std::sync::Arc;
@@ -85,6 +86,7 @@ impl<'a, 'b> IdOps<'a, 'b> {
             _ => {
                 self.apply(announcement, None)?;
                 self.repeat_pause(announcement);
+                self.repeat_later_schedule(announcement);
             }
         }
         Ok(())

@@ -14,13 +14,17 @@ use super::parser::{Action, ParsedRequest};
 use crate::batch_builder::{Requester, Subject};
 use crate::conditional::{self, NewRequest, summary};
 use crate::id_ops::{IdOps, NeedsPayload};
-use crate::message::{INTERNAL_TARGET, decode, encode, queued_at};
+use crate::message::{INTERNAL_TARGET, decode, encode, queued_at, sent_at};
 use crate::series;
 
 /// What the other partitions are told of a request, if it is named.
 pub(super) fn announcement(ops: &IdOps<'_, '_>, request: &ParsedRequest) -> Option<Announcement> {
     let ((hash, op), serial) = (request.named.clone()?, ops.store.serial_at(request.offset));
-    let version = Version { appended: request.timestamp, partition: ops.frame.partition, serial };
+    let appended = match op {
+        IdOp::Schedule | IdOp::ScheduleSeries => ops.ordering_timestamp(hash, request.timestamp),
+        _ => request.timestamp,
+    };
+    let version = Version { appended, partition: ops.frame.partition, serial };
     Some(Announcement { hash, op, version })
 }
 
@@ -80,7 +84,7 @@ pub(super) fn request(
     match (&request.action, payload.as_ref().zip(about)) {
         (&Action::Insert { ref target, due, mut flags, .. }, _) => {
             let name =
-                announcement.map(|it| Name { hash: it.hash, scheduled_at: request.timestamp });
+                announcement.map(|it| Name { hash: it.hash, scheduled_at: it.version.appended });
             let (due, mut bytes) = continued.unwrap_or_else(|| (due, request.payload.clone()));
             let inherited = ops.inherited_pause.take().filter(|_| name.is_some());
             if let Some(it) = announcement.filter(|_| flags.has(Flags::PAUSED)) {
@@ -96,7 +100,7 @@ pub(super) fn request(
             let serial = ops.store.serial_at(request.offset);
             let message = Message { serial, due, target: 0, flags, name };
             let message = queued_at(message, due, request.timestamp, ops.out.now);
-            ops.frame.insert(message, target, bytes);
+            ops.frame.insert(sent_at(message, request.timestamp), target, bytes);
             ops.out.batch.counts.scheduled += 1;
             if let Some(about) = about {
                 let about = Subject { target: Some(target), due: Some(due), ..about };

@@ -3,6 +3,7 @@
 mod at_least_once;
 mod cold;
 mod conditions;
+mod create_time;
 mod crossing;
 mod erasure;
 mod etf1;
