@@ -101,11 +101,15 @@ impl Family<'_> {
         };
         self.members.iter_mut().filter(is_twin).for_each(|it| it.end = Some(EventKind::Replaced));
         self.note(&ask.run, ask.is_new);
+        let earlier = self.announced.len();
         for nth in 0..self.members.len() {
             match self.answer(nth, ask) {
                 Answer::Verdict(outcome) => {
                     let verdict = self.verdict(nth, ask, outcome);
-                    self.announced.push(IdOp::Verdict(verdict.into()));
+                    // After a superseded occurrence's alone, a `keep` that has lost would start again.
+                    let goes_first = outcome == Outcome::Replaced && self.members[nth].is_current();
+                    let at = if goes_first { earlier } else { self.announced.len() };
+                    self.announced.insert(at, IdOp::Verdict(verdict.into()));
                 }
                 Answer::Offer => self.make_offer(nth, ask),
                 Answer::Busy | Answer::Nothing => {}

@@ -68,22 +68,29 @@ impl Mix {
     }
 }
 
+fn cross(seed: u64) {
+    let mut rng = Rng::with_seed(seed);
+    let (nodes, mix) = (rng.usize(2..=4), Mix::new(&mut rng));
+    let (lag, gap) = (pick(&mut rng, &[1, 300, 1_500]), pick(&mut rng, &[15, 150, 400]));
+    let (mut sim, mut partitions, trouble) = (cluster(nodes), nodes, Trouble::drawn(&mut rng));
+    for _ in 0..40 {
+        sim.send(rng.i32(0..partitions as i32), mix.request(&mut rng, sim.elapsed()));
+        sim.delay_fetches(rng.usize(..nodes), rng.u64(..lag), rng.u64(..100));
+        partitions += trouble.strike(&mut sim, &mut rng, nodes, partitions);
+        sim.run_for(rng.u64(1..gap));
+    }
+    (0..nodes).for_each(|node| sim.delay_fetches(node, 0, 0));
+    sim.run_for(2_000);
+    sim.send(0, pause("a", false));
+    sim.settle();
+}
+
 #[test]
 fn no_promise_is_broken_and_the_nodes_come_to_rest() {
-    for_seeds(150, |seed| {
-        let mut rng = Rng::with_seed(seed);
-        let (nodes, mix) = (rng.usize(2..=4), Mix::new(&mut rng));
-        let (lag, gap) = (pick(&mut rng, &[1, 300, 1_500]), pick(&mut rng, &[15, 150, 400]));
-        let (mut sim, mut partitions, trouble) = (cluster(nodes), nodes, Trouble::drawn(&mut rng));
-        for _ in 0..40 {
-            sim.send(rng.i32(0..partitions as i32), mix.request(&mut rng, sim.elapsed()));
-            sim.delay_fetches(rng.usize(..nodes), rng.u64(..lag), rng.u64(..100));
-            partitions += trouble.strike(&mut sim, &mut rng, nodes, partitions);
-            sim.run_for(rng.u64(1..gap));
-        }
-        (0..nodes).for_each(|node| sim.delay_fetches(node, 0, 0));
-        sim.run_for(2_000);
-        sim.send(0, pause("a", false));
-        sim.settle();
-    });
+    for_seeds(150, cross);
+}
+
+#[test]
+fn a_keep_that_has_lost_does_not_start_again_between_the_verdicts_of_one_series() {
+    cross(4_573);
 }
