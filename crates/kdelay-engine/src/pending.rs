@@ -5,7 +5,7 @@ use std::time::Duration;
 use kdelay_protocol::{Cadence, IfPending, Misfire, UnixMillis};
 use kdelay_slotlog::{Meta, Recurrence};
 
-use crate::config::Config;
+use crate::context::Context;
 use crate::filter::Candidate;
 use crate::message::source_of;
 use crate::query::Cursor;
@@ -62,7 +62,7 @@ pub struct PendingOptions {
 impl Pending {
     /// Only one that is shown `whole` has its headers, and its runs counted up to its end.
     pub(crate) fn new(
-        config: &Config,
+        Context { config, now, .. }: &Context,
         message: &Candidate<'_>,
         preview_bytes: usize,
         whole: bool,
@@ -82,7 +82,10 @@ impl Pending {
             source: source_of(config, partition, meta).to_string(),
             tags: message.tags().map(text).collect(),
             paused: meta.is_paused(),
-            series: meta.recurrence.as_ref().map(|it| PendingSeries::new(it, meta.due, most_runs)),
+            series: meta
+                .recurrence
+                .as_ref()
+                .map(|it| PendingSeries::new(it, (meta.due, now.wall), most_runs)),
             options: PendingOptions::new(meta),
             key: meta.dialect.delivery_key(request).map(preview),
             value: request.value.map(preview),
@@ -109,10 +112,16 @@ fn in_words(cadence: &Cadence) -> String {
 }
 
 impl PendingSeries {
-    fn new(recurrence: &Recurrence, due: UnixMillis, most_runs: usize) -> Self {
+    fn new(
+        recurrence: &Recurrence,
+        (due, now): (UnixMillis, UnixMillis),
+        most_runs: usize,
+    ) -> Self {
         let Recurrence { series, occurrence, planned } = recurrence;
         let by_count = series.times.map(|times| times.saturating_sub(occurrence - 1));
-        let after = if series.misfire == Misfire::All { *planned } else { due.max(*planned) };
+        // One that is paused or held up goes on from now, unless it wants all that it has missed.
+        let after =
+            if series.misfire == Misfire::All { *planned } else { due.max(*planned).max(now) };
         let later = std::iter::successors(Some(after), |&it| series.next_after(it)).skip(1);
         let most = if series.end.is_some() { most_runs + 1 } else { NEXT_TIMES };
         let limit = by_count.map_or(most, |left| left.min(most as u64) as usize);
@@ -146,6 +155,27 @@ impl PendingOptions {
                 .as_ref()
                 .and_then(|it| it.remember_ms)
                 .map(Duration::from_millis),
+        }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use kdelay_protocol::Series;
+
+    use super::*;
+    use crate::tests::time;
+
+    #[test]
+    fn a_series_that_is_held_up_shows_the_times_at_which_it_would_go_on() {
+        for (misfire, expected) in
+            [(Misfire::Once, [100, 600, 700]), (Misfire::All, [100, 200, 300])]
+        {
+            let cadence = Cadence::Every { interval_ms: 100, anchor: time(0) };
+            let series = Series { cadence, times: Some(3), misfire, shift_ms: 0, end: None };
+            let recurrence = Recurrence { series, occurrence: 1, planned: time(100) };
+            let shown = PendingSeries::new(&recurrence, (time(100), time(550)), NEXT_TIMES);
+            assert_eq!(shown.next_times, expected.map(time));
         }
     }
 }

@@ -366,7 +366,7 @@ impl Queries {
             if message.meets(&query.filter) && store.cancels.find(&cx.config, &message).is_none() {
                 tally.matched += 1;
                 let whole = *purpose == Purpose::Find || query.filter.source.is_some();
-                let shown = || Pending::new(&cx.config, &message, query.preview_bytes, whole);
+                let shown = || Pending::new(cx, &message, query.preview_bytes, whole);
                 found.extend((*purpose != Purpose::Count).then(shown));
             }
         }

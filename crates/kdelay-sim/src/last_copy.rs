@@ -55,12 +55,13 @@ impl Sim {
         }
     }
 
-    /// As an operator would: runs only the node that has the newest cache, until the log is whole.
+    /// As an operator would: runs only the node that has the newest sound cache, until the log is whole.
     pub(crate) fn repair_logs(&mut self) {
         while let Some(&(partition, _)) = self.last_copies.first() {
             self.stop_all();
-            let machines = 0..self.machines.len();
-            let holder = machines.max_by_key(|&it| newest_frame(&self.machines[it], partition));
+            let merit =
+                |it: &Machine| (newest_frame(it, partition), !it.data_dir.drive.lock().damaged);
+            let holder = (0..self.machines.len()).max_by_key(|&it| merit(&self.machines[it]));
             self.start(holder.expect("there is a machine"));
             let deadline = self.elapsed() + REPAIR_MS;
             while self.last_copies.iter().any(|it| it.0 == partition) {

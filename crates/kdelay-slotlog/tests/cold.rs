@@ -157,6 +157,37 @@ proptest! {
     }
 
     #[test]
+    fn portions_of_a_slot_leave_out_what_was_removed_in_between(
+        drawn in drawn(),
+        steps in prop::collection::vec((any::<Index>(), any::<Option<Index>>(), 1..6_usize), 1..40),
+    ) {
+        let dir = tempfile::tempdir().unwrap();
+        let mut files = SlotFiles::create(disk(dir.path()), FileLimits::default()).unwrap();
+        let (slot, mut pending, mut from) = (SlotId(0), BTreeMap::new(), 0);
+        for (ordinal, (due, target, _)) in (0..).zip(drawn.iter().copied()) {
+            let (serial, due) = (Serial(ordinal.into()), UnixMillis(due));
+            let message = Message { serial, due, target, flags: Flags::default(), name: None };
+            let entry = IndexEntry { message, segment: 0, payload_bytes: 1 };
+            files.apply(vec![SlotChange::Insert { slot, entry, payload: "x".into() }]);
+            pending.insert(ordinal, ColdEntry { entry, slot, ordinal, position: ordinal * (1 + PAYLOAD_OVERHEAD) });
+        }
+        for (removed, jump, bytes) in steps {
+            let ordinal = removed.index(drawn.len()) as u32;
+            files.apply(Vec::from_iter(pending.remove(&ordinal).map(|_| SlotChange::Remove { slot, ordinal })));
+            if bytes % 2 == 0 {
+                files.flush().unwrap();
+            }
+            from = jump.map_or(from, |it| it.index(drawn.len()) as u32);
+            let read = files.read_cold(ColdRead::Slot { slot, from, only: EntryFilter::ANY, bytes });
+            let ColdAnswer::Slot(portion, next) = read.unwrap() else { panic!("it is a portion") };
+            let mut expected = pending.range(from..).map(|it| *it.1);
+            prop_assert_eq!(portion, Vec::from_iter(expected.by_ref().take(bytes)));
+            prop_assert_eq!(next, expected.next().map_or(drawn.len() as u32, |it| it.ordinal));
+            from = next;
+        }
+    }
+
+    #[test]
     fn a_changed_run_gives_an_error_and_never_a_wrong_answer(drawn in drawn(), at: Index, flip in 1..=255_u8) {
         let (dir, limits) = (tempfile::tempdir().unwrap(), FileLimits { block_rows: 4, ..Default::default() });
         let (mut files, mut model) = (SlotFiles::create(disk(dir.path()), limits).unwrap(), Model::default());

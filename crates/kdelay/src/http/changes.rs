@@ -143,10 +143,10 @@ fn resolve(
         } else if !missing.is_empty() {
             break unconfirmed(format!("nobody answered for partitions {missing:?}"));
         } else if has_read_all {
-            if let ChangeRequest::Cancel(_) = request {
-                cancel_anyway(scope, checked, partitions.len())?;
-            }
-            return Ok((ChangeOutcome::NotPending, None));
+            return match request {
+                ChangeRequest::Cancel(_) => cancel_anyway(scope, checked, partitions.len()),
+                _ => Ok((ChangeOutcome::NotPending, None)),
+            };
         } else if seems_idle {
             break (ChangeOutcome::NotPending, None);
         }
@@ -162,14 +162,22 @@ fn resolve(
 
 /// The id may be remembered. And a dead letter with it must not be resent as if nobody had
 /// cancelled it, so this waits until the service has written the cancel's event.
-fn cancel_anyway(scope: &Scope, checked: &CheckedRequest, partitions: usize) -> ApiResult<()> {
+fn cancel_anyway(
+    scope: &Scope,
+    checked: &CheckedRequest,
+    partitions: usize,
+) -> ApiResult<Resolution> {
     let sent = scope.send(&checked.record, checked.partition(partitions))?;
     let deadline = Instant::now() + CONFIRM_TIMEOUT;
-    while !has_committed(scope, &[sent.partition], &[sent.offset + 1]) && Instant::now() < deadline
-    {
+    while !has_committed(scope, &[sent.partition], &[sent.offset + 1]) {
+        if Instant::now() >= deadline {
+            let detail =
+                "if the id is remembered, it stays so until the service has read the cancel";
+            return Ok((ChangeOutcome::NotPending, Some(detail.to_owned())));
+        }
         thread::sleep(POLL_PAUSE);
     }
-    Ok(())
+    Ok((ChangeOutcome::NotPending, None))
 }
 
 fn unconfirmed(why: impl Display) -> Resolution {
