@@ -93,6 +93,7 @@ impl<'a> Controls<'a> {
     }
 
     /// Refuses the request if it has any of `controls`. `why` follows the header's name.
+    #[inline]
     pub(crate) fn forbid(&self, controls: &[Control], why: &str) -> Result<(), Refusal> {
         match controls.iter().find(|&&control| self.has(control)) {
             Some(control) => Err(Refusal::invalid(format_args!("{} {why}", control.name()))),
@@ -106,6 +107,7 @@ impl<'a> Controls<'a> {
     }
 
     /// Runs `parse` on the tidied value, and puts the header's name before its error.
+    #[inline]
     pub(crate) fn parse<T>(
         &self,
         control: Control,
@@ -116,6 +118,7 @@ impl<'a> Controls<'a> {
             .transpose()
     }
 
+    #[inline]
     pub(crate) fn integer<T: FromStr + PartialOrd + Display>(
         &self,
         control: Control,

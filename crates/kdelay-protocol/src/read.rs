@@ -92,19 +92,19 @@ fn request<'a>(
         }
         Op::Schedule => {
             let FirstDue { due, attempt, series } = timing.first_due()?;
-            let schedule = Schedule { target, id, due, attempt, series, ..Schedule::default() };
-            let schedule = with_options(schedule, rules, record, controls);
-            schedule.map(Request::Schedule).map_err(|refusal| refusal.due_at(due))
+            let mut schedule = Schedule { target, id, due, attempt, series, ..Schedule::default() };
+            read_options(&mut schedule, rules, record, controls).map_err(|it| it.due_at(due))?;
+            Ok(Request::Schedule(schedule))
         }
     }
 }
 
-fn with_options<'a>(
-    mut schedule: Schedule<'a>,
+fn read_options<'a>(
+    schedule: &mut Schedule<'a>,
     rules: &Rules,
     record: Record<'a>,
     controls: &Controls<'a>,
-) -> Result<Schedule<'a>, Refusal> {
+) -> Result<(), Refusal> {
     schedule.partition = controls.integer(Control::Partition, 0..=i32::MAX)?;
     schedule.max_late = controls.parse(Control::MaxLate, parse_duration)?;
     let may_have_tags = controls.has(Control::Tag) || controls.has(Control::Backoff);
@@ -123,8 +123,7 @@ fn with_options<'a>(
     schedule.remember = controls.parse(Control::Remember, parse_duration)?;
     rules.check_delay(header::REMEMBER, schedule.remember.unwrap_or_default())?;
     // Last, so that a forbidden request is otherwise valid and can be sent again.
-    rules.check_allowed(schedule.target)?;
-    Ok(schedule)
+    rules.check_allowed(schedule.target)
 }
 
 fn count_tags(record: Record<'_>) -> Result<usize, Refusal> {

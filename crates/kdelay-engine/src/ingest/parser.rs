@@ -96,6 +96,7 @@ impl Parser {
                 }
                 // It is overdue on purpose.
                 Trailer::Resend(_) => config.rules.read(record, source),
+                _ if config.overdue_limit.is_none() => config.rules.read(record, source),
                 _ => check_overdue(config.rules.read(record, source)?, cx),
             }
         });
@@ -116,8 +117,10 @@ impl Parser {
                 if matches!(role, Role::Superseded(_) | Role::Remembered(_)) =>
             {
                 let (target, due) = (schedule.target, schedule.due);
-                meta = scheduled(meta, schedule);
-                origin.into_iter().for_each(|it| it.apply(&mut meta, version));
+                set_schedule(&mut meta, schedule);
+                if let Some(origin) = origin {
+                    origin.apply(&mut meta, version);
+                }
                 let named = meta.id.map(|id| (name_hash(config, Some(target), id), IdOp::Check));
                 (named, Some(due), Action::Restore { target: self.share(target), role })
             }
@@ -135,8 +138,10 @@ impl Parser {
                     || origin.is_some()
                     || schedule.remember.is_some()
                     || schedule.series.as_ref().is_some_and(is_new);
-                meta = scheduled(meta, schedule);
-                origin.into_iter().for_each(|it| it.apply(&mut meta, version));
+                set_schedule(&mut meta, schedule);
+                if let Some(origin) = origin {
+                    origin.apply(&mut meta, version);
+                }
                 let flags = flags.with(Flags::PAUSED, meta.is_paused());
                 if is_conditional {
                     let alone = summary::alone(version, &meta, record);
@@ -211,14 +216,15 @@ impl Parser {
     }
 }
 
-fn scheduled<'a>(meta: Meta<'a>, schedule: Schedule<'a>) -> Meta<'a> {
+#[inline]
+fn set_schedule<'a>(meta: &mut Meta<'a>, schedule: Schedule<'a>) {
     let Schedule { id, due, partition, max_late, attempt, series, remember, .. } = schedule;
-    let max_late_ms = max_late.map(millis);
-    let recurrence =
+    (meta.id, meta.due, meta.partition, meta.attempt) = (id, due, partition, attempt);
+    meta.max_late_ms = max_late.map(millis);
+    meta.recurrence =
         series.map(|series| Box::new(Recurrence { series, occurrence: 1, planned: due }));
     let remember_ms = remember.map(millis).filter(|&span| span > 0);
-    let options = remember_ms.map(|_| Box::new(Options { remember_ms, ..Options::default() }));
-    Meta { id, due, partition, max_late_ms, attempt, recurrence, options, ..meta }
+    meta.options = remember_ms.map(|_| Box::new(Options { remember_ms, ..Options::default() }));
 }
 
 /// Only compression lets a request that is too large for a dead letter into the intake.
