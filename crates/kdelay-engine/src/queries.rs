@@ -54,13 +54,20 @@ impl Listing {
         Self { query, purpose, from, found, tally, last, is_long, ends_at: now + LISTING_MS }
     }
 
-    /// The rounds grow while they find too little.
+    /// How many messages to look at next: twice what should fill the page, going by those so far.
     fn round(&self, store: &Store, cx: &Context) -> usize {
-        let wanted = match self.purpose {
-            Purpose::Count => first_rounds(store, cx),
-            Purpose::List | Purpose::Find => self.query.limit - self.found.len(),
-        };
-        (self.tally.examined as usize).min(store.tuning.step_budget.div_ceil(2)).max(wanted)
+        let (wanted, examined) =
+            (self.query.limit - self.found.len(), self.tally.examined as usize);
+        let most = store.tuning.step_budget.div_ceil(2);
+        match self.purpose {
+            Purpose::Count if examined == 0 => first_rounds(store, cx),
+            Purpose::Count => most,
+            _ if examined == 0 => wanted,
+            _ => {
+                let enough = wanted.saturating_mul(2 * examined).checked_div(self.found.len());
+                enough.map_or(most, |it| it.min(most)).max(wanted)
+            }
+        }
     }
 
     /// `next` is the last message that it looked at, if it has not come to the end.

@@ -29,7 +29,7 @@ use crate::polls::Polls;
 pub(crate) const OUTAGE_MS: u64 = 1_000;
 /// A request from another partition wins if it is this much in time. Messages join their queues
 /// less than this before they are due, so a group barrier that begins then costs no time.
-pub(crate) const IN_TIME_MS: u64 = 1_000;
+const IN_TIME_MS: u64 = 1_000;
 /// Fetches for a stream of due messages follow one another this closely.
 const FETCH_EVERY_MS: u64 = 1;
 /// Announcements are in less of a hurry. Every shard fetches for each, so many shards wait longer.

@@ -23,8 +23,8 @@ impl<'a> Family<'a> {
     ) {
         // Producers' timestamps may go backwards. Runs could then replace one another in a circle.
         let earlier = self.members.iter().map(|it| it.version.appended);
-        let version =
-            Version { appended: earlier.fold(own.winner.appended, Ord::max), ..own.winner };
+        let sent = message.name.map_or(own.winner.appended, |name| name.scheduled_at);
+        let version = Version { appended: earlier.fold(sent, Ord::max), ..own.winner };
         message.name.iter_mut().for_each(|name| name.scheduled_at = version.appended);
         let moved = own.moved.map(|moved| Move { by: version, ..moved });
         let own = Summary { first: version, winner: version, moved, ..own };

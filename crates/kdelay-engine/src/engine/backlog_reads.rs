@@ -40,6 +40,8 @@ impl BacklogReads {
             let is_delivering = shards.iter().any(|shard| shard.dispatcher.queues() > 0);
             let rest = if is_delivering { now.since(began).min(LONGEST_REST_MS) } else { 0 };
             self.rest_until = now + rest;
+        }
+        if now < self.rest_until {
             return;
         }
         let ready = shards.iter().filter(|it| it.read_backlog_at() <= now).map(|it| it.id);

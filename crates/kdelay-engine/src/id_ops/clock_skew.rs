@@ -8,16 +8,18 @@ use kdelay_protocol::UnixMillis;
 use kdelay_slotlog::{Announcement, Flags, IdOp, NameHash, Version};
 
 use super::IdOps;
-use crate::barrier::IN_TIME_MS;
 use crate::message::version_of;
+
+/// A clock that is further ahead would shield the message from cancels in other partitions.
+const MOST_SKEW_MS: u64 = 1_000;
 
 impl IdOps<'_, '_> {
     /// The timestamp by which the shard's own schedule is ordered: no earlier than those that it
-    /// replaces. One from a clock that is far ahead is not passed on, or it would outlast cancels.
+    /// replaces, within [`MOST_SKEW_MS`].
     pub(crate) fn ordering_timestamp(&self, name: NameHash, sent: UnixMillis) -> UnixMillis {
         let held = self.frame.superseded(self.store, name).chain(self.frame.find(self.store, name));
         let latest = held.filter_map(|at| self.message(at).name).map(|it| it.scheduled_at).max();
-        sent.max(latest.unwrap_or(sent).min(UnixMillis(self.out.now.wall.0 + IN_TIME_MS)))
+        sent.max(latest.unwrap_or(sent).min(UnixMillis(sent.0.saturating_add(MOST_SKEW_MS))))
     }
 
     /// Announces the name's plain message again, if another shard's request is older. That may have

@@ -20,11 +20,7 @@ use crate::series;
 /// What the other partitions are told of a request, if it is named.
 pub(super) fn announcement(ops: &IdOps<'_, '_>, request: &ParsedRequest) -> Option<Announcement> {
     let ((hash, op), serial) = (request.named.clone()?, ops.store.serial_at(request.offset));
-    let appended = match op {
-        IdOp::Schedule | IdOp::ScheduleSeries => ops.ordering_timestamp(hash, request.timestamp),
-        _ => request.timestamp,
-    };
-    let version = Version { appended, partition: ops.frame.partition, serial };
+    let version = Version { appended: request.timestamp, partition: ops.frame.partition, serial };
     Some(Announcement { hash, op, version })
 }
 
@@ -53,6 +49,11 @@ pub(super) fn request(
         ops.frame.has_options |= has_options;
         ops.frame.has_origins |= has_origin;
     }
+    // Before the request removes what it replaces.
+    let name = announcement.filter(|_| request.inserts()).map(|it| Name {
+        hash: it.hash,
+        scheduled_at: ops.ordering_timestamp(it.hash, request.timestamp),
+    });
     match (&request.action, announcement) {
         (Action::Restore { target, role }, Some(it)) => {
             restore(ops, it, (target, *role), decode(&request.payload));
@@ -63,7 +64,6 @@ pub(super) fn request(
             &Action::Insert { ref target, due, flags, .. },
             Some(it @ Announcement { op: IdOp::Ask(_), .. }),
         ) => {
-            let name = Some(Name { hash: it.hash, scheduled_at: request.timestamp });
             let message = Message { serial: it.version.serial, due, target: 0, flags, name };
             let new = NewRequest { message, target, payload: decode(&request.payload) };
             ops.inherited_pause = None;
@@ -83,8 +83,6 @@ pub(super) fn request(
 
     match (&request.action, payload.as_ref().zip(about)) {
         (&Action::Insert { ref target, due, mut flags, .. }, _) => {
-            let name =
-                announcement.map(|it| Name { hash: it.hash, scheduled_at: it.version.appended });
             let (due, mut bytes) = continued.unwrap_or_else(|| (due, request.payload.clone()));
             let inherited = ops.inherited_pause.take().filter(|_| name.is_some());
             if let Some(it) = announcement.filter(|_| flags.has(Flags::PAUSED)) {

@@ -33,13 +33,34 @@ fn a_schedule_from_a_slow_clock_loses_though_it_comes_long_after() {
 
 #[test]
 fn a_clock_that_is_far_ahead_does_not_shield_the_replacement_from_a_cancel() {
+    for is_down in [false, true] {
+        let mut sim = cluster(2);
+        if is_down {
+            sim.stop_all();
+        }
+        let start = sim.elapsed();
+        send_stamped(&mut sim, 0, 3_600_000, "fast");
+        send_stamped(&mut sim, 0, start, "on time");
+        sim.run_for(1_100);
+        sim.send(1, cancel("a"));
+        sim.run_for(3_000);
+        if is_down {
+            sim.start_all();
+        }
+        sim.run_until(12_000);
+        assert_eq!(delivered(&sim), NOTHING);
+    }
+}
+
+#[test]
+fn a_request_with_other_timing_is_ordered_after_the_one_that_it_replaces() {
     let mut sim = cluster(2);
-    send_stamped(&mut sim, 0, 3_600_000, "fast");
-    send_stamped(&mut sim, 0, 100, "on time");
-    sim.run_until(1_500);
-    sim.send(1, cancel("a"));
+    sim.send_stamped(0, START + 90, every_second("a", None, Misfire::Once).if_pending(KeepDue));
+    sim.send_stamped(0, START + 70, schedule("a", 9_000).if_pending(KeepDue));
+    send_stamped(&mut sim, 0, 75, "last");
+    send_stamped(&mut sim, 1, 80, "elsewhere");
     sim.run_until(12_000);
-    assert_eq!(delivered(&sim), NOTHING);
+    assert_eq!(delivered(&sim), ["last"]);
 }
 
 #[test]
@@ -56,6 +77,8 @@ fn events_give_the_source_with_the_timestamp_as_it_was_sent() {
         let event = sim.history().events.last().unwrap();
         assert_eq!(event.event, EventKind::Cancelled);
         assert_eq!(event.source, format!("delay/0/1@{}", START + 70));
+        let replaced = sim.history().events.iter().find(|it| it.event == EventKind::Replaced);
+        assert_eq!(replaced.unwrap().by.as_ref(), Some(&event.source));
     }
 }
 
@@ -63,7 +86,8 @@ fn events_give_the_source_with_the_timestamp_as_it_was_sent() {
 fn one_is_left_however_the_timestamps_cross() {
     for_seeds(200, |seed| {
         let mut rng = Rng::with_seed(seed);
-        let (nodes, is_series, trouble) = (rng.usize(2..=4), rng.bool(), Trouble::drawn(&mut rng));
+        let (nodes, series_share, trouble) =
+            (rng.usize(2..=4), rng.u8(..3), Trouble::drawn(&mut rng));
         let modes = [&[Replace][..], &[Replace, Replace, Keep, KeepDue]][rng.usize(..2)];
         let (mut sim, mut partitions) = (cluster(nodes), nodes);
         let (lag, gap) = ([1, 300, 1_500][rng.usize(..3)], [5, 50, 300][rng.usize(..3)]);
@@ -71,11 +95,12 @@ fn one_is_left_however_the_timestamps_cross() {
         let series =
             Kind::Series { every_ms: 60_000, times: None, misfire: Misfire::Once, cron: false };
         let mut request = schedule("a", 60_000);
-        request.kind = if is_series { series } else { request.kind };
+        let once = request.kind;
         let cancels = rng.u8(..4) == 0;
         sim.run_until(2_000);
         for _ in 0..rng.usize(2..12) {
             let timestamp = START + sim.elapsed() + rng.u64(..1_000) - 500;
+            request.kind = if rng.u8(..2) < series_share { series } else { once };
             request = request.if_pending(modes[rng.usize(..modes.len())]);
             let next = if cancels && rng.u8(..4) == 0 { cancel("a") } else { request.clone() };
             sim.send_stamped(rng.i32(0..partitions as i32), timestamp, next);
@@ -85,6 +110,7 @@ fn one_is_left_however_the_timestamps_cross() {
         }
         sim.run_until(65_000);
         let dues = due_times(&sim);
+        // With a cancel among them, some order of the requests may leave none.
         assert!(dues == [60_000] || (cancels && dues.is_empty()), "{dues:?}");
     });
 }
