@@ -59,6 +59,8 @@ pub struct Config {
     pub compressed_bytes: fn(&[u8]) -> usize,
     /// The most key, value and header bytes that still fit in a dead letter.
     pub max_request_bytes: usize,
+    /// Whether requests are known to be stamped as they are appended, and so to arrive in order.
+    pub log_append_time: bool,
     pub tuning: Tuning,
 }
 
@@ -166,6 +168,7 @@ impl Config {
             partitioner: Partitioner::default(),
             compressed_bytes: <[u8]>::len,
             max_request_bytes: usize::MAX,
+            log_append_time: false,
             tuning: Tuning::default(),
         }
     }

@@ -13,6 +13,8 @@ pub(super) struct Family<'a> {
     pub announced: Vec<IdOp>,
     pub partition: i32,
     pub now: UnixMillis,
+    /// A request may then be appended after a later one has been announced.
+    pub clocks_may_disagree: bool,
     pub is_target_paused: bool,
     /// The shard has superseded occurrences of the name that are not among the members.
     pub has_other_occurrences: bool,
@@ -68,7 +70,7 @@ impl Family<'_> {
             match (is_older, is_series) {
                 (true, true) => member.make_way_for_series(by, may_supersede),
                 (true, false) => member.end = Some(EventKind::Replaced),
-                (false, _) if timing.is_none() => {
+                (false, _) if timing.is_none() && self.clocks_may_disagree => {
                     member.raise_floor(by);
                     member.repeat_ask();
                 }
@@ -91,7 +93,9 @@ impl Family<'_> {
         let is_above = |it: &&mut Member<'_>| {
             it.is_current() && it.state.run.floor.is_some_and(|it| it.is_after(ask.run.winner))
         };
-        self.members.iter_mut().filter(is_above).for_each(Member::repeat_ask);
+        if self.clocks_may_disagree {
+            self.members.iter_mut().filter(is_above).for_each(Member::repeat_ask);
+        }
         // Should a run ever have two holders, as after a loss on `T.ids`, they do not stay two.
         let is_twin = |it: &&mut Member<'_>| {
             it.is_pending()

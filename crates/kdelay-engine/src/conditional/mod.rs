@@ -107,6 +107,7 @@ fn family_of<'a>(ops: &IdOps<'_, '_>, hash: NameHash, members: Vec<Member<'a>>) 
         has_other_occurrences: ops.occurrences(hash).nth(occurrences).is_some(),
         partition: ops.frame.partition,
         now: ops.out.now.wall,
+        clocks_may_disagree: !ops.out.config.log_append_time,
         announced: Vec::new(),
         members,
     }

@@ -99,6 +99,11 @@ impl Engine {
         self.cx.config.max_request_bytes = bytes;
     }
 
+    /// As the latest request shows it, since the intake's timestamp type may change too.
+    pub fn set_log_append_time(&mut self, log_append_time: bool) {
+        self.cx.config.log_append_time = log_append_time;
+    }
+
     /// Begins to serve a partition. Its slot files must hold all the replay's changes.
     pub fn adopt(&mut self, partition: i32, restored: Restored) -> ShardId {
         self.assignments += 1;

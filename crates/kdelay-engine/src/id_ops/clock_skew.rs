@@ -26,6 +26,7 @@ impl IdOps<'_, '_> {
     /// been appended only after the first announcement.
     pub(super) fn repeat_later_schedule(&mut self, request: &Announcement) {
         let heard: Version = match &request.op {
+            _ if self.out.config.log_append_time => return,
             IdOp::Schedule | IdOp::ScheduleSeries => request.version,
             IdOp::Ask(ask) => ask.run.first,
             _ => return,

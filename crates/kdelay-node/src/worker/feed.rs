@@ -113,6 +113,7 @@ impl<H: Host> Feed<H> {
             if let Some(appended) = fetched.timestamp.filter(|_| fetched.log_append_time) {
                 self.latest_append = Some((partition, offset, appended));
             }
+            engine.set_log_append_time(fetched.log_append_time);
             let bytes = engine.accept_request(partition, offset, fetched.timestamp, record);
             (read, room) = (read + 1, room.saturating_sub(bytes));
             if room == 0 { ControlFlow::Break(()) } else { ControlFlow::Continue(()) }

@@ -32,6 +32,14 @@ fn a_schedule_from_a_slow_clock_loses_though_it_comes_long_after() {
 }
 
 #[test]
+fn with_the_brokers_timestamps_crossing_schedules_are_announced_once_each() {
+    let mut sim = cluster(2);
+    in_an_outage(&mut sim, &[(0, schedule("a", 9_000)), (1, schedule("a", 9_000))], &[1, 0]);
+    sim.run_until(3_000);
+    assert_eq!(sim.notices().len(), 2, "{:?}", sim.notices());
+}
+
+#[test]
 fn a_clock_that_is_far_ahead_does_not_shield_the_replacement_from_a_cancel() {
     for is_down in [false, true] {
         let mut sim = cluster(2);
