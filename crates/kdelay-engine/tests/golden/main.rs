@@ -93,6 +93,7 @@ fn open(with_cache: bool) -> Opened {
         partitioner: Default::default(),
         compressed_bytes: <[u8]>::len,
         max_request_bytes: 1 << 20,
+        log_append_time: true,
         tuning,
     };
     let mut engine = Engine::new(config, Arc::default(), 1);
