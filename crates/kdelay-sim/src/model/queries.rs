@@ -56,7 +56,8 @@ fn count(query: &CountQuery, rows: &[&Row]) -> Vec<u64> {
 impl Model {
     fn rows(&self, query: &Query) -> BTreeSet<Row> {
         let row = |it: &Message| (it.queued_at, it.sent.origin, it.source(), it.due, it.inserted);
-        self.pending.values().filter(|message| matches(query, message)).map(row).collect()
+        // While a request waits its turn in a hand-over, the holder stands for its id.
+        self.pending.values().filter(|it| !it.is_waiting && matches(query, it)).map(row).collect()
     }
 
     pub(crate) fn query(&self, query: &Query, now: u64) -> Asked {
